@@ -1,0 +1,1 @@
+"""The table of cases. Each file has a list called CASES."""

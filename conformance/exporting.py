@@ -1,0 +1,82 @@
+"""Exports with the real exporters, and compares torchless with what PyTorch computes."""
+
+import ml_dtypes
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+TOLERANCES = {
+    "float64": (1e-9, 1e-10),
+    "float32": (1e-4, 1e-5),
+    "float16": (5e-3, 5e-3),
+    "bfloat16": (3e-2, 3e-2),
+}
+
+
+class Function(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
+def export(function, inputs, dynamic=None):
+    return torch.export.export(Function(function), copied(inputs), dynamic_shapes=dynamic and (tuple(dynamic),))
+
+
+def save_pt2(program, path):
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)  # it names paths of the machine that exported
+    torch.export.save(program, path)
+    return path
+
+
+def save_pte(programs, path, partitioner=None, constant_methods=None, **config):
+    from executorch import exir
+
+    edge = exir.to_edge_transform_and_lower(
+        programs,
+        partitioner=[partitioner] if partitioner else None,
+        constant_methods=constant_methods,
+        compile_config=exir.EdgeCompileConfig(_check_ir_validity=False),
+    )
+    manager = edge.to_executorch(exir.ExecutorchBackendConfig(**config))
+    path.write_bytes(manager.buffer)
+    manager.write_tensor_data_to_file(str(path.parent))
+    return path
+
+
+def copied(tree):
+    return pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), tree)
+
+
+def to_values(tree):
+    """The leaves as torchless takes and gives them."""
+    return [to_numpy(leaf) if torch.is_tensor(leaf) else leaf for leaf in pytree.tree_leaves(tree)]
+
+
+def to_numpy(tensor):
+    tensor = tensor.detach().resolve_neg().clone(memory_format=torch.contiguous_format)
+    return tensor.float().numpy().astype(ml_dtypes.bfloat16) if tensor.dtype == torch.bfloat16 else tensor.numpy()
+
+
+def eager(function, inputs):
+    with torch.no_grad():
+        return to_values(function(*copied(inputs)))
+
+
+def assert_same(got, want):
+    assert [type(value) for value in got] == [type(value) for value in want]
+    for found, wanted in zip(got, want, strict=True):
+        if not isinstance(wanted, np.ndarray | float):
+            assert found == wanted
+            continue
+        found, wanted = np.asarray(found), np.asarray(wanted)
+        assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
+        if wanted.dtype.name in TOLERANCES:
+            np.testing.assert_allclose(found.astype(float), wanted.astype(float), *TOLERANCES[wanted.dtype.name])
+        else:
+            np.testing.assert_array_equal(found, wanted)

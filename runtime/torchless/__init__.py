@@ -1,0 +1,27 @@
+"""Runs PyTorch's exported programs on onnxruntime, without PyTorch."""
+
+import os as _os
+
+# onnxruntime's official wheels upload telemetry unless this is set before their first import. Children inherit it.
+_os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+from torchless._compiling import Compiler
+from torchless._errors import Error, InvalidArgumentError, InvalidStateError, LoadError, NotFoundError
+from torchless._loading import inspect, load
+from torchless._meta import MethodMeta
+from torchless._module import Module
+from torchless._signature import Value
+
+__all__ = [
+    "Compiler",
+    "Error",
+    "InvalidArgumentError",
+    "InvalidStateError",
+    "LoadError",
+    "MethodMeta",
+    "Module",
+    "NotFoundError",
+    "Value",
+    "inspect",
+    "load",
+]

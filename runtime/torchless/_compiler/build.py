@@ -1,0 +1,68 @@
+"""The jobs that a compiler takes: inspecting a program, and building its cache entry."""
+
+import shutil
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+from torchless._compiler.onnx_files import OnnxFile
+from torchless._compiler.programs import Translation
+from torchless._compiler.weights import WeightStore
+from torchless._engine.cache import File
+from torchless._engine.executable import Executable
+from torchless._engine.inputs import example_inputs
+from torchless._engine.manifest import PROGRAM, data_file
+from torchless._engine.session import Target
+from torchless._errors import InvalidArgumentError, refusal
+from torchless._formats.detect import format_of
+from torchless._formats.source import Source, mapped
+from torchless._meta import MethodMeta
+
+_WARM_UP_S = 10.0
+
+
+def inspect(
+    program: Path, data: Sequence[Path], model_name: str | None, methods: Sequence[str] | None
+) -> dict[str, Any]:
+    opened = _open(Source(mapped(program), {path.name: mapped(path) for path in data}, model_name, methods))
+    missing = sorted(set(opened.missing))
+    return {
+        "format": opened.format,
+        "runnable": not missing,
+        "missing": [{"kind": item.kind, "name": item.name, "reason": item.reason} for item in missing],
+        "methods": {name: MethodMeta(s, None, name in opened.stateful) for name, s in opened.signatures.items()},
+    }
+
+
+def build(folder: Path, files: Sequence[File], model_name: str | None, methods: Sequence[str] | None) -> None:
+    """Fills `folder`. It works from copies of the files, which may be overwritten at any time."""
+    copies = {}
+    for name, file in zip([PROGRAM, *map(data_file, range(len(files) - 1))], files, strict=True):
+        shutil.copyfile(file.path, folder / name)
+        file.require_unchanged()
+        copies[name] = mapped(folder / name)
+    data = {file.name: copies[data_file(index)] for index, file in enumerate(files[1:])}
+    opened = _open(Source(copies[PROGRAM], data, model_name, methods))
+    if opened.missing:
+        raise refusal(sorted(set(opened.missing)))
+    opened.save(folder, WeightStore(folder, copies)).write(folder)
+
+
+def try_out(folder: Path, target: Target) -> None:
+    """Makes each method's session and runs it once, so that what would crash onnxruntime does it here."""
+    executable = Executable(folder, target)
+    for method in executable.manifest.methods.values():
+        options = onnxruntime.RunOptions()
+        deadline = threading.Timer(_WARM_UP_S, setattr, (options, "terminate", True))
+        deadline.start()
+        with suppress(InvalidArgumentError):  # ones need not be valid inputs
+            executable.run(method, example_inputs(method.signature), executable.fresh_state(), options)
+        deadline.cancel()
+
+
+def _open(source: Source) -> Translation | OnnxFile:
+    return OnnxFile(source) if format_of(source.program) == "onnx" else Translation(source)

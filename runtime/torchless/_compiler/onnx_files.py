@@ -1,0 +1,152 @@
+"""An `.onnx` file is already what the engine runs. It is checked, described, and pointed at the cache's copies."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError, Message
+from onnxruntime.capi import _pybind_state as onnxruntime_internals
+
+from torchless._compiler.weights import WeightStore
+from torchless._dtypes import DTYPES
+from torchless._engine.manifest import CompiledMethod, Graph, Manifest
+from torchless._errors import InvalidProgramError, Missing
+from torchless._expressions import Call, Expression, Size
+from torchless._formats.source import Source, malformed_as, span
+from torchless._signature import Signature, Spec
+from torchless._trace.tensor import SMALL
+
+_DTYPE_NAMES = {int(ir.DataType.from_numpy(dtype)): name for name, dtype in DTYPES.items()}
+
+
+class OnnxFile:
+    format = "onnx"
+    stateful: frozenset[str] = frozenset()
+
+    def __init__(self, source: Source) -> None:
+        source.chosen(["forward"])
+        self._data = source.data
+        self.missing: list[Missing] = []
+        try:
+            self._model = model = onnx.load_model_from_string(bytes(source.program))
+        except DecodeError as error:
+            raise InvalidProgramError("the .onnx file is damaged; is it truncated?") from error
+        if not model.graph.output:
+            raise InvalidProgramError("the .onnx file has no graph; is it truncated?")
+        weights = {tensor.name for tensor in model.graph.initializer}
+        self._inputs = [value for value in model.graph.input if value.name not in weights]
+        with malformed_as("the .onnx file"):
+            self.signatures = {"forward": self._signature()}
+            self._find_missing()
+
+    def save(self, folder: Path, weights: WeightStore) -> Manifest:
+        for tensor in _descendants(self._model, onnx.TensorProto):
+            self._relocate(tensor, weights)
+        inputs = tuple(self._at_boundary(value, entering=True) for value in self._inputs)
+        outputs = tuple(self._at_boundary(value, entering=False) for value in self._model.graph.output)
+        (folder / "method-0.onnx").write_bytes(self._model.SerializeToString())
+        method = CompiledMethod(self.signatures["forward"], Graph("method-0.onnx", inputs, outputs))
+        return Manifest(self.format, {"forward": method})
+
+    def _signature(self) -> Signature:
+        nodes = list(_descendants(self._model.graph, onnx.NodeProto))
+        guards: list[Expression] = []
+        first: dict[str, Size] = {}
+        for index, value in enumerate(self._inputs):
+            for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+                size = Size(index, axis)
+                if dim.dim_param.isidentifier() and first.setdefault(dim.dim_param, size) != size:
+                    guards.append(Call("==", (size, first[dim.dim_param])))
+        return Signature(
+            "forward",
+            tuple(self._spec(value) for value in self._inputs),
+            tuple(self._spec(value) for value in self._model.graph.output),
+            dict(Counter(_name(node) for node in nodes)),
+            len(self._model.graph.node),
+            tuple(guards),
+        )
+
+    def _spec(self, value: onnx.ValueInfoProto) -> Spec:
+        tensor = value.type.tensor_type
+        if tensor.elem_type not in _DTYPE_NAMES:
+            kind = onnx.TensorProto.DataType.Name(tensor.elem_type).lower() if tensor.elem_type else "not a tensor"
+            self.missing.append(Missing("feature", f"the type of {value.name}", f"it is {kind}"))
+        if not tensor.HasField("shape"):
+            return Spec(value.name, "Tensor", _DTYPE_NAMES.get(tensor.elem_type))
+        sizes = [
+            dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in tensor.shape.dim
+        ]
+        shape = tuple(-1 if size is None else size for size in sizes)
+        return Spec(value.name, "Tensor", _DTYPE_NAMES.get(tensor.elem_type), shape, tuple(sizes))
+
+    def _find_missing(self) -> None:
+        known = {(schema.domain, schema.name) for schema in onnxruntime_internals.get_all_operator_schema()}
+        known |= {(function.domain, function.name) for function in self._model.functions}
+        for node in _descendants(self._model, onnx.NodeProto):
+            if ("" if node.domain == "ai.onnx" else node.domain, node.op_type) not in known:
+                self.missing.append(Missing("operator", _name(node)))
+        for tensor in _descendants(self._model, onnx.TensorProto):
+            if tensor.data_location == onnx.TensorProto.EXTERNAL and _reference(tensor)[0] not in self._data:
+                self.missing.append(
+                    Missing("data", _reference(tensor)[0], "put it beside the program, or pass it as data")
+                )
+
+    def _relocate(self, tensor: onnx.TensorProto, weights: WeightStore) -> None:
+        """Moves a large tensor's bytes to the entry's files, and a small one's into the protobuf."""
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            with malformed_as(f"the tensor {tensor.name}"):
+                file, offset, length = _reference(tensor)
+                size = length or math.ceil(math.prod(tensor.dims) * ir.DataType(tensor.data_type).itemsize)
+            data = span(self._data[file], offset, size, f"the tensor {tensor.name} in {file}")
+        elif math.prod(tensor.dims) > SMALL and tensor.HasField("raw_data"):
+            data = memoryview(tensor.raw_data)
+        else:
+            return
+        del tensor.external_data[:]
+        if math.prod(tensor.dims) <= SMALL:  # shape inference cannot read external data
+            tensor.data_location, tensor.raw_data = onnx.TensorProto.DEFAULT, bytes(data)
+            return
+        stored = weights.store(np.frombuffer(data, np.uint8))
+        tensor.ClearField("raw_data")
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        for key, value in (("location", stored.file), ("offset", stored.offset), ("length", len(data))):
+            tensor.external_data.add(key=key, value=str(value))
+
+    def _at_boundary(self, value: onnx.ValueInfoProto, entering: bool) -> str:
+        """The name to feed or fetch, which for bfloat16 is that of a float32 twin."""
+        if value.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16:
+            inner, nodes = value.name, self._model.graph.node
+            value.name = f"{inner}/float32/{'in' if entering else 'out'}"
+            value.type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+            if entering:
+                nodes.insert(0, onnx.helper.make_node("Cast", [value.name], [inner], to=onnx.TensorProto.BFLOAT16))
+            else:
+                nodes.append(onnx.helper.make_node("Cast", [inner], [value.name], to=onnx.TensorProto.FLOAT))
+        return value.name
+
+
+def _descendants(message: Message, kind: type) -> Iterator[Any]:
+    """Every message of one kind, wherever it hides: in subgraphs, functions, attributes or sparse tensors."""
+    if isinstance(message, kind):
+        yield message
+    if isinstance(message, onnx.TensorProto | onnx.ValueInfoProto):
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for child in [value] if isinstance(value, Message) else value:
+                yield from _descendants(child, kind)
+
+
+def _reference(tensor: onnx.TensorProto) -> tuple[str, int, int]:
+    """The file name, offset and length of external data. The name only ever selects among the files we were given."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    return PurePosixPath(entries["location"]).name, int(entries.get("offset", 0)), int(entries.get("length", 0))
+
+
+def _name(node: onnx.NodeProto) -> str:
+    return f"{node.domain or 'onnx'}::{node.op_type}"

@@ -1,0 +1,64 @@
+"""Compiles the methods of a program that was read into the IR."""
+
+import itertools
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from torchless._compiler.graphs import Traced, trace
+from torchless._compiler.weights import WeightStore
+from torchless._engine.manifest import CompiledMethod, Manifest, Stored
+from torchless._errors import InvalidProgramError, Missing, UnsupportedError
+from torchless._formats.read import read_program
+from torchless._formats.source import Source, malformed_as
+from torchless._graph.functionalize import functionalize
+from torchless._graph.ir import Region, Value, values_in
+
+
+class Translation:
+    """A `.pt2` or `.pte` as ONNX models in memory. It can be saved if nothing is missing."""
+
+    def __init__(self, source: Source) -> None:
+        self._program = program = read_program(source)
+        self.format = program.format
+        self.signatures = {name: method.signature for name, method in program.methods.items()}
+        self.missing = [item for method in program.methods.values() for item in method.missing]
+        with malformed_as("the program's graph"):
+            functional = {name: self._functional(method.body) for name, method in program.methods.items()}
+            self._state = list(dict.fromkeys(owner for _, written in functional.values() for owner in written))
+            self._traced: dict[str, Traced] = {name: trace(*pair, self._state) for name, pair in functional.items()}
+        self.stateful = {name for name, traced in self._traced.items() if traced.graph.state}
+        self.missing += [item for traced in self._traced.values() for item in traced.missing]
+        self.missing += self._overlaps()
+        if not self.missing and not all(traced.complete for traced in self._traced.values()):
+            raise InvalidProgramError("the program's graph uses a value that nothing computes")
+
+    def save(self, folder: Path, weights: WeightStore) -> Manifest:
+        methods = {}
+        for index, (name, method) in enumerate(self._program.methods.items()):
+            graph = self._traced[name].save(folder / f"method-{index}.onnx", weights)
+            fed = iter(graph.inputs)
+            inputs = tuple(None if spec.frozen else next(fed) for spec in method.signature.inputs)
+            attributes = {key: self._attribute(value, weights) for key, value in method.attributes.items()}
+            methods[name] = CompiledMethod(method.signature, msgspec.structs.replace(graph, inputs=inputs), attributes)
+        return Manifest(self.format, methods, tuple(weights.start_value(np.asarray(v.data)) for v in self._state))
+
+    def _functional(self, body: Region) -> tuple[Region, dict[Value, Value]]:
+        try:
+            return functionalize(body)
+        except UnsupportedError as error:
+            self.missing.append(Missing("feature", "aliasing", str(error)))
+            return Region([], [], []), {}
+
+    def _attribute(self, value: Value, weights: WeightStore) -> int | Stored:
+        return self._state.index(value) if value in self._state else weights.start_value(np.asarray(value.data))
+
+    def _overlaps(self) -> list[Missing]:
+        """A `.pt2` keeps buffers that are views of one another so, and a write to one should show in the other."""
+        used = {value for method in self._program.methods.values() for value in values_in(method.body)}
+        return [
+            Missing("feature", "aliasing", f"the buffer {a.name} is written to, and shares memory with {b.name}")
+            for a, b in itertools.product(self._state, used)
+            if a is not b and np.may_share_memory(a.data, b.data) and np.shares_memory(a.data, b.data)
+        ]

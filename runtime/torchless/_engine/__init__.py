@@ -1,0 +1,1 @@
+"""Runs compiled programs. It needs numpy and onnxruntime, and none of the compiler."""

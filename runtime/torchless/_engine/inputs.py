@@ -1,0 +1,106 @@
+"""Holds a call's inputs to the method's signature, and makes up inputs that satisfy it."""
+
+import math
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+
+from torchless._dtypes import DTYPES, Array
+from torchless._errors import InvalidArgumentError
+from torchless._expressions import Size, evaluate, sizes_in, spell
+from torchless._signature import SCALAR_TAGS, Signature, Spec, Value
+
+
+def check_inputs(signature: Signature, values: Sequence[Value]) -> None:
+    check_count(signature, len(values))
+    for index, value in enumerate(values):
+        check_input(signature, index, value)
+    check_guards(signature, values)
+
+
+def check_count(signature: Signature, count: int) -> None:
+    if count != len(signature.inputs):
+        wanted = ", ".join(f"{spec.name}: {spec}" for spec in signature.inputs)
+        plural = "" if len(signature.inputs) == 1 else "s"
+        raise InvalidArgumentError(
+            f"{signature.name} takes {len(signature.inputs)} input{plural} ({wanted}), got {count}"
+        )
+
+
+def check_input(signature: Signature, index: int, value: Value) -> None:
+    spec = signature.inputs[index]
+    if spec.tag != "Tensor":
+        if not _scalar_fits(spec, value, *signature.double_tolerance):
+            why = " (it was fixed at export)" if spec.frozen and SCALAR_TAGS.get(type(value)) == spec.tag else ""
+            raise InvalidArgumentError(_mismatch(index, spec, value) + why)
+    elif not isinstance(value, np.ndarray) or value.dtype != DTYPES[str(spec.dtype)]:
+        raise InvalidArgumentError(_mismatch(index, spec, value))
+    elif value.shape != spec.shape and (why_not := _misfit(spec, value)) is not None:
+        raise InvalidArgumentError(_mismatch(index, spec, value) + why_not, signature.shape_error_code)
+
+
+def check_guards(signature: Signature, values: Sequence[Value]) -> None:
+    def size_of(size: Size) -> int:
+        value = values[size.input]
+        return value.shape[size.axis or 0] if isinstance(value, np.ndarray) else int(value or 0)
+
+    def name_of(size: Size) -> str:
+        return signature.inputs[size.input].name + ("" if size.axis is None else f".shape[{size.axis}]")
+
+    for guard in signature.guards:
+        try:
+            holds = evaluate(guard, size_of)
+        except (ArithmeticError, ValueError):
+            holds = False
+        if not holds:
+            found = [
+                f"input {size.input} ({signature.inputs[size.input].name}): "
+                f"{'its value' if size.axis is None else f'dimension {size.axis}'} is {size_of(size)}"
+                for size in dict.fromkeys(sizes_in(guard))
+            ]
+            raise InvalidArgumentError(f"{', and '.join(found)}, but the export requires {spell(guard, name_of)}")
+
+
+def example_inputs(signature: Signature) -> list[Value]:
+    """Tensors of ones, and scalars at their traced values."""
+    return [np.ones(_example_shape(s), DTYPES[s.dtype]) if s.dtype else s.value for s in signature.inputs]
+
+
+def _example_shape(spec: Spec) -> list[int]:
+    unknown = [None] * len(spec.shape or ())
+    choices = zip(spec.shape or (), spec.sample_shape or unknown, spec.max_shape or unknown, strict=True)
+    return [next((size for size in sizes if size is not None and size >= 0), 1) for sizes in choices]
+
+
+def _scalar_fits(spec: Spec, value: Value, absolute: float, relative: float) -> bool:
+    if SCALAR_TAGS.get(type(value)) != spec.tag:
+        return False
+    if isinstance(value, float) and isinstance(spec.value, float) and math.isfinite(spec.value):
+        return abs(value - spec.value) <= absolute + relative * abs(spec.value)
+    if not spec.frozen:
+        return not isinstance(value, int) or -sys.maxsize - 1 <= value <= sys.maxsize
+    return repr(value) == repr(spec.value)  # NaN too equals itself this way
+
+
+def _misfit(spec: Spec, value: Array) -> str | None:
+    if spec.shape is None:
+        return None
+    if value.ndim != len(spec.shape):
+        return ""
+    for axis, (size, fixed) in enumerate(zip(value.shape, spec.shape, strict=True)):
+        if fixed not in (-1, size):
+            return f": dimension {axis} must be {fixed}"
+        if spec.max_shape and (most := spec.max_shape[axis]) is not None and size > most:
+            return f": dimension {axis} must be at most {most}"
+    return None
+
+
+def _mismatch(index: int, spec: Spec, value: object) -> str:
+    if isinstance(value, np.ndarray):
+        found = f"{value.dtype}{list(value.shape)}"
+    elif type(value) in SCALAR_TAGS:
+        found = SCALAR_TAGS[type(value)] + ("" if value is None else f" {value!r:.80}")
+    else:
+        found = f"a {type(value).__module__}.{type(value).__name__}".replace("builtins.", "")
+    return f"input {index} ({spec.name}): expected {spec}, got {found}"

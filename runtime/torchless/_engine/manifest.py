@@ -1,0 +1,84 @@
+"""What the compiler leaves in a cache entry for the engine."""
+
+import math
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from torchless._dtypes import BFLOAT16, DTYPES, FLOAT32, Array, DType
+from torchless._signature import Signature
+
+MANIFEST = "manifest"
+PROGRAM = "program"
+FAILURE = "failure"
+"""The graph output that has the index of the first check to fail."""
+
+
+def boundary_dtype(dtype: DType) -> DType:
+    """onnxruntime takes no bfloat16 arrays, so they enter and leave a graph as float32, which loses nothing."""
+    return FLOAT32 if dtype == BFLOAT16 else dtype
+
+
+def data_file(index: int) -> str:
+    return f"data-{index}"
+
+
+class Stored(msgspec.Struct, frozen=True):
+    """A contiguous tensor in one of the entry's files, or with no file, zeros."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    file: str | None = None
+    offset: int = 0
+
+    def read(self, folder: Path) -> Array:
+        if self.file is None:
+            return np.zeros(self.shape, DTYPES[self.dtype])
+        return np.fromfile(folder / self.file, DTYPES[self.dtype], math.prod(self.shape), offset=self.offset).reshape(
+            self.shape
+        )
+
+
+class Update(msgspec.Struct, frozen=True):
+    """Graph outputs that become state: the whole tensor, or its slices at `indices` along `dim`."""
+
+    state: int
+    values: str
+    indices: str | None = None
+    dim: int = 0
+
+
+class Graph(msgspec.Struct, frozen=True):
+    """An ONNX model and how to call it."""
+
+    file: str | None
+    """None when there is nothing to compute."""
+    inputs: tuple[str | None, ...]
+    """The graph's name for each input, or None if the input is frozen. Likewise `outputs`."""
+    outputs: tuple[str | None, ...]
+    state: dict[str, int] = {}
+    """Graph inputs that are fed from state."""
+    updates: tuple[Update, ...] = ()
+    checks: tuple[str, ...] = ()
+
+
+class CompiledMethod(msgspec.Struct, frozen=True):
+    signature: Signature
+    graph: Graph
+    attributes: dict[str, int | Stored] = {}
+    """An index into the program's state, or a constant."""
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    format: str
+    methods: dict[str, CompiledMethod]
+    state: tuple[Stored, ...] = ()
+    """The start value of each tensor of state."""
+
+    def write(self, folder: Path) -> None:
+        (folder / MANIFEST).write_bytes(msgspec.msgpack.encode(self))
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        return msgspec.msgpack.decode((folder / MANIFEST).read_bytes(), type=cls)

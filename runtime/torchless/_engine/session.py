@@ -1,0 +1,94 @@
+"""onnxruntime sessions, on the providers that were asked for and no others."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import onnxruntime
+
+from torchless._dtypes import Array
+from torchless._engine.threads import available_cpus
+from torchless._errors import InvalidArgumentError, UnsupportedError
+
+CPU = "CPUExecutionProvider"
+
+Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
+"""A name such as `cpu` or `CUDAExecutionProvider`, alone or with the provider's options."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where and how sessions run."""
+
+    providers: tuple[tuple[str, tuple[tuple[str, str], ...]], ...]
+    threads: int
+
+    @classmethod
+    def of(cls, providers: Sequence[Provider] | None, threads: int | None) -> "Target":
+        if threads is not None and threads < 1:
+            raise InvalidArgumentError(f"threads must be at least 1, not {threads}")
+        given = [providers] if isinstance(providers, str) else providers or [CPU]
+        pairs = [(provider, {}) if isinstance(provider, str) else provider for provider in given]
+        chosen = [
+            (_resolve(name), tuple((key, str(value)) for key, value in options.items())) for name, options in pairs
+        ]
+        return cls(tuple(chosen), threads or available_cpus())
+
+
+class Session:
+    """One compiled graph. `run` is thread-safe, and releases the GIL."""
+
+    def __init__(self, model: Path, target: Target) -> None:
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+        options.intra_op_num_threads = target.threads
+        options.log_severity_level = 4  # failures are raised, and would be printed as well
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # no CPU is used between calls
+        names = [name for name, _ in target.providers]
+        if names != [CPU]:
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        providers = [(name, dict(settings)) for name, settings in target.providers]
+        try:
+            self._session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
+        except Exception as error:  # onnxruntime's errors have no common base
+            raise UnsupportedError(f"onnxruntime cannot load the graph: {_reason(error, model)}") from error
+        self.providers = names if names == [CPU] else self._active(names)
+
+    def run(self, outputs: Sequence[str], feed: Mapping[str, Array], options: Any = None) -> list[Array]:
+        try:
+            results: list[Array] = self._session.run(outputs, feed, options)
+        except Exception as error:
+            raise InvalidArgumentError(f"the method cannot run on these inputs: {_reason(error)}") from error
+        return results
+
+    def _active(self, wanted: list[str]) -> list[str]:
+        """The providers that were given part of the graph. onnxruntime falls back to the CPU with only a warning."""
+        assigned = {part.ep_name for part in self._session.get_provider_graph_assignment_info()}
+        registered = self._session.get_providers()
+        if assigned and (idle := [n for n in wanted if n not in registered or (n == wanted[0] and n not in assigned)]):
+            raise UnsupportedError(
+                f"{', '.join(idle)} was asked for, but is not active: it would run none of the graph"
+            )
+        return [name for name in registered if name in assigned]
+
+
+def _resolve(name: str) -> str:
+    available = onnxruntime.get_available_providers()
+    for known in available:
+        if name.lower() in (known.lower(), known.lower().removesuffix("executionprovider")):
+            return str(known)
+    raise UnsupportedError(
+        f"the provider {name!r} is not in this build of onnxruntime, which has {', '.join(available)}"
+    )
+
+
+def _reason(error: Exception, model: Path | None = None) -> str:
+    """onnxruntime's message without its status prefix, source locations and C++ signatures."""
+    text = str(error).replace(f"Load model from {model} failed:", "")
+    text = re.sub(
+        r"^\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned | Name:'[^']*' Status Message", "", text
+    )
+    text = re.sub(r"\S+\.(cc|h|cpp):\d+ (.*?\)( const)?( \[with .*?\])? (?=.* was false)|\S+ )", "", text)
+    return " ".join(text.split())[:500]

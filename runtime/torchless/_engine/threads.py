@@ -1,0 +1,33 @@
+"""How many threads a session should use."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def available_cpus(root: Path = Path("/")) -> int:
+    """The CPUs that this process may run on, capped by its cgroup's quota. onnxruntime would count the host's."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min([allowed, *(math.floor(quota) for quota in _quotas(root))]))
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    """The CPU quota of this process's cgroup and of each one above it, in both versions of the interface."""
+    mount = root / "sys/fs/cgroup"
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        group = Path(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            if not controllers:
+                limit = _text(mount / folder / "cpu.max").split()
+            elif "cpu" in controllers.split(","):
+                limit = [_text(mount / "cpu" / folder / f"cpu.cfs_{part}_us").strip() for part in ("quota", "period")]
+            else:
+                break
+            if len(limit) == 2 and limit[0].isdigit():  # "max" and "-1" mean no limit
+                yield int(limit[0]) / int(limit[1])
+
+
+def _text(path: Path) -> str:
+    return path.read_text() if path.is_file() else ""

@@ -1,0 +1,73 @@
+"""What can go wrong, by what the caller can do about it. Codes are ExecuTorch's names where one fits."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+
+class Error(Exception):
+    """The root of every error that torchless raises."""
+
+    code = "Internal"
+
+    def __init__(self, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        if code is not None:
+            self.code = code
+
+
+class InvalidArgumentError(Error):
+    """The call was wrong, and nothing was changed."""
+
+    code = "InvalidArgument"
+
+
+class NotFoundError(Error):
+    """No such file, model, method or attribute."""
+
+    code = "NotFound"
+
+
+class InvalidStateError(Error):
+    """The call is fine, but not at this moment."""
+
+    code = "InvalidState"
+
+
+class LoadError(Error):
+    """The program cannot be loaded."""
+
+
+class InvalidProgramError(LoadError):
+    """The file is damaged, or is not a program."""
+
+    code = "InvalidProgram"
+
+
+class Missing(msgspec.Struct, frozen=True, order=True):
+    """One thing that stands between a program and running it."""
+
+    kind: str
+    """`operator`, `delegate`, `data` or `feature`."""
+    name: str
+    reason: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}" + (f" ({self.reason})" if self.reason else "")
+
+
+class UnsupportedError(LoadError):
+    """The program is sound, but needs something that is not here. `missing` lists all of it."""
+
+    code = "NotSupported"
+    missing: tuple[Missing, ...] = ()
+
+
+def refusal(missing: Sequence[Missing]) -> UnsupportedError:
+    """The error that names everything in `missing` at once."""
+    kinds = {item.kind for item in missing}
+    codes = {"operator": "OperatorMissing", "delegate": "NotFound", "data": "InvalidExternalData"}
+    code = next((code for kind, code in codes.items() if kind in kinds), None)
+    error = UnsupportedError("cannot run this program; missing: " + "; ".join(map(str, missing)), code)
+    error.missing = tuple(missing)
+    return error

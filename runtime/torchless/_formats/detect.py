@@ -1,0 +1,44 @@
+"""Recognises a format by its bytes, and the files that belong with it."""
+
+import os
+import re
+from pathlib import Path
+
+from torchless._errors import InvalidProgramError
+from torchless._formats.source import mapped
+
+_GIT_LFS = b"version https://git-lfs"
+# An entry of a tensor's `external_data` in protobuf's encoding: the key, then a value of under 128 bytes.
+_ONNX_LOCATION = re.compile(rb"\x0a\x08location\x12([\x01-\x7f])")
+
+
+def format_of(program: memoryview) -> str:
+    """`pt2`, `pte` or `onnx`."""
+    head = bytes(program[:32])
+    if head.startswith(b"PK\x03\x04"):
+        return "pt2"
+    if head[4:6] in (b"ET", b"BP") and head[6:8].isdigit():
+        return "pte"
+    if head[4:8] == b"FT01":
+        raise InvalidProgramError(
+            "this is a .ptd data file; load the .pte that goes with it, and pass this as its data"
+        )
+    if head.startswith(b"\x08"):  # a ModelProto starts with its IR version
+        return "onnx"
+    if head.startswith(_GIT_LFS):
+        raise InvalidProgramError("this is a Git LFS pointer, not the file itself; run `git lfs pull`")
+    found = f"it starts with {head[:8]!r}" if head else "it is empty"
+    raise InvalidProgramError(f"the file is not a .pt2, .pte or .onnx program: {found}")
+
+
+def onnx_companions(program: Path) -> list[Path]:
+    """The files in an `.onnx` program's own folder that it names as external data. Links may not lead out of it.
+
+    This only searches the bytes, so that a load from the cache never imports onnx.
+    """
+    data = mapped(program)
+    if format_of(data) != "onnx":
+        return []
+    names = {bytes(data[match.end() : match.end() + match[1][0]]) for match in _ONNX_LOCATION.finditer(data)}
+    paths = [program.parent / os.fsdecode(name) for name in sorted(names) if b"\0" not in name]
+    return [path for path in paths if path.resolve().is_relative_to(program.parent.resolve()) and path.is_file()]

@@ -1,0 +1,165 @@
+"""What an export demands of its inputs' sizes: ranges, equalities between dimensions, and guards.
+
+They are written as sympy's text and as Python's. Both are parsed with `ast` and looked up in tables.
+"""
+
+import ast
+import re
+from collections.abc import Callable, Mapping, Sequence
+
+from torchless._errors import UnsupportedError
+from torchless._expressions import FUNCTIONS, Call, Expression, Size, evaluate, sizes_in
+from torchless._formats.pt2.schema import Json
+from torchless._formats.pytree import Path
+
+_OPERATORS: dict[type, str] = {
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
+    ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.And: "and", ast.Or: "or",
+}  # fmt: skip
+_CALLS = {name: name for name in FUNCTIONS} | {
+    "Add": "+", "Mul": "*", "Pow": "**", "PowByNatural": "**", "FloorDiv": "//", "CleanDiv": "//", "Mod": "%",
+    "PythonMod": "%", "Rational": "/", "IntTrueDiv": "/", "FloatTrueDiv": "/", "Min": "min", "Max": "max",
+    "ceiling": "ceil", "CeilToInt": "ceil", "FloorToInt": "floor", "TruncToInt": "trunc", "RoundToInt": "round",
+    "ToFloat": "float", "sym_float": "float", "sym_int": "int", "sym_min": "min", "sym_max": "max", "_sym_sqrt": "sqrt",
+}  # fmt: skip
+
+
+class _UnboundError(Exception):
+    """The expression has a symbol that no input gives."""
+
+
+class Constraints:
+    """`dims` has each varying input size as the file spells it."""
+
+    def __init__(self, dims: Mapping[Size, str], ranges: Mapping[str, Json]) -> None:
+        self._ranges = ranges
+        self._symbols: dict[str, Expression] = {}
+        self.guards: list[Expression] = []
+        # A bare symbol is the best witness of its value, so those go first.
+        for size, text in sorted(dims.items(), key=lambda item: not _is_symbol(item[1])):
+            self._bind(size, text)
+        for text, limits in ranges.items():
+            try:
+                value = _parse(text, self._symbol)
+            except _UnboundError:
+                continue  # it depends on data, and the graph asserts it
+            if (limits["min_val"] or 0) > 2:  # torch traces as if sizes were at least 2, and then admits 0 and 1
+                self.guards.append(Call(">=", (value, limits["min_val"])))
+            if _is_bound(limits["max_val"]):
+                self.guards.append(Call("<=", (value, limits["max_val"])))
+
+    def upper_bound(self, text: str) -> int | None:
+        def highest(node: ast.expr) -> Expression | None:
+            if (name := _symbol_name(node)) is None:
+                return None
+            if name not in self._ranges or not _is_bound(self._ranges[name]["max_val"]):
+                raise _UnboundError
+            return int(self._ranges[name]["max_val"])
+
+        try:
+            return int(evaluate(_parse(text, highest), lambda _: 0))
+        except (_UnboundError, UnsupportedError):
+            return None
+
+    def add_guards(self, code: Sequence[str], inputs: Mapping[Path, int], frozen: set[int]) -> None:
+        """Adds `guards_code`, such as `L['x'].size()[0] % 2 == 0`. `inputs` has the paths that can follow `L`."""
+        for text in code:
+            if re.search(r"\.(stride|storage_offset|_base)\b", text):
+                continue  # about layout, which never changes a value
+            guard = _parse(text, lambda node: _source(node, inputs))
+            if frozen.isdisjoint(size.input for size in sizes_in(guard)):
+                self.guards.append(guard)
+
+    def _bind(self, size: Size, text: str) -> None:
+        unbound = {name for node in ast.walk(_tree(text)) if (name := _symbol_name(node))} - self._symbols.keys()
+        if len(unbound) == 1:  # a derived dimension is linear in its root
+            (root,) = unbound
+            offset, one = (self._at(text, root, value) for value in (0, 1))
+            shifted = Call("-", (size, offset)) if offset else size
+            self._symbols[root] = Call("//", (shifted, one - offset)) if one - offset != 1 else shifted
+        if len(unbound) > 1:
+            raise UnsupportedError(f"an input's size is {text}, and no other input gives its symbols")
+        if (expected := _parse(text, self._symbol)) != size:
+            self.guards.append(Call("==", (size, expected)))
+
+    def _at(self, text: str, root: str, value: int) -> int:
+        def leaf(node: ast.expr) -> Expression | None:
+            if (name := _symbol_name(node)) not in (None, root):
+                raise UnsupportedError(f"an input's size is {text}, and no other input gives {root}")
+            return None if name is None else value
+
+        return int(evaluate(_parse(text, leaf), lambda _: 0))
+
+    def _symbol(self, node: ast.expr) -> Expression | None:
+        if (name := _symbol_name(node)) is not None and name not in self._symbols:
+            raise _UnboundError
+        return None if name is None else self._symbols[name]
+
+
+def _is_bound(limit: float | None) -> bool:
+    return limit is not None and limit < 2**63 - 2  # older releases spell "unbounded" as a huge number
+
+
+def _is_symbol(text: str) -> bool:
+    return _symbol_name(_tree(text)) is not None
+
+
+def _symbol_name(node: ast.AST) -> str | None:
+    match node:
+        case ast.Call(func=ast.Name(id="Symbol"), args=[ast.Constant(value=str(name))]):
+            return name
+        case ast.Name(id=name) if re.fullmatch(r"z?[suf]+\d+", name):
+            return name
+    return None
+
+
+def _source(node: ast.expr, inputs: Mapping[Path, int]) -> Expression | None:
+    axis = None
+    match node:
+        case ast.Subscript(ast.Call(ast.Attribute(owner, "size")), ast.Constant(value=int(position))):
+            node, axis = owner, position
+        case ast.Subscript() | ast.Attribute():
+            pass
+        case _:
+            return None
+    path: list[str | int] = []
+    while isinstance(node, ast.Subscript | ast.Attribute):
+        path.insert(0, node.attr if isinstance(node, ast.Attribute) else ast.literal_eval(node.slice))
+        node = node.value
+    index = inputs.get(tuple(path), inputs.get(tuple(path[1:])))  # the first key may be the name of `**kwargs`
+    return None if index is None else Size(index, axis)
+
+
+def _tree(text: str) -> ast.expr:
+    try:
+        return ast.parse(text, mode="eval").body
+    except SyntaxError as error:
+        raise ValueError(f"{text[:80]!r} is not an expression") from error
+
+
+def _parse(text: str, leaf: Callable[[ast.expr], Expression | None]) -> Expression:
+    def read(node: ast.expr) -> Expression:
+        if (found := leaf(node)) is not None:
+            return found
+        match node:
+            case ast.Constant(value=int() | float() as number):
+                return +number
+            case ast.Call(func=ast.Name(id="Integer"), args=[number_node]):
+                return read(number_node)
+            case ast.UnaryOp(ast.USub(), operand):
+                return -value if isinstance(value := read(operand), int | float) else Call("*", (-1, value))
+            case ast.UnaryOp(ast.Not(), operand):
+                return Call("not", (read(operand),))
+            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
+                return Call(_OPERATORS[type(op)], (read(left), read(right)))
+            case ast.BoolOp(op, operands):
+                return Call(_OPERATORS[type(op)], tuple(map(read, operands)))
+            case ast.Compare(left, ops, rights) if all(type(op) in _OPERATORS for op in ops):
+                links = zip(ops, [left, *rights], rights, strict=False)
+                calls = tuple(Call(_OPERATORS[type(op)], (read(a), read(b))) for op, a, b in links)
+                return calls[0] if len(calls) == 1 else Call("and", calls)
+            case ast.Call(ast.Name(id=name) | ast.Attribute(attr=name), operands) if name in _CALLS and operands:
+                return Call(_CALLS[name], tuple(map(read, operands)))
+        raise UnsupportedError(f"cannot check the export's condition `{text[:200]}`")
+
+    return read(_tree(text))

@@ -1,0 +1,198 @@
+"""Translates an exported graph's nodes, higher-order operators included."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from torchless._dtypes import FLOAT32, HALVES
+from torchless._errors import InvalidProgramError, Missing, UnsupportedError
+from torchless._formats.pt2.schema import STRIDED, Json, dtype_of, member, tensor_type
+from torchless._graph.aliasing import name_of
+from torchless._graph.ir import COND, LOOP, Argument, Instruction, Node, Region, TensorType, Value, map_values
+
+_SCALARS: dict[str, type[int] | type[float] | type[bool]] = {"int": int, "float": float, "bool": bool}
+_PLAIN = {"as_int", "as_ints", "as_bool", "as_bools", "as_string", "as_strings", "as_int_lists", "as_operator"}
+# What autocast runs in half precision. Its other rule, widening to float32, shows in the recorded dtypes.
+_AUTOCAST_DOWN = frozenset(
+    """linear matmul mm mv bmm addmm addmv addr addbmm baddbmm einsum linalg_vecdot linalg_multi_dot prelu
+    conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution _convolution
+    scaled_dot_product_attention lstm gru lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell""".split()
+)
+
+
+@dataclass
+class Tally:
+    """What reading a whole method finds out, across its subgraphs."""
+
+    operators: Counter[str] = field(default_factory=Counter)
+    missing: list[Missing] = field(default_factory=list)
+    instructions: int = 0
+
+
+@dataclass
+class GraphReader:
+    """Reads one graph, appending to `nodes`. Each node is an instruction; a subgraph's nodes belong to its parent's."""
+
+    graph: Json
+    tally: Tally
+    nodes: list[Node] = field(default_factory=list)
+    parent: Instruction | None = None
+    autocast: bool = False
+
+    def read(self, inputs: Sequence[Argument]) -> list[Argument]:
+        self._values = {argument_name(given): value for given, value in zip(self.graph["inputs"], inputs, strict=True)}
+        for node in self.graph["nodes"]:
+            try:
+                self._node(node)
+            except UnsupportedError as error:
+                self.tally.missing.append(Missing("operator", _operator(node["target"]), str(error)))
+                self._values |= {name: Value(name or "") for name in map(argument_name, _flat(node["outputs"]))}
+        return [self._argument(output) for output in self.graph["outputs"]]
+
+    def declare(self, argument: Json) -> Value:
+        """A new value with the type that the graph records for `argument`."""
+        kind, name = member(argument)[0], argument_name(argument) or ""
+        if kind == "as_tensor":
+            meta = self.graph["tensor_values"].get(name)
+            return Value(name, tensor_type(meta) if meta else None)
+        return Value(name, _SCALARS.get(kind.rpartition("_")[2]))
+
+    def _node(self, node: Json) -> None:
+        op = _operator(node["target"])
+        args = [self._argument(given["arg"]) for given in node["inputs"]]
+        results = _flat(node["outputs"])
+        while results and member(results[-1])[0] == "as_none":
+            results.pop()
+        if op.startswith("higher_order.wrap_with_") or op == "higher_order.invoke_subgraph.default":
+            outputs = self._wrapped(op, args)
+        else:
+            self.tally.operators[op.rpartition(".")[0].replace(".", "::")] += 1
+            self._instruction = Instruction(self.parent.index if self.parent else self.tally.instructions, op)
+            self.tally.instructions += self.parent is None
+            outputs = [self.declare(result) for result in results]
+            self._call(op, args, [given["name"] for given in node["inputs"]], outputs)
+        self._values |= dict(zip(map(argument_name, results), outputs, strict=False))
+
+    def _call(self, op: str, args: list[Argument], names: list[str], outputs: list[Value]) -> None:
+        match name_of(op), args:
+            case "higher_order.cond", [predicate, then, otherwise, operands]:
+                branches = [self._region([], graph, operands) for graph in (then, otherwise)]
+                self._add(COND, [predicate, *branches], outputs)
+            case "higher_order.while_loop", [condition, body, carried, extra]:
+                self._while(condition, body, carried, extra, outputs)
+            case "higher_order.scan", [body, carried, rows, extra]:
+                self._scan(body, carried, rows, extra, outputs)
+            case "higher_order.map_impl", [body, rows, extra]:
+                self._scan(body, [], rows, extra, outputs)
+            case _ if op.startswith(("python.", "higher_order.")):
+                self._add(op, [None if isinstance(argument, dict) else argument for argument in args], outputs)
+            case _:
+                args = self._autocast(op, args, outputs) if self.autocast else args
+                self._add(op, args[:1], outputs, dict(zip(names[1:], args[1:], strict=True)))
+
+    def _add(self, op: str, args: list[Argument], outputs: list[Value], kwargs: dict[str, Any] | None = None) -> None:
+        self.nodes.append(Node(op, args, kwargs or {}, outputs, self._instruction))
+
+    def _subgraph(self, graph: Json, nodes: list[Node]) -> GraphReader:
+        return replace(self, graph=graph, nodes=nodes, parent=self._instruction)
+
+    def _region(self, inputs: list[Value], graph: Json, operands: Sequence[Argument]) -> Region:
+        nodes: list[Node] = []
+        return Region(inputs, nodes, self._subgraph(graph, nodes).read(operands))
+
+    def _wrapped(self, op: str, args: list[Argument]) -> list[Argument]:
+        """Inlines a `no_grad` block, an autocast block or a nested compile region."""
+        position = next(index for index, argument in enumerate(args) if isinstance(argument, dict))
+        operands = args[position + 1 + ("invoke_subgraph" in op) :]
+        autocast = bool(args[2]) if "autocast" in op else self.autocast
+        return replace(self, graph=args[position], autocast=autocast).read(operands)
+
+    def _autocast(self, op: str, args: list[Argument], outputs: list[Value]) -> list[Argument]:
+        """Spells out the casts that autocast makes on the way into an operator."""
+        result = outputs[0].type if outputs else None
+        if not isinstance(result, TensorType) or op == "aten.view.dtype":
+            return args
+        if result.dtype != FLOAT32 and not (result.dtype in HALVES and name_of(op) in _AUTOCAST_DOWN):
+            return args
+
+        def cast(value: Value) -> Value:
+            if not isinstance(value.type, TensorType) or value.type.dtype not in {FLOAT32, *HALVES} - {result.dtype}:
+                return value
+            converted = Value(value.name, replace(value.type, dtype=result.dtype))
+            self._add("aten._to_copy.default", [value], [converted], {"dtype": result.dtype})
+            return converted
+
+        return map_values(args, cast)  # type: ignore[no-any-return]
+
+    def _while(self, condition: Json, body: Json, carried: list[Any], extra: list[Any], outputs: list[Value]) -> None:
+        (first,) = self._subgraph(condition, self.nodes).read([*carried, *extra])
+        entering = [self._subgraph(body, []).declare(given) for given in body["inputs"][: len(carried)]]
+        region = self._region([Value("index", int), *entering], body, [*entering, *extra])
+        region.outputs[:0] = self._subgraph(condition, region.nodes).read([*region.outputs, *extra])
+        self._add(LOOP, [None, first, carried, region], outputs)
+
+    def _scan(self, body: Json, carried: list[Any], rows: list[Value], extra: list[Any], outputs: list[Value]) -> None:
+        count, index = Value("count", int), Value("index", int)
+        self._add("aten.sym_size.int", [rows[0], 0], [count])
+        entering = [self._subgraph(body, []).declare(given) for given in body["inputs"][: len(carried) + len(rows)]]
+        region = self._region([index, *entering[: len(carried)]], body, [*entering, *extra])
+        for source, row in zip(rows, entering[len(carried) :], strict=True):
+            region.nodes.insert(0, Node("aten.select_copy.int", [source, 0, index], {}, [row], self._instruction))
+        region.outputs.insert(0, True)
+        self._add(LOOP, [count, None, carried, region], outputs)
+
+    def _argument(self, argument: Json) -> Argument:
+        kind, value = member(argument)
+        if (name := argument_name(argument)) is not None:
+            if name not in self._values:
+                raise InvalidProgramError(f"the graph uses {name!r} before defining it")
+            return self._values[name]
+        if kind in _PLAIN:
+            return value
+        match kind:
+            case "as_none" | "as_device" | "as_memory_format":
+                return None
+            case "as_layout" if value == STRIDED:
+                return None
+            case "as_float":
+                return float(value)  # which also reads "Infinity" and "NaN"
+            case "as_floats":
+                return [float(item) for item in value]
+            case "as_scalar_type":
+                return dtype_of(value)
+            case "as_graph":
+                return dict(value["graph"])
+            case "as_sym_int" | "as_sym_float" | "as_sym_bool" | "as_optional_tensor":
+                return self._argument(value)
+            case "as_optional_tensors":
+                return [self._argument(item) for item in value]
+            case "as_tensors" | "as_sym_ints" | "as_sym_floats" | "as_sym_bools":
+                return [self._argument({kind[:-1]: item}) for item in value]
+        raise UnsupportedError(f"an argument of kind {kind.removeprefix('as_')} is not supported")
+
+
+def argument_name(argument: Json) -> str | None:
+    """The name of the graph value that an argument refers to, unless it is a literal or a list."""
+    kind, value = member(argument)
+    if kind in ("as_tensor", "as_custom_obj"):
+        return str(value["name"])
+    return value.get("as_name") if kind in ("as_sym_int", "as_sym_float", "as_sym_bool") else None
+
+
+def _flat(results: Sequence[Json]) -> list[Json]:
+    flat: list[Json] = []
+    for result in results:
+        kind, value = member(result)
+        flat += [{kind[:-1]: item} for item in value] if kind in ("as_tensors", "as_sym_ints") else [result]
+    return flat
+
+
+def _operator(target: str) -> str:
+    """`aten.add.Tensor` for `torch.ops.aten.add.Tensor`, and `python.mul.default` for `_operator.mul`."""
+    if not target.startswith("torch.ops."):
+        return f"python.{target.rpartition('.')[2].strip('_')}.default"
+    name = target.removeprefix("torch.ops.")
+    return name if name.count(".") > 1 else f"{name}.default"

@@ -1,0 +1,114 @@
+"""Finds a model's graph and weights in each layout that torch has used for the archive."""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+
+from torchless._dtypes import Array
+from torchless._errors import InvalidProgramError, NotFoundError, UnsupportedError
+from torchless._formats import torch_save
+from torchless._formats.archive import Archive
+from torchless._formats.pt2.schema import Json, tensor_type
+from torchless._formats.source import strided
+
+_SCHEMAS = range(5, 9)
+_FLAT_GRAPH = "serialized_exported_program.json"
+_SAVE_AGAIN = "save the ExportedProgram again with `torch.export.save`"
+
+
+@dataclass(frozen=True)
+class Package:
+    program: Json
+    tensors: dict[str, Array | UnsupportedError]
+    """Parameters, buffers and constants by name. One that cannot be read matters only if the graph takes it."""
+
+
+def open_package(archive: Archive, model_name: str | None) -> Package:
+    if archive.enter(_FLAT_GRAPH):  # torch 2.7 and earlier
+        _choose(["model"], model_name)
+        program = _graph(archive, _FLAT_GRAPH)
+        saved = [_saved(archive, name) for name in ("serialized_state_dict.pt", "serialized_constants.pt")]
+        return Package(program, saved[0] | saved[1])
+    if not archive.enter("archive_format"):
+        raise _not_an_export(archive)
+    if "byteorder" in archive.entries and bytes(archive.read("byteorder")) != b"little":
+        raise UnsupportedError("the archive was written on a big-endian machine")
+    names = [name[7:-5] for name in archive.entries if name.startswith("models/") and name.endswith(".json")]
+    if not names and any(name.startswith("data/aotinductor/") for name in archive.entries):
+        raise UnsupportedError(f"this is an AOTInductor package, which holds native code and no graph; {_SAVE_AGAIN}")
+    name = _choose(names, model_name)
+    program = _graph(archive, f"models/{name}.json")
+    return Package(program, _tensors(archive, "weights", name) | _tensors(archive, "constants", name))
+
+
+def _choose(names: list[str], wanted: str | None) -> str:
+    if not names:
+        raise InvalidProgramError(f"the archive holds no model; {_SAVE_AGAIN}")
+    if wanted is None and len(names) > 1 and "model" not in names:
+        raise UnsupportedError(
+            f"the archive holds several models, {names}; choose one with model_name", "InvalidArgument"
+        )
+    if wanted is not None and wanted not in names:
+        raise NotFoundError(f"the archive has no model {wanted!r}; it has {names}")
+    return wanted or ("model" if "model" in names else names[0])
+
+
+def _graph(archive: Archive, entry: str) -> Json:
+    program: Json = json.loads(bytes(archive.read(entry)))
+    version = program.get("schema_version", 1)
+    major = version["major"] if isinstance(version, dict) else version
+    if major < _SCHEMAS[0]:
+        raise UnsupportedError(
+            f"export schema {major} is from torch 2.2 or earlier; export again with torch 2.3 or later"
+        )
+    if major not in _SCHEMAS:
+        raise UnsupportedError(
+            f"export schema {major} is newer than this torchless reads ({_SCHEMAS[-1]}); upgrade torchless"
+        )
+    return program
+
+
+def _tensors(archive: Archive, kind: str, model: str) -> dict[str, Array | UnsupportedError]:
+    config = f"data/{kind}/{model}_{kind}_config.json"
+    if config not in archive.entries:  # torch 2.8
+        return _saved(archive, f"data/{kind}/{model}.pt")
+    payloads = json.loads(bytes(archive.read(config)))["config"]
+    files = {path: archive.read(f"data/{kind}/{path}") for path in {item["path_name"] for item in payloads.values()}}
+    tensors: dict[str, Array | UnsupportedError] = {}
+    for name, payload in payloads.items():
+        try:
+            tensors[name] = _payload(name, payload, files[payload["path_name"]])
+        except UnsupportedError as error:
+            tensors[name] = error
+    return tensors
+
+
+def _payload(name: str, payload: Json, data: memoryview) -> Array:
+    if payload["use_pickle"]:
+        if payload.get("tensor_meta") is None or not isinstance(tensor := torch_save.load(data), np.ndarray):
+            raise UnsupportedError("it is a pickled object, not a tensor")
+        return tensor
+    meta = tensor_type(payload["tensor_meta"])
+    if meta.layout is None:
+        raise InvalidProgramError(f"the weight {name} has no fixed size")
+    if not len(data) and 0 not in meta.layout.sizes:
+        raise UnsupportedError("it was saved without values; export a model with real weights, not fake or meta ones")
+    return strided(data, meta.dtype, meta.layout.sizes, meta.layout.strides, meta.layout.offset, f"the weight {name}")
+
+
+def _saved(archive: Archive, entry: str) -> dict[str, Array | UnsupportedError]:
+    data = archive.read(entry) if entry in archive.entries else None
+    saved = torch_save.load(data) if data else {}
+    return {name: tensor for name, tensor in saved.items() if isinstance(tensor, np.ndarray)}
+
+
+def _not_an_export(archive: Archive) -> UnsupportedError | InvalidProgramError:
+    export = "export the model with `torch.export.save(torch.export.export(model, example_inputs), 'model.pt2')`"
+    if inner := [name for name in archive.entries if name.endswith((".pt2", ".pte", ".onnx"))]:
+        return InvalidProgramError(f"this is a zip file with {inner[0]!r} inside it; unzip it first")
+    if archive.enter("constants.pkl"):
+        return UnsupportedError(f"this is TorchScript, which is not supported; {export}")
+    if archive.enter("data.pkl"):
+        return InvalidProgramError(f"this is a `torch.save` checkpoint, which holds no graph; {export}")
+    return InvalidProgramError("this zip file is not a .pt2 archive: it has no `archive_format` entry")

@@ -1,0 +1,47 @@
+"""Names for flat inputs and outputs, from torch's JSON description of how they were nested."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+Path: TypeAlias = tuple[str | int, ...]
+
+
+def leaf_paths(treespec: str, named_tuples: Mapping[str, Any] | None = None) -> list[Path]:
+    """The keys that lead to each leaf, in order."""
+    return list(_walk(json.loads(treespec)[1], named_tuples or {}))
+
+
+def output_names(paths: Sequence[Path], count: int) -> list[str]:
+    """`logits` or `extra.pair.0` where a key leads to the output, and `output_2` where only positions do."""
+    named = [".".join(map(str, path)) if any(isinstance(key, str) for key in path) else "" for path in paths]
+    if len(named) != count:
+        named = [""] * count
+    return unique([name or f"output_{index}" for index, name in enumerate(named)])
+
+
+def unique(names: Sequence[str]) -> list[str]:
+    return list(names) if len(set(names)) == len(names) else [f"{name}_{index}" for index, name in enumerate(names)]
+
+
+def _walk(node: Mapping[str, Any], named_tuples: Mapping[str, Any]) -> Iterator[Path]:
+    if node["type"] is None:
+        yield ()
+        return
+    children = node["children_spec"]
+    for key, child in zip(_keys(node["context"], len(children), named_tuples), children, strict=True):
+        for path in _walk(child, named_tuples):
+            yield key, *path
+
+
+def _keys(context: Any, count: int, named_tuples: Mapping[str, Any]) -> Sequence[str | int]:
+    if isinstance(context, str) and context in named_tuples:
+        context = named_tuples[context]["field_names"]
+    elif isinstance(context, str) and context.startswith("["):
+        context = json.loads(context)
+    if (
+        isinstance(context, list) and context and isinstance(context[0], list)
+    ):  # a dataclass: (fields, those set to None)
+        context = context[0]
+    is_keys = isinstance(context, list) and len(context) == count and all(isinstance(k, str | int) for k in context)
+    return context if is_keys else range(count)

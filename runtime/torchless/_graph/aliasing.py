@@ -1,0 +1,107 @@
+"""Which operators give views of their argument, and which write to it."""
+
+import math
+
+from torchless._errors import UnsupportedError
+from torchless._graph.ir import Layout, Node, TensorType, Value
+
+RESHAPING_VIEWS = frozenset(
+    """alias detach lift_fresh positive real conj _conj resolve_conj resolve_neg view view_as _unsafe_view
+    _reshape_alias squeeze unsqueeze unflatten atleast_1d atleast_2d atleast_3d""".split()
+)
+"""Views that keep every element, in order."""
+_OTHER_VIEWS = frozenset(
+    """permute transpose t numpy_T mT mH matrix_H adjoint swapaxes swapdims movedim moveaxis select slice
+    narrow diagonal linalg_diagonal unfold as_strided expand expand_as broadcast_to broadcast_tensors
+    meshgrid split split_with_sizes unsafe_split unsafe_split_with_sizes chunk unsafe_chunk tensor_split
+    hsplit vsplit dsplit unbind""".split()
+)
+RESHAPES = frozenset({"reshape", "reshape_as", "flatten", "ravel"})
+"""Views when the strides allow it, and copies otherwise."""
+CONVERSIONS = frozenset({"contiguous", "to", "type_as", "sum_to_size", "conj_physical"})
+"""These give back their argument when it is already as asked."""
+DROPOUTS = frozenset({"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"})
+RESTRIDING = frozenset({"squeeze", "unsqueeze", "transpose", "t", "swapaxes", "swapdims", "detach", "as_strided"})
+"""In place, these change how a tensor is seen and none of its elements."""
+
+_WRITTEN_ARGUMENT = {"llama.update_cache.default": 1, "llama.update_cache_with_indices.default": 1}
+_FUNCTIONAL_NAMES = {"normal": "normal_functional"}
+
+
+def name_of(op: str) -> str:
+    """`add` for `aten.add.Tensor`; other namespaces keep their prefix."""
+    return op.rpartition(".")[0].removeprefix("aten.")
+
+
+def functional_form(op: str) -> tuple[str, int] | None:
+    """For an in-place operator: the one that returns what it would write, and which argument it writes."""
+    if op in _WRITTEN_ARGUMENT:
+        return op, _WRITTEN_ARGUMENT[op]
+    name, overload = name_of(op), op.rpartition(".")[2]
+    if not op.startswith("aten."):
+        return None
+    if name.startswith("__i") and name.endswith("__"):
+        return f"aten.__{name.removeprefix('__i')}.{overload}", 0
+    if name.endswith("_") and not name.endswith("__"):
+        return f"aten.{_FUNCTIONAL_NAMES.get(name[:-1], name[:-1])}.{overload}", 0
+    return None
+
+
+def viewed(node: Node, index: int) -> Value | None:
+    """The value whose memory output `index` of `node` shares, or may share."""
+    name = name_of(node.op)
+    if not node.args or node.casts:
+        return None
+    if name == "einsum":  # with one operand and nothing summed, it only permutes and takes diagonals
+        operands = node.argument(1, "tensors")
+        return operands[0] if len(operands) == 1 and not _sums(node.args[0]) else None
+    source = node.args[0]
+    if name in RESHAPING_VIEWS or name in _OTHER_VIEWS:
+        source = source[index] if isinstance(source, list) else source
+    elif not (name in RESHAPES or name in CONVERSIONS or name in DROPOUTS) or _copies(node):
+        return None
+    return source if isinstance(source, Value) else None
+
+
+def require_certain(node: Node) -> None:
+    """Refuses a maybe-view whose file does not record enough to tell. Only asked when the answer matters."""
+    if name_of(node.op) in RESHAPES | CONVERSIONS and None in (layout_of(node.args[0]), layout_of(node.outputs[0])):
+        raise UnsupportedError(f"cannot tell whether {node.op} copies, and its memory is written to; add a .clone()")
+
+
+def layout_of(value: Value) -> Layout | None:
+    return value.type.layout if isinstance(value.type, TensorType) else None
+
+
+def _sums(equation: str) -> bool:
+    taken, arrow, given = equation.replace(" ", "").partition("->")
+    letters = taken.replace(".", "")
+    return set(taken) != set(given) if arrow else len(set(letters)) < len(letters)
+
+
+def _copies(node: Node) -> bool:
+    name, before, after = name_of(node.op), node.args[0].type, node.outputs[0].type
+    if name in DROPOUTS:
+        return bool(node.argument(2, "train") and node.argument(1, "p"))
+    if not isinstance(before, TensorType) or not isinstance(after, TensorType):
+        return False
+    if before.dtype != after.dtype or node.kwargs.get("copy"):
+        return True
+    if before.layout is None or after.layout is None:
+        return False
+    if name in RESHAPES:
+        return _runs(before.layout) != _runs(after.layout)
+    return before.shape != after.shape or _runs(before.layout) != _runs(after.layout)
+
+
+def _runs(layout: Layout) -> list[tuple[int, int]]:
+    """The (count, stride) of each evenly spaced run of dimensions: equal runs visit the same addresses in order."""
+    runs: list[tuple[int, int]] = []
+    if math.prod(layout.sizes) == 0:
+        return runs
+    for size, stride in zip(layout.sizes, layout.strides, strict=True):
+        if size > 1 and runs and runs[-1][1] == size * stride:
+            runs[-1] = (runs[-1][0] * size, stride)
+        elif size > 1:
+            runs.append((size, stride))
+    return runs

@@ -1,0 +1,219 @@
+"""Removes mutation and aliasing from a region.
+
+A write to a view is carried back to the tensor that owns the memory, which gets a new value. A view that is read
+after its owner has changed is taken again from the new value. Graphs that write nothing come out as they went in.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from torchless._errors import UnsupportedError
+from torchless._graph import aliasing
+from torchless._graph.ir import COND, LOOP, Argument, Instruction, Node, Region, TensorType, Value, map_values
+
+# Normalisations that update their running statistics without saying so in their name, by the flag that turns it on.
+_TRACKS_STATISTICS = {
+    "aten.batch_norm.default": "training",
+    "aten.native_batch_norm.default": "training",
+    "aten._native_batch_norm_legit.default": "training",
+    "aten._batch_norm_with_update.default": None,
+    "aten.instance_norm.default": "use_input_stats",
+}
+
+
+def functionalize(region: Region) -> tuple[Region, dict[Value, Value]]:
+    """Returns the region without mutation, and the final value of each constant that it writes to."""
+    rewriter = _Rewriter({}, {}, {}, {})
+    result = rewriter.rewrite(region)
+    return result, {owner: rewriter.latest[owner] for owner in rewriter.written if owner.data is not None}
+
+
+@dataclass(frozen=True)
+class _View:
+    parent: Value
+    owner: Value
+    node: Node
+    """How it was taken, with arguments as they stood then."""
+    index: int
+    source: Value
+    """The argument of `node` that stood for `parent`."""
+
+
+class _Rewriter:
+    """Rewrites one region. Keys are values of the original graph."""
+
+    def __init__(
+        self,
+        views: dict[Value, _View],
+        latest: dict[Value, Value],
+        taken_from: dict[Value, Value],
+        renamed: dict[Value, Value],
+    ) -> None:
+        self.views, self.latest, self.taken_from, self.renamed = views, latest, taken_from, renamed
+        self.written: dict[Value, None] = {}
+        self.nodes: list[Node] = []
+        self.instruction = Instruction(0, "")
+
+    def rewrite(self, region: Region) -> Region:
+        for node in region.nodes:
+            self.instruction = node.instruction
+            self._visit(node.mapped(self._canonical))
+        return Region(
+            list(region.inputs), self.nodes, map_values(region.outputs, lambda v: self._read(self._canonical(v)))
+        )
+
+    def _visit(self, node: Node) -> None:
+        if node.op == COND:
+            self._cond(node)
+        elif node.op == LOOP:
+            self._loop(node)
+        elif "out" in node.kwargs:
+            raise UnsupportedError(f"{node.op}: out= is not supported; export with `.run_decompositions({{}})`")
+        elif (form := aliasing.functional_form(node.op)) is None:
+            self._call(node)
+        elif aliasing.name_of(form[0]) in aliasing.RESTRIDING:
+            self._call(replace(node, op=form[0]))
+            self.renamed[node.args[0]] = node.outputs[0]
+        else:
+            target = node.args[form[1]]
+            result = target.like()
+            self.nodes.append(replace(node.mapped(self._read), op=form[0], outputs=[result], casts=True))
+            self._write(target, result)
+            self.renamed |= {output: target for output in node.outputs if output is not target}
+
+    def _call(self, node: Node) -> None:
+        if aliasing.name_of(node.op) in ("as_strided", "as_strided_copy"):
+            node = self._on_storage(node)
+        call = node.mapped(self._read)
+        self.nodes.append(call)
+        for index, output in enumerate(node.outputs):
+            if (parent := aliasing.viewed(node, index)) is not None:
+                owner = self._owner(parent)
+                self.views[output] = _View(parent, owner, call, index, self._read(parent))
+                self.taken_from[output] = self._read(owner)
+        if node.op in _TRACKS_STATISTICS:
+            self._track_statistics(node)
+
+    def _canonical(self, value: Value) -> Value:
+        while value in self.renamed:
+            value = self.renamed[value]
+        return value
+
+    def _owner(self, value: Value) -> Value:
+        return self.views[value].owner if value in self.views else value
+
+    def _read(self, value: Value) -> Value:
+        view = self.views.get(value)
+        if view is not None and self.taken_from[value] is not self._read(view.owner):
+            self.latest[value] = self._take(view, self._read(view.parent), typed=True)
+            self.taken_from[value] = self._read(view.owner)
+        return self.latest.get(value, value)
+
+    def _take(self, view: _View, source: Value, typed: bool) -> Value:
+        """Takes `view` again, from `source`."""
+        aliasing.require_certain(view.node)
+        call = view.node.mapped(lambda value: source if value is view.source else value)
+        outputs = [output.like() if typed else Value(output.name) for output in call.outputs]
+        self.nodes.append(replace(call, outputs=outputs, instruction=self.instruction))
+        return outputs[view.index]
+
+    def _write(self, target: Value, new: Value) -> None:
+        while (view := self.views.get(target)) is not None:
+            target, new = view.parent, self._put_back(view, new)
+        self.latest[target] = new
+        self.written[target] = None
+
+    def _put_back(self, view: _View, new: Value) -> Value:
+        """The parent of `view` with `new` in the view's place."""
+        aliasing.require_certain(view.node)
+        old, call, name = self._read(view.parent), view.node, aliasing.name_of(view.node.op)
+        if call.op == "aten.view.dtype":
+            raise UnsupportedError("writing through a view of another dtype is not supported")
+        if name in aliasing.RESHAPING_VIEWS | aliasing.RESHAPES | aliasing.CONVERSIONS | aliasing.DROPOUTS:
+            return self._emit("aten.reshape_as.default", [new, old], old.like())
+        if name in ("select", "slice"):
+            return self._emit(f"aten.{name}_scatter.default", [old, new, *call.args[1:]], old.like(), call.kwargs)
+        # Any view of a tensor of positions says where each of its elements belongs.
+        positions = self._emit("torchless.positions.default", [old], Value("positions"))
+        return self._emit("aten.put.default", [old, self._take(view, positions, typed=False), new], old.like())
+
+    def _emit(self, op: str, args: list[Argument], output: Value, kwargs: dict[str, Argument] | None = None) -> Value:
+        self.nodes.append(Node(op, args, kwargs or {}, [output], self.instruction))
+        return output
+
+    def _on_storage(self, node: Node) -> Node:
+        """Points `as_strided`, which addresses its argument's whole storage, at that storage in memory order."""
+        seen, owner = aliasing.layout_of(node.args[0]), self._owner(node.args[0])
+        layout = aliasing.layout_of(owner)
+        if seen is None or layout is None or not isinstance(owner.type, TensorType):
+            if owner is not node.args[0]:
+                raise UnsupportedError(f"{node.op} of a view whose strides the file does not record")
+            return node
+        order = sorted(range(len(layout.sizes)), key=lambda axis: -layout.strides[axis])
+        sizes = [layout.sizes[axis] for axis in order]
+        dense = all(sizes[i] == 1 or layout.strides[a] == math.prod(sizes[i + 1 :]) for i, a in enumerate(order))
+        offset = node.argument(3, "storage_offset")
+        if layout.offset or not (dense or 0 in sizes) or (offset is None and seen.offset and _varies(owner.type)):
+            raise UnsupportedError(f"{node.op} of a tensor that does not fill its storage, or at a varying offset")
+        storage = Value(owner.name)
+        self._call(Node("aten.permute.default", [owner, order], {}, [storage], self.instruction))
+        args = [
+            storage,
+            node.argument(1, "size"),
+            node.argument(2, "stride"),
+            seen.offset if offset is None else offset,
+        ]
+        return replace(node, args=args, kwargs={})
+
+    def _track_statistics(self, node: Node) -> None:
+        flag = _TRACKS_STATISTICS[node.op]
+        mean, variance = node.argument(3, "running_mean"), node.argument(4, "running_var")
+        if mean is None or variance is None or (flag and not node.argument(5, flag)):
+            return
+        args = [node.args[0], mean, variance, node.argument(6 if flag else 5, "momentum"), flag == "use_input_stats"]
+        updated = [mean.like(), variance.like()]
+        call = Node("torchless.running_statistics.default", args, {}, updated, self.instruction, casts=True)
+        self.nodes.append(call.mapped(self._read))
+        self._write(mean, updated[0])
+        self._write(variance, updated[1])
+
+    def _nested(self) -> _Rewriter:
+        nested = _Rewriter(dict(self.views), dict(self.latest), dict(self.taken_from), dict(self.renamed))
+        nested.instruction = self.instruction
+        return nested
+
+    def _written_outside(self, region: Region) -> list[Value]:
+        """The tensors of enclosing regions that `region` writes to."""
+        nested = self._nested()
+        nested.rewrite(region)
+        own = {*region.inputs, *(output for node in region.walk() for output in node.outputs)}
+        return [owner for owner in nested.written if owner not in own]
+
+    def _cond(self, node: Node) -> None:
+        written = list(dict.fromkeys(owner for region in node.regions() for owner in self._written_outside(region)))
+        branches = [
+            self._nested().rewrite(replace(region, outputs=region.outputs + written)) for region in node.regions()
+        ]
+        results = [owner.like() for owner in written]
+        args = [map_values(node.args[0], self._read), *branches]
+        self.nodes.append(replace(node, args=args, outputs=node.outputs + results))
+        for owner, result in zip(written, results, strict=True):
+            self._write(owner, result)
+
+    def _loop(self, node: Node) -> None:
+        count, condition, carried, body = node.args
+        written, nested, split = self._written_outside(body), self._nested(), len(carried)
+        entering, results = [owner.like() for owner in written], [owner.like() for owner in written]
+        nested.latest.update(zip(written, entering, strict=True))
+        outputs = [*body.outputs[: 1 + split], *written, *body.outputs[1 + split :]]
+        body = nested.rewrite(Region(body.inputs + entering, body.nodes, outputs))
+        args = [*map_values([count, condition, carried + written], self._read), body]
+        self.nodes.append(replace(node, args=args, outputs=[*node.outputs[:split], *results, *node.outputs[split:]]))
+        for owner, result in zip(written, results, strict=True):
+            self._write(owner, result)
+
+
+def _varies(tensor: TensorType) -> bool:
+    return not all(isinstance(size, int) for size in tensor.shape)

@@ -1,0 +1,95 @@
+"""`load` and `inspect`."""
+
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from torchless._compiling import Compiler, run_job
+from torchless._engine.cache import File, entry_for, require_file
+from torchless._engine.executable import Executable
+from torchless._engine.session import Provider, Target
+from torchless._errors import InvalidArgumentError
+from torchless._formats.detect import onnx_companions
+from torchless._module import Module
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+_executables: weakref.WeakValueDictionary[tuple[Path, Target], Executable] = weakref.WeakValueDictionary()
+
+
+def load(
+    path: StrPath,
+    data: Sequence[StrPath] = (),
+    model_name: str | None = None,
+    *,
+    methods: Sequence[str] | None = None,
+    providers: Sequence[Provider] | None = None,
+    threads: int | None = None,
+    compiler: Compiler | None = None,
+) -> Module:
+    """Compiles a `.pt2`, `.pte` or `.onnx` file, or finds it in the cache, and returns a module with fresh state.
+
+    Args:
+        data: The files that hold its external weights. Those of an `.onnx` are also looked for beside it.
+        model_name: Which model of a `.pt2` archive that holds several.
+        methods: Load only these.
+        providers: onnxruntime's execution providers in order of preference, each a name or `(name, options)`.
+        threads: For one call; by default, as many as this process has CPUs.
+        compiler: Compile in its child process instead of this one.
+
+    Raises:
+        NotFoundError: A file, model or method does not exist.
+        LoadError: The file is damaged, or needs something that is missing, all of which the message names.
+    """
+    target, files = Target.of(providers, threads), [File.of(item) for item in _paths(path, data)]
+    chosen = sorted(methods) if methods else None
+    names = [(file.name, file.digest) for file in files[1:]]
+    entry = entry_for(files[0].digest, names, model_name, chosen, [name for name, _ in target.providers])
+    if (executable := _executables.get((entry, target))) is None:
+        if not entry.is_dir():
+            draft = Path(tempfile.mkdtemp(prefix="draft-", dir=entry.parent))
+            try:
+                run_job(compiler, "build", draft, files, model_name, chosen)
+                if compiler is not None:
+                    run_job(compiler, "try_out", draft, target)
+                _publish(draft, entry)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+        executable = _executables.setdefault((entry, target), Executable(entry, target))
+    return Module(executable, compiler)
+
+
+def inspect(
+    path: StrPath, data: Sequence[StrPath] = (), model_name: str | None = None, *, methods: Sequence[str] | None = None
+) -> dict[str, Any]:
+    """Says what a program is and whether it will run, without making a session or touching the compiled cache.
+
+    Returns `{"format", "runnable", "missing": [{"kind", "name", "reason"}], "methods": {name: MethodMeta}}`.
+    Raises as `load` does if the file cannot be read at all.
+    """
+    program, *rest = _paths(path, data)
+    report: dict[str, Any] = run_job(None, "inspect", program, rest, model_name, methods)
+    return report
+
+
+def _paths(path: StrPath, data: Sequence[StrPath]) -> list[Path]:
+    program = Path(path)
+    given = list(dict.fromkeys([Path(data)] if isinstance(data, str | os.PathLike) else map(Path, data or ())))
+    for item in (program, *given):
+        require_file(item)
+    names = [item.name for item in given]
+    if len(set(names)) < len(names):
+        raise InvalidArgumentError(f"data files are told apart by name, and these repeat one: {names}")
+    return [program, *given, *(item for item in onnx_companions(program) if item.name not in names)]
+
+
+def _publish(draft: Path, entry: Path) -> None:
+    try:
+        draft.rename(entry)
+    except OSError:
+        if not entry.is_dir():  # if it is, another process has just compiled the same program
+            raise

@@ -1,0 +1,110 @@
+"""Method metadata: a JSON object that also answers ExecuTorch's `MethodMeta` calls."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from torchless._dtypes import DTYPES
+from torchless._errors import InvalidArgumentError
+from torchless._signature import Signature, Spec
+
+
+class MethodMeta(dict[str, Any]):
+    """What a method takes, gives and uses. Whatever its file does not record is None.
+
+    The calls that take an index raise InvalidArgumentError if it is out of range, or is not a tensor's where one is.
+    """
+
+    def __init__(self, signature: Signature, providers: Sequence[str] | None, stateful: bool) -> None:
+        planned = signature.memory_planned_buffer_sizes
+        super().__init__(
+            name=signature.name,
+            num_inputs=len(signature.inputs),
+            num_outputs=len(signature.outputs),
+            inputs=[_described(spec) for spec in signature.inputs],
+            outputs=[_described(spec) for spec in signature.outputs],
+            num_attributes=len(signature.attributes),
+            attributes=[_described(spec) for spec in signature.attributes],
+            memory_planned_buffer_sizes=None if planned is None else list(planned),
+            backends=list(signature.backends),
+            num_instructions=signature.num_instructions,
+            operators=dict(signature.operators),
+            providers=None if providers is None else list(providers),
+            stateful=stateful,
+        )
+
+    def name(self) -> str:
+        return str(self["name"])
+
+    def num_inputs(self) -> int:
+        return len(self["inputs"])
+
+    def input_tag(self, index: int) -> str:
+        return str(self._item("inputs", index)["tag"])
+
+    def input_tensor_meta(self, index: int) -> dict[str, Any]:
+        return self._tensor("inputs", index)
+
+    def num_outputs(self) -> int:
+        return len(self["outputs"])
+
+    def output_tag(self, index: int) -> str:
+        return str(self._item("outputs", index)["tag"])
+
+    def output_tensor_meta(self, index: int) -> dict[str, Any]:
+        return self._tensor("outputs", index)
+
+    def num_attributes(self) -> int:
+        return len(self["attributes"])
+
+    def attribute_tensor_meta(self, index: int) -> dict[str, Any]:
+        return self._tensor("attributes", index)
+
+    def num_memory_planned_buffers(self) -> int:
+        return len(self["memory_planned_buffer_sizes"] or ())
+
+    def memory_planned_buffer_size(self, index: int) -> int:
+        return int(self._item("memory_planned_buffer_sizes", index))
+
+    def num_backends(self) -> int:
+        return len(self["backends"])
+
+    def get_backend_name(self, index: int) -> str:
+        return str(self._item("backends", index))
+
+    def uses_backend(self, name: str) -> bool:
+        return name in self["backends"]
+
+    def num_instructions(self) -> int:
+        return int(self["num_instructions"])
+
+    def _item(self, key: str, index: int) -> Any:
+        items = self[key] or ()
+        if not 0 <= index < len(items):
+            raise InvalidArgumentError(f"index {index} is out of range: {self['name']} has {len(items)} {key}")
+        return items[index]
+
+    def _tensor(self, key: str, index: int) -> dict[str, Any]:
+        item: dict[str, Any] = self._item(key, index)
+        if item["tag"] != "Tensor":
+            raise InvalidArgumentError(f"{key}[{index}] is tagged {item['tag']}, not Tensor")
+        return item
+
+
+def _described(spec: Spec) -> dict[str, Any]:
+    if spec.tag != "Tensor":
+        return {"name": spec.name, "tag": spec.tag} | (
+            {"value": spec.value} if spec.frozen and spec.tag != "None" else {}
+        )
+    bounds = [size for size in spec.max_shape or () if size is not None]
+    bounded = spec.dtype is not None and spec.max_shape is not None and len(bounds) == len(spec.max_shape)
+    return {
+        "name": spec.name,
+        "tag": spec.tag,
+        "dtype": spec.dtype,
+        "shape": None if spec.shape is None else list(spec.shape),
+        "max_shape": None if spec.max_shape is None else list(spec.max_shape),
+        "dim_order": None if spec.dim_order is None else list(spec.dim_order),
+        "nbytes": math.prod(bounds) * DTYPES[str(spec.dtype)].itemsize if bounded else None,
+        "is_memory_planned": spec.is_memory_planned,
+    }

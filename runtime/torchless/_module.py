@@ -1,0 +1,105 @@
+"""A loaded program with state of its own."""
+
+from __future__ import annotations
+
+import threading
+from typing import Self
+
+from torchless._compiling import Compiler
+from torchless._dtypes import DTYPES, Array
+from torchless._engine.executable import Executable
+from torchless._engine.inputs import example_inputs
+from torchless._engine.manifest import CompiledMethod, Stored
+from torchless._errors import InvalidStateError, NotFoundError
+from torchless._meta import MethodMeta
+from torchless._signature import Value
+
+
+class Module:
+    """Made by `torchless.load`. Thread-safe: calls that touch state take turns, and the others run side by side.
+
+    Modules of one program share weights and compiled code, never state. Every call raises NotFoundError for an
+    unknown method, and InvalidStateError once the module is closed.
+    """
+
+    def __init__(self, executable: Executable, compiler: Compiler | None) -> None:
+        self._executable: Executable | None = executable
+        self._compiler = compiler
+        self._state = executable.fresh_state()
+        self._lock = threading.Lock()
+
+    @property
+    def format(self) -> str:
+        """`pt2`, `pte` or `onnx`."""
+        return self._open().manifest.format
+
+    @property
+    def method_names(self) -> list[str]:
+        return list(self._open().manifest.methods)
+
+    def method_meta(self, method: str = "forward") -> MethodMeta:
+        compiled = self._compiled(method)
+        session = self._open().runners[method].session
+        return MethodMeta(compiled.signature, session.providers if session else [], bool(compiled.graph.state))
+
+    def num_outputs(self, method: str = "forward") -> int:
+        return len(self._compiled(method).signature.outputs)
+
+    def example_inputs(self, method: str = "forward") -> list[Value]:
+        """Tensors of ones, and scalars at their traced values. A size that varies is the export's, or its bound."""
+        return example_inputs(self._compiled(method).signature)
+
+    def forward(self, *inputs: Value) -> list[Value]:
+        return self.run("forward", *inputs)
+
+    def run(self, method: str, *inputs: Value) -> list[Value]:
+        """Returns the flat list of outputs. Inputs are never written to.
+
+        Raises InvalidArgumentError, with state as it was, if the inputs do not fit or the method fails on them.
+        """
+        executable, compiled = self._open(), self._compiled(method)
+        if not compiled.graph.state:
+            return executable.run(compiled, inputs, [])
+        with self._lock:
+            return self._open().run(compiled, inputs, self._state)
+
+    def get_attribute(self, name: str, method: str = "forward") -> Array:
+        """A copy of a named buffer as it stands now."""
+        executable, attributes = self._open(), self._compiled(method).attributes
+        if name not in attributes:
+            raise NotFoundError(f"{method} has no attribute {name!r}; it has {list(attributes)[:20]}")
+        if isinstance(place := attributes[name], Stored):
+            return place.read(executable.folder)
+        with self._lock:
+            return self._state[place].astype(DTYPES[self._open().manifest.state[place].dtype])
+
+    def reset(self) -> None:
+        """Puts state back to its start."""
+        with self._lock:
+            self._state = self._open().fresh_state()
+
+    def clone(self) -> Module:
+        """Another module of the same program, with fresh state."""
+        return Module(self._open(), self._compiler)
+
+    def close(self) -> None:
+        """Frees the state, and the sessions if no other module uses them. Calls in progress finish first."""
+        with self._lock:
+            self._executable, self._state = None, []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _open(self) -> Executable:
+        if (executable := self._executable) is None:
+            raise InvalidStateError("the module is closed")
+        return executable
+
+    def _compiled(self, method: str) -> CompiledMethod:
+        methods = self._open().manifest.methods
+        if method not in methods:
+            raise NotFoundError(f"no method {method!r}; the program has {list(methods)}")
+        return methods[method]

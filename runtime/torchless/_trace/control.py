@@ -1,0 +1,86 @@
+"""ONNX's If and Loop. Checks that fail inside them are passed out as one more result."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from torchless._dtypes import BOOL, INT64
+from torchless._errors import UnsupportedError
+from torchless._trace.builder import NO_FAILURE
+from torchless._trace.context import current
+from torchless._trace.size import Size
+from torchless._trace.tensor import Tensor, as_tensor
+
+Round: TypeAlias = tuple[Tensor | bool, Sequence[Tensor], Sequence[Tensor]]
+"""What a loop's body gives: whether to go on, the new carried values, and values to stack."""
+
+
+def branch(
+    condition: Tensor, then: Callable[[], Sequence[Tensor]], otherwise: Callable[[], Sequence[Tensor]]
+) -> list[Tensor]:
+    """Runs one of two functions, whose results agree in dtype and rank."""
+    builder, graphs, results = current(), [], []
+    messages = len(builder.messages)
+    for body in (then, otherwise):
+        with builder.nested() as scope:
+            results.append([*body(), builder.first_failure()])
+            for result in results[-1]:
+                builder.output(result)
+            graphs.append(scope.graph)
+    # Sizes that are equal in both branches were computed outside them.
+    types = [(first.dtype, _common_shape(first, second)) for first, second in zip(*results, strict=True)]
+    attributes = {"then_branch": graphs[0], "else_branch": graphs[1]}
+    *outputs, failure = builder.emit_typed("If", [condition.to(BOOL).reshape([])], attributes, types)
+    if len(builder.messages) > messages:
+        builder.scope.failures.append(failure)
+    return outputs
+
+
+def loop(
+    count: Size | None,
+    carried: Sequence[Tensor],
+    body: Callable[[Tensor, list[Tensor]], Round],
+    condition: Tensor | bool = True,
+) -> tuple[list[Tensor], list[Tensor]]:
+    """Calls `body(index, carried)` up to `count` times while the condition holds. Returns (carried, stacked).
+
+    A carried value may change its sizes from round to round, but not its rank or dtype.
+    """
+    builder = current()
+    messages, shapes = len(builder.messages), [list[Size | None](tensor.shape) for tensor in carried]
+    while True:
+        del builder.messages[messages:]
+        with builder.nested() as scope:
+            index, _ = builder.input(INT64, []), builder.input(BOOL, [])
+            entering = [builder.input(tensor.dtype, shape) for tensor, shape in zip(carried, shapes, strict=True)]
+            builder.input(INT64, [])
+            again, leaving, stacked = body(index, entering)
+            failure, again = builder.first_failure(), as_tensor(again, BOOL).reshape([])
+            for result in (again & failure.eq(NO_FAILURE) if scope.failures else again, *leaving, failure, *stacked):
+                builder.output(result)
+        stable = [
+            [size if size == kept else None for size, kept in zip(shape, _common_shape(old, new), strict=True)]
+            for shape, old, new in zip(shapes, entering, leaving, strict=True)
+        ]
+        if stable == shapes:
+            break
+        shapes = stable
+
+    rounds = count if condition is True and again.data is not None and not scope.failures else None
+    types = [(tensor.dtype, shape) for tensor, shape in zip(carried, shapes, strict=True)]
+    types += [
+        (INT64, []),
+        *((t.dtype, [rounds, *(n if isinstance(n, int) else None for n in t.shape)]) for t in stacked),
+    ]
+    limit = None if count is None else as_tensor(count, INT64)
+    inputs = [limit, as_tensor(condition, BOOL).reshape([]), *carried, as_tensor(NO_FAILURE, INT64)]
+    results = builder.emit_typed("Loop", inputs, {"body": scope.graph}, types)
+    if scope.failures:
+        builder.scope.failures.append(results[len(carried)])
+    return results[: len(carried)], results[len(carried) + 1 :]
+
+
+def _common_shape(first: Tensor, second: Tensor) -> list[Size | None]:
+    if (first.dtype, first.ndim) != (second.dtype, second.ndim):
+        found = " and ".join(f"{tensor.ndim}-d {tensor.dtype}" for tensor in (first, second))
+        raise UnsupportedError(f"a value of a branch or a loop must keep its dtype and rank, but is {found}")
+    return [a if a == b else None for a, b in zip(first.shape, second.shape, strict=True)]

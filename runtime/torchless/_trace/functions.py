@@ -1,0 +1,105 @@
+"""Functions of several tensors, or of none, with ONNX's semantics and exact shapes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from torchless._dtypes import BOOL, INT32, INT64, DType
+from torchless._trace.builder import NO_FAILURE
+from torchless._trace.context import current
+from torchless._trace.operators import op
+from torchless._trace.size import Size, SymInt, larger, smaller
+from torchless._trace.tensor import SMALL, Operand, Tensor, as_tensor
+
+
+def full(shape: Sequence[Size], value: Operand, dtype: DType) -> Tensor:
+    return as_tensor(value, dtype).expand(shape)
+
+
+def arange(count: Size, start: Size = 0, step: int = 1) -> Tensor:
+    """`count` int64 values."""
+    if isinstance(count, int) and isinstance(start, int) and count <= SMALL:
+        return as_tensor(start + np.arange(count) * step, INT64)
+    return op.Range(start, start + count * step, step, shape=[count])
+
+
+def where(condition: Tensor | bool, chosen: Operand, otherwise: Operand) -> Tensor:
+    """A number takes the dtype of the other choice, which must then be a tensor."""
+    dtype = next(choice.dtype for choice in (chosen, otherwise) if isinstance(choice, Tensor))
+    choices = [choice if isinstance(choice, Tensor) else as_tensor(choice, dtype) for choice in (chosen, otherwise)]
+    return op.Where(as_tensor(condition, BOOL), *choices)
+
+
+def concat(tensors: Sequence[Tensor], dim: int) -> Tensor:
+    dim %= tensors[0].ndim
+    kept = [tensor for tensor in tensors if tensor.shape[dim] != 0] or [tensors[0]]
+    if len(kept) == 1:
+        return kept[0]
+    shape = [
+        min(sizes, key=lambda size: isinstance(size, SymInt)) for sizes in zip(*(t.shape for t in kept), strict=True)
+    ]
+    shape[dim] = sum(tensor.shape[dim] for tensor in kept)
+    return op.Concat(*kept, axis=dim, shape=shape)
+
+
+def stack(tensors: Sequence[Tensor], dim: int) -> Tensor:
+    return concat([tensor.unsqueeze(dim) for tensor in tensors], dim)
+
+
+def pad(tensor: Tensor, before: Sequence[Size], after: Sequence[Size], value: Operand = 0) -> Tensor:
+    """Adds `value` around each dimension. Amounts are not negative."""
+    if all(amount == 0 for amount in (*before, *after)):
+        return tensor
+    shape = [size + first + last for size, first, last in zip(tensor.shape, before, after, strict=True)]
+    if tensor.numel == 0:
+        return full(shape, value, tensor.dtype)
+    return op.Pad(tensor, [*before, *after], as_tensor(value, tensor.dtype), shape=shape)
+
+
+def matmul(left: Tensor, right: Tensor) -> Tensor:
+    """The batched product of tensors of two or more dimensions."""
+    if left.shape[-1] == 0:
+        batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
+        return full([*batch, left.shape[-2], right.shape[-1]], 0, left.dtype)
+    return op.MatMul(left, right)
+
+
+def broadcast_shapes(*shapes: Sequence[Size]) -> list[Size]:
+    rank = max(map(len, shapes))
+    result: list[Size] = [1] * rank
+    for shape in shapes:
+        for axis, size in enumerate(shape, rank - len(shape)):
+            known = result[axis]
+            if known == 1 or (isinstance(size, int) and size != 1):
+                result[axis] = size
+            elif isinstance(known, SymInt) and size not in (1, known):
+                result[axis] = larger(known, size) * smaller(smaller(known, size), 1)  # 0 wins over 1
+    return result
+
+
+def broadcast(*tensors: Tensor) -> list[Tensor]:
+    shape = broadcast_shapes(*(tensor.shape for tensor in tensors))
+    return [tensor.expand(shape) for tensor in tensors]
+
+
+def any_true(mask: Tensor) -> Tensor:
+    """Whether any element of a bool tensor is true, as a 0-d bool."""
+    if mask.data is not None or mask.numel == 0:
+        return as_tensor(mask.data is not None and bool(mask.data.any()), BOOL)
+    if mask.numel == 1:
+        return mask.reshape([])
+    return op.ReduceMax(mask.to(INT32), keepdims=False) > 0
+
+
+def check(holds: Tensor | bool, message: str) -> None:
+    """Fails the call with `message` unless every element of `holds` is true.
+
+    The run goes on to its end before the failure is reported, so what follows must be safe either way.
+    """
+    if holds is True:
+        return
+    builder = current()
+    broken = as_tensor(True, BOOL) if holds is False else any_true(~holds)
+    if broken.data is None or broken.data:
+        builder.scope.failures.append(where(broken, as_tensor(len(builder.messages), INT64), NO_FAILURE))
+        builder.messages.append(f"{builder.place}: {message}")

@@ -1,0 +1,60 @@
+"""Works around the kernels that onnxruntime lacks, by computing in a wider dtype that holds every value exactly.
+
+The table of kernels is onnxruntime's own. The CPU provider's is used for every provider, since it runs what the
+others decline. There is nothing wider than float64 and int64: their gaps are filled by the lowerings, or refused.
+"""
+
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+
+import onnx
+from onnxruntime.capi import _pybind_state as onnxruntime_internals
+
+from torchless._dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, DType
+from torchless._errors import UnsupportedError
+
+OPSETS = {"": 23, "com.microsoft": 1}
+
+_WIDER = {
+    BOOL: (UINT8, INT32, INT64, FLOAT32),
+    UINT8: (INT32, INT64, FLOAT32),
+    INT8: (INT32, INT64, FLOAT32),
+    INT16: (INT32, INT64, FLOAT32),
+    INT32: (INT64, FLOAT64),
+    FLOAT16: (FLOAT32,),
+    BFLOAT16: (FLOAT32,),
+}
+
+
+def widening(name: str, dtypes: Sequence[DType | None], outputs: int) -> tuple[list[DType | None], list[DType | None]]:
+    """For a standard operator: the dtype to give each input, and the one to cast each output back to, if any."""
+    schema, kernel = onnx.defs.get_schema(name, OPSETS[""]), _kernels().get(name)
+    variables = [schema.inputs[min(index, len(schema.inputs) - 1)].type_str for index in range(len(dtypes))]
+    wanted, restored = list(dtypes), {}
+    for index, (variable, dtype) in enumerate(zip(variables, dtypes, strict=True)):
+        # An operator without a kernel is a function of other operators, which we only trust in float32.
+        supported = kernel.get(variable) if kernel else {_spelling(FLOAT32)} if index == 0 else None
+        if dtype is None or supported is None or _spelling(dtype) in supported:
+            continue
+        wanted[index] = next((wider for wider in _WIDER.get(dtype, ()) if _spelling(wider) in supported), None)
+        if wanted[index] is None:
+            raise UnsupportedError(f"onnxruntime has no {name} for {dtype}")
+        restored[variable] = dtype
+    results = [schema.outputs[min(index, len(schema.outputs) - 1)].type_str for index in range(outputs)]
+    return wanted, [restored.get(variable) for variable in results]
+
+
+def _spelling(dtype: DType) -> str:
+    return f"tensor({({'float32': 'float', 'float64': 'double'}).get(dtype.name, dtype.name)})"
+
+
+@functools.cache
+def _kernels() -> dict[str, dict[str, set[str]]]:
+    kernels: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for kernel in onnxruntime_internals.get_all_opkernel_def():
+        first, last = kernel.version_range
+        if kernel.provider == "CPUExecutionProvider" and not kernel.domain and first <= OPSETS[""] <= last:
+            for variable, types in kernel.type_constraints.items():
+                kernels[kernel.op_name][variable].update(types)
+    return kernels
