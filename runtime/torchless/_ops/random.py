@@ -1,0 +1,99 @@
+"""Random values. They follow PyTorch's distributions, but come from onnxruntime's generator and ignore seeds."""
+
+import math
+from collections.abc import Sequence
+
+from torchless._dtypes import FLOAT32, FLOAT64, DType, epsilon
+from torchless._ops.promotion import compute_dtype, result_type
+from torchless._ops.registry import lowers
+from torchless._trace import Scalar, Size, Tensor, as_tensor, broadcast_shapes, check, full, op, where
+
+
+def unit_uniform(shape: Sequence[Size], dtype: DType = FLOAT64) -> Tensor:
+    """Float32 or float64 values in [0, 1), drawn afresh on every call."""
+    return _draw("RandomUniform", shape, dtype)
+
+
+def unit_exponential(shape: Sequence[Size]) -> Tensor:
+    """Float64 values that are finite and above 0, so that they can be divided by."""
+    return -op.Log(op.Max(unit_uniform(shape), 1e-300))
+
+
+def _draw(name: str, shape: Sequence[Size], dtype: DType) -> Tensor:
+    count = math.prod(shape)
+    if isinstance(count, int):
+        return op.several(name, shapes=[None], dtype=dtype, shape=[count])[0].reshape(shape)
+    return op.several(f"{name}Like", full(shape, 0, FLOAT32), shapes=[shape], dtype=dtype)[0]
+
+
+@lowers("aten.rand")
+def rand(size: Sequence[Size], dtype: DType | None = None, *_placement: object) -> Tensor:
+    dtype = dtype or FLOAT32
+    values = unit_uniform(size, compute_dtype(dtype))
+    if values.dtype == dtype:
+        return values
+    spacing = epsilon(dtype) / 2  # rounding to the nearest half-precision value could give 1
+    return (op.Floor(values / spacing) * spacing).to(dtype)
+
+
+@lowers("aten.rand_like")
+def rand_like(self: Tensor, dtype: DType | None = None, *_placement: object) -> Tensor:
+    return rand(self.shape, dtype or self.dtype)
+
+
+@lowers("aten.uniform")
+def uniform(self: Tensor, from_: Scalar = 0.0, to: Scalar = 1.0, *_placement: object) -> Tensor:
+    low, high = as_tensor(from_, FLOAT64), as_tensor(to, FLOAT64)
+    values = (unit_uniform(self.shape) * (high - low) + low).to(self.dtype)
+    return where(values < high.to(self.dtype), values, low.to(self.dtype))
+
+
+@lowers("aten.randn")
+def randn(size: Sequence[Size], dtype: DType | None = None, *_placement: object) -> Tensor:
+    return _draw("RandomNormal", size, compute_dtype(dtype or FLOAT32)).to(dtype or FLOAT32)
+
+
+@lowers("aten.randn_like")
+def randn_like(self: Tensor, dtype: DType | None = None, *_placement: object) -> Tensor:
+    return randn(self.shape, dtype or self.dtype)
+
+
+@lowers("aten.normal.float_float")
+def normal(
+    mean: Scalar,
+    std: Scalar,
+    size: Sequence[Size],
+    generator: object = None,
+    dtype: DType | None = None,
+    *_placement: object,
+) -> Tensor:
+    wide = compute_dtype(dtype or FLOAT32)
+    check(std >= 0, "the standard deviation must not be negative")
+    return (randn(size, wide) * as_tensor(std, wide) + as_tensor(mean, wide)).to(dtype or FLOAT32)
+
+
+@lowers("aten.normal.Tensor_float", "aten.normal.float_Tensor", "aten.normal.Tensor_Tensor")
+def normal_each(mean: Scalar, std: Scalar = 1.0, *_placement: object) -> Tensor:
+    tensors = [operand for operand in (mean, std) if isinstance(operand, Tensor)]
+    return normal(mean, std, broadcast_shapes(*(tensor.shape for tensor in tensors)), dtype=result_type(*tensors))
+
+
+@lowers("aten.normal_functional")
+def normal_functional(self: Tensor, mean: Scalar = 0.0, std: Scalar = 1.0, *_placement: object) -> Tensor:
+    return normal(mean, std, self.shape, dtype=self.dtype)
+
+
+@lowers("aten.log_normal")
+def log_normal(self: Tensor, mean: Scalar = 1.0, std: Scalar = 2.0, *_placement: object) -> Tensor:
+    return op.Exp(normal(mean, std, self.shape, dtype=compute_dtype(self.dtype))).to(self.dtype)
+
+
+@lowers("aten.exponential")
+def exponential(self: Tensor, lambd: Scalar = 1.0, *_placement: object) -> Tensor:
+    return (unit_exponential(self.shape) / lambd).to(self.dtype)
+
+
+@lowers("aten.cauchy")
+def cauchy(self: Tensor, median: Scalar = 0.0, sigma: Scalar = 1.0, *_placement: object) -> Tensor:
+    angle = (unit_uniform(self.shape) - 0.5) * math.pi
+    return (op.Sin(angle) / op.Cos(angle) * sigma + median).to(self.dtype)
