@@ -84,6 +84,7 @@ class Lowerer:
             results = [self._zeros(output) for output in node.outputs]
         else:
             lowering = LOWERINGS[node.op]
+            self.builder.recorded_shapes = [getattr(output.type, "shape", ()) for output in node.outputs]
             result = lowering.function(**lowering.bind(call.args, call.kwargs))
             results = [] if result is None else list(result) if isinstance(result, list | tuple) else [result]
         if len(results) < len(node.outputs):

@@ -16,6 +16,7 @@ from torchless._trace.functions import (
     full,
     matmul,
     pad,
+    recorded_shapes,
     stack,
     where,
 )
@@ -46,6 +47,7 @@ __all__ = [
     "matmul",
     "op",
     "pad",
+    "recorded_shapes",
     "same_size",
     "size_vector",
     "smaller",

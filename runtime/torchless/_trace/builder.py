@@ -44,6 +44,7 @@ class Builder:
         """What each check says when it fails."""
         self.place = ""
         """The operator being lowered, for those messages."""
+        self.recorded_shapes: Sequence[Sequence[object]] = ()
         self._constants: dict[object, Tensor] = {}
         self._tensors: dict[ir.Value, Tensor] = {}
         self._names = (f"v{number}" for number in itertools.count())

@@ -91,6 +91,11 @@ def any_true(mask: Tensor) -> Tensor:
     return op.ReduceMax(mask.to(INT32), keepdims=False) > 0
 
 
+def recorded_shapes() -> Sequence[Sequence[object]]:
+    """What the file records for each result of the operator being lowered, for the few whose arguments do not tell."""
+    return current().recorded_shapes
+
+
 def check(holds: Tensor | bool, message: str) -> None:
     """Fails the call with `message` unless every element of `holds` is true.
 

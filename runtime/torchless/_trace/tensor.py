@@ -96,7 +96,7 @@ class Tensor:
         if self.data is not None and not varying and (self.data.flags.c_contiguous or self.data.size <= SMALL):
             return current().constant(self.data.reshape(sizes))
         # With -1 for the only varying size, the shape is a constant and costs no nodes.
-        target = [-1 if [index] == varying else size for index, size in enumerate(sizes)]
+        target = [-1 if [index] == varying and 0 not in sizes else size for index, size in enumerate(sizes)]
         source = current().before_reshape(self)
         if source.shape == tuple(sizes):
             return source
