@@ -1,0 +1,39 @@
+"""Sampling at the points of a grid, whose coordinates run from -1 to 1 and are listed last axis first."""
+
+import math
+from collections.abc import Sequence
+
+from torchless._dtypes import DType
+from torchless._ops.promotion import common
+from torchless._ops.registry import lowers
+from torchless._trace import Size, Tensor, arange, full, larger, matmul, op, stack
+
+_MODES = ("linear", "nearest", "cubic")
+_PADDINGS = ("zeros", "border", "reflection")
+
+
+@lowers(
+    "aten.grid_sampler", "aten.grid_sampler_2d", "aten.grid_sampler_3d", "aten._grid_sampler_2d_cpu_fallback",
+    promote=common("input", "grid"),
+)  # fmt: skip
+def grid_sampler(
+    input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Tensor:
+    mode, padding = _MODES[interpolation_mode], _PADDINGS[padding_mode]
+    shape = [*input.shape[:2], *grid.shape[1:-1]]
+    return op.GridSample(input, grid, mode=mode, padding_mode=padding, align_corners=align_corners, shape=shape)
+
+
+@lowers("aten.affine_grid_generator", promote=common("theta"))
+def affine_grid_generator(theta: Tensor, size: Sequence[Size], align_corners: bool) -> Tensor:
+    batch, _, *sizes = size
+    coordinates = [
+        _centres(count, align_corners, theta.dtype).reshape([count, *[1] * later]).expand(sizes)
+        for later, count in enumerate(reversed(sizes))
+    ]
+    points = stack([*coordinates, full(sizes, 1, theta.dtype)], -1).reshape([math.prod(sizes), len(sizes) + 1])
+    return matmul(points, theta.transpose(1, 2)).reshape([batch, *sizes, len(sizes)])
+
+
+def _centres(count: Size, align_corners: bool, dtype: DType) -> Tensor:
+    return arange(count, 1 - count, 2).to(dtype) / (larger(count - 1, 1) if align_corners else count)

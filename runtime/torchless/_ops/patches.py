@@ -1,0 +1,109 @@
+"""Sliding windows, laid out as tensors. Exact in every dtype, and slower than onnxruntime's float32 kernels."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from torchless._ops.arguments import per_axis
+from torchless._ops.promotion import common
+from torchless._ops.registry import lowers
+from torchless._trace import Operand, Size, Tensor, arange, full, op, pad, smaller, where
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a kernel slides along one axis. With `ceil`, it may also take a last step that overhangs the padding."""
+
+    kernel: Size
+    stride: Size
+    before: Size
+    after: Size
+    dilation: Size = 1
+    ceil: bool = False
+
+    @property
+    def span(self) -> Size:
+        return (self.kernel - 1) * self.dilation + 1
+
+    def count(self, size: Size) -> Size:
+        """The number of places that it takes on an axis of `size`."""
+        room = size + self.before + self.after - self.span
+        if not self.ceil:
+            return room // self.stride + 1
+        # No window starts in the trailing padding.
+        return smaller(room + self.stride - 1, size + self.before - 1) // self.stride + 1
+
+    def positions(self, count: Size) -> Tensor:
+        """[kernel, count]: where each element of each window lies. Those in the padding are out of range."""
+        return (arange(self.kernel) * self.dilation - self.before).unsqueeze(1) + arange(count) * self.stride
+
+
+def sliding(
+    kernel: Sequence[Size],
+    stride: Sequence[Size],
+    before: Sequence[Size],
+    after: Sequence[Size],
+    dilation: Sequence[Size],
+    ceil: bool = False,
+) -> list[Window]:
+    return [Window(*axis, ceil) for axis in zip(kernel, stride, before, after, dilation, strict=True)]
+
+
+def batched(input: Tensor, axes: int, function: Callable[[Tensor], Tensor]) -> Tensor:
+    """Applies a function of [batch, channels, *axes] to an input that may lack the batch."""
+    return function(input) if input.ndim == axes + 2 else function(input.unsqueeze(0)).squeeze(0)
+
+
+def take_or_fill(input: Tensor, dim: int, positions: Tensor, fill: Operand) -> Tensor:
+    """`input.take(dim, positions)`, with `fill` for the positions that are out of range."""
+    extended = pad(input, [0] * input.ndim, [int(axis == dim) for axis in range(input.ndim)], fill)
+    return extended.take(dim, outside_at_end(positions, input.shape[dim]))
+
+
+def outside_at_end(positions: Tensor, size: Size) -> Tensor:
+    """Sends every position that is outside `[0, size)` to `size`."""
+    return where((positions >= 0) & (positions < size), positions, size)
+
+
+def unfold(input: Tensor, windows: Sequence[Window]) -> Tensor:
+    """[batch, channels, *sizes] as [batch, channels, *kernel, *counts], padded with zeros."""
+    for dim, window in reversed(list(enumerate(windows, 2))):
+        input = take_or_fill(input, dim, window.positions(window.count(input.shape[dim])), 0)
+    return input.permute([0, 1, *range(2, input.ndim, 2), *range(3, input.ndim, 2)])
+
+
+def fold(patches: Tensor, tables: Sequence[Tensor], sizes: Sequence[Size]) -> Tensor:
+    """Adds up [batch, channels, *kernel, *counts] into [batch, channels, *sizes], given each axis's positions."""
+    axes = len(sizes)
+    result = patches.permute([0, 1, *(2 + axis + half for axis in range(axes) for half in (0, axes))])
+    for dim, (table, size) in enumerate(zip(tables, sizes, strict=True), 2):
+        front, back = result.shape[:dim], result.shape[dim + 2 :]
+        values = result.reshape([*front, table.numel, *back])
+        index = outside_at_end(table, size).reshape([table.numel, *[1] * len(back)]).expand(values.shape)
+        zeros = full([*front, size + 1, *back], 0, values.dtype)
+        result = op.ScatterElements(zeros, index, values, axis=dim, reduction="add").narrow(dim, 0, size)
+    return result
+
+
+@lowers("aten.im2col")
+def im2col(self: Tensor, kernel_size: list[int], dilation: list[int], padding: list[int], stride: list[int]) -> Tensor:
+    windows = sliding(*(per_axis(setting, 2) for setting in (kernel_size, stride, padding, padding, dilation)))
+    patches = batched(self, 2, lambda input: unfold(input, windows))
+    return patches.reshape([*self.shape[:-3], math.prod(patches.shape[-5:-2]), math.prod(patches.shape[-2:])])
+
+
+@lowers("aten.col2im", promote=common("self"))
+def col2im(
+    self: Tensor,
+    output_size: list[Size],
+    kernel_size: list[int],
+    dilation: list[int],
+    padding: list[int],
+    stride: list[int],
+) -> Tensor:
+    sizes = per_axis(output_size, 2)
+    windows = sliding(*(per_axis(setting, 2) for setting in (kernel_size, stride, padding, padding, dilation)))
+    tables = [window.positions(window.count(size)) for window, size in zip(windows, sizes, strict=True)]
+    kernel, counts = zip(*(table.shape for table in tables), strict=True)
+    patches = self.reshape([*self.shape[:-2], self.shape[-2] // math.prod(kernel), *kernel, *counts])
+    return batched(patches, 4, lambda input: fold(input, tables, sizes))
