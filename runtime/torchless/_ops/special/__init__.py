@@ -1,0 +1,1 @@
+"""Special functions. onnxruntime has no kernels for them, so they are built from series, in float64."""
