@@ -85,9 +85,10 @@ def rot90(self: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
 @lowers("aten.roll")
 def roll(self: Tensor, shifts: Size | Sequence[Size], dims: int | Sequence[int] = ()) -> Tensor:
     axes = [axis_of(dim, self.ndim) for dim in per_axis(dims, 1)]
+    amounts = shifts if isinstance(shifts, Sequence) else [shifts]
     if not axes or not self.ndim:
-        return _rolled(self.flatten(), 0, per_axis(shifts, 1)[0]).reshape(self.shape)
-    for axis, shift in zip(axes, per_axis(shifts, 1), strict=True):
+        return _rolled(self.flatten(), 0, amounts[0]).reshape(self.shape)
+    for axis, shift in zip(axes, amounts, strict=True):
         self = _rolled(self, axis, shift)
     return self
 
