@@ -14,6 +14,10 @@ from torchless._errors import InvalidArgumentError, UnsupportedError
 
 CPU = "CPUExecutionProvider"
 
+_UNSOUND_OPTIMIZERS = [
+    "NoopElimination",  # 1.32 reads constants as float32, so it drops a float64 `x + 1e-60` or `x * (1 + 1e-9)`
+]
+
 Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
 """A name such as `cpu` or `CUDAExecutionProvider`, alone or with the provider's options."""
 
@@ -51,7 +55,9 @@ class Session:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         providers = [(name, dict(settings)) for name, settings in target.providers]
         try:
-            self._session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=False)
+            self._session = onnxruntime.InferenceSession(
+                model, options, providers, enable_fallback=False, disabled_optimizers=_UNSOUND_OPTIMIZERS
+            )
         except Exception as error:  # onnxruntime's errors have no common base
             raise UnsupportedError(f"onnxruntime cannot load the graph: {_reason(error, model)}") from error
         self.providers = names if names == [CPU] else self._active(names)
