@@ -10,7 +10,7 @@ from torchless._trace import Scalar, Tensor, as_tensor, op, where
 
 @lowers("aten.add.Tensor", "aten.add.Scalar", promote=common("self", "other"))
 def add(self: Tensor, other: Tensor, alpha: Scalar = 1) -> Tensor:
-    return self + scaled(other, alpha)
+    return self if fixed_number(other) == 0 else self + scaled(other, alpha)
 
 
 @lowers(
@@ -18,7 +18,7 @@ def add(self: Tensor, other: Tensor, alpha: Scalar = 1) -> Tensor:
     promote=common("self", "other"),
 )  # fmt: skip
 def sub(self: Tensor, other: Tensor, alpha: Scalar = 1) -> Tensor:
-    return self - scaled(other, alpha)
+    return self if fixed_number(other) == 0 else self - scaled(other, alpha)
 
 
 @lowers("aten.rsub.Tensor", "aten.rsub.Scalar")
@@ -31,7 +31,7 @@ def rsub(self: Tensor, other: Tensor, alpha: Scalar = 1) -> Tensor:
     promote=common("self", "other"),
 )  # fmt: skip
 def mul(self: Tensor, other: Tensor) -> Tensor:
-    return self * other
+    return self if fixed_number(other) == 1 else self * other
 
 
 @lowers("aten.reciprocal", promote=floating("self"))
@@ -133,6 +133,14 @@ def round_half_even(self: Tensor, decimals: int = 0) -> Tensor:
         return op.Round(self)
     scale = 10.0 ** abs(decimals)
     return op.Round(self * scale) / scale if decimals > 0 else op.Round(self / scale) * scale
+
+
+def fixed_number(value: Scalar | None) -> float | None:
+    """The element of a constant 0-d tensor, which is what promotion makes of a number."""
+    if isinstance(value, Tensor) and value.data is not None and value.ndim == 0:
+        number: float = value.data.item()
+        return number
+    return None
 
 
 def scaled(tensor: Tensor, factor: Scalar) -> Tensor:

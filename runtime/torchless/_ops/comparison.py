@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 
 from torchless._dtypes import BOOL, FLOAT32, limits
-from torchless._ops.arithmetic import add, mul, sub
+from torchless._ops.arithmetic import add, fixed_number, mul, sub
 from torchless._ops.copies import convert
 from torchless._ops.promotion import exact
 from torchless._ops.registry import lowers
@@ -129,7 +129,7 @@ def fmin(self: Tensor, other: Tensor) -> Tensor:
 @lowers("aten.clamp", "aten.clamp.Tensor", "aten.clip", "aten.clip.Tensor", promote=exact("self", "min", "max"))
 def clamp(self: Tensor, min: Scalar | None = None, max: Scalar | None = None) -> Tensor:
     # Clip ignores a bound of NaN, and takes the largest finite value for one that is left out.
-    if _is_fixed_number(min) and _is_fixed_number(max):
+    if all(bound is not None and not math.isnan(bound) for bound in map(fixed_number, (min, max))):
         return op.Clip(self, min, max)
     raised = self if min is None else op.Max(self, min)
     return raised if max is None else op.Min(raised, max)
@@ -143,7 +143,3 @@ def clamp_min(self: Tensor, min: Scalar) -> Tensor:
 @lowers("aten.clamp_max", "aten.clamp_max.Tensor")
 def clamp_max(self: Tensor, max: Scalar) -> Tensor:
     return clamp(self, max=max)
-
-
-def _is_fixed_number(bound: Scalar | None) -> bool:
-    return isinstance(bound, Tensor) and bound.data is not None and bound.ndim == 0 and not math.isnan(bound.data)

@@ -1,9 +1,9 @@
 """Quotients and remainders."""
 
-from torchless._dtypes import FLOATS, UINT8
+from torchless._dtypes import FLOATS, INT32, UINT8
 from torchless._errors import InvalidProgramError
-from torchless._ops.arithmetic import trunc
-from torchless._ops.promotion import common, exact, floating, result_type
+from torchless._ops.arithmetic import fixed_number, trunc
+from torchless._ops.promotion import common, exact, floating, promote_types, result_type
 from torchless._ops.registry import lowers
 from torchless._trace import Tensor, any_true, broadcast, check, loop, op, same_size, where
 from torchless._trace.control import Round
@@ -15,7 +15,7 @@ from torchless._trace.control import Round
     promote=floating("self", "other"),
 )  # fmt: skip
 def true_divide(self: Tensor, other: Tensor) -> Tensor:
-    return self / other
+    return self if fixed_number(other) == 1 else self / other
 
 
 @lowers("aten.div.Tensor_mode", "aten.div.Scalar_mode", "aten.divide.Tensor_mode", "aten.divide.Scalar_mode")
@@ -82,7 +82,8 @@ def gcd(self: Tensor, other: Tensor) -> Tensor:
 
 @lowers("aten.lcm", promote=common("self", "other"))
 def lcm(self: Tensor, other: Tensor) -> Tensor:
-    return abs(self.truncated_div(_safe_divisor(gcd(self, other))) * other)
+    wide = promote_types(self.dtype, INT32)  # as in C, so a narrow result wraps after it has lost its sign
+    return abs(self.truncated_div(_safe_divisor(gcd(self, other))).to(wide) * other.to(wide)).to(self.dtype)
 
 
 def _signs_differ(rest: Tensor, divisor: Tensor) -> Tensor:
