@@ -96,7 +96,7 @@ class Builder:
         shapes = shapes or [None]
         attributes = {key: _attribute(value) for key, value in (attributes or {}).items() if value is not None}
         key = (name, *(None if tensor is None else tensor.value for tensor in inputs), repr(attributes), len(shapes))
-        if key in self.scope.emitted and not name.startswith(("Random", "Multinomial")):
+        if key in self.scope.emitted and name != "Dropout":  # which draws random values
             return self.scope.emitted[key]
         dtypes = [None if tensor is None else tensor.dtype for tensor in inputs]
         wider, narrower = kernels.widening(name, dtypes, len(shapes))
