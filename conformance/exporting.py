@@ -19,7 +19,9 @@ class Function(torch.nn.Module):
         self.function = function
 
     def forward(self, *args):
-        return self.function(*args)
+        # torch.export.save cannot name the result types of `max`, `sort` and the like.
+        is_named = pytree.is_structseq_instance
+        return pytree.tree_map(lambda x: tuple(x) if is_named(x) else x, self.function(*args), is_leaf=is_named)
 
 
 def export(function, inputs, dynamic=None):
