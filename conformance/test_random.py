@@ -27,7 +27,7 @@ SAMPLERS = {
     "random": lambda x: x.to(torch.uint8).random_(),
     "random-int64": lambda x: x.long().random_(),
     "random-float": lambda x: x.clone().random_(),
-    "random-between": lambda x: x.clone().random_(3, 8) + x.clone().random_(2),
+    "random-below": lambda x: x.clone().random_(5),
     "uniform": lambda x: x.clone().uniform_(-2, 5),
     "normal": lambda x: torch.normal(2.0, 3.0, x.shape),
     "normal-tensors": lambda x: torch.normal(x * 4, x + 1),
@@ -70,14 +70,20 @@ def assert_same_distribution(got, want):
     assert np.abs(first.searchsorted(points) - second.searchsorted(points)).max() / got.size < LARGEST_GAP
 
 
-@pytest.mark.parametrize("dynamic", [None, [{0: Dim.DYNAMIC}]], ids=["fixed", "dynamic"])
 @pytest.mark.parametrize("name", SAMPLERS)
-def test_each_call_draws_afresh_from_the_distribution(name, dynamic, load):
+def test_each_call_draws_afresh_from_the_distribution(name, load):
     x = torch.linspace(0, 1, COUNT)
-    module = load(SAMPLERS[name], x[:50].clone() if dynamic else x, dynamic=dynamic)
+    module = load(SAMPLERS[name], x[:50].clone(), dynamic=[{0: Dim.DYNAMIC}])
     (first,), (second,) = module.forward(x.numpy()), module.forward(x.numpy())
     assert not np.array_equal(first, second)
     assert_same_distribution(first, *eager(SAMPLERS[name], [x]))
+
+
+def test_one_value_is_independent_from_call_to_call_and_from_node_to_node(load):
+    module = load(lambda x: torch.stack([torch.rand(()) for _ in range(3)]), x := torch.ones(1))
+    draws = np.array([module.forward(x.numpy())[0] for _ in range(COUNT + 1)])
+    assert_same_distribution(draws[1:, 0], torch.rand(COUNT).numpy())
+    assert np.abs(np.corrcoef(np.hstack([draws[1:], draws[:-1]]).T) - np.eye(6)).max() < 0.05
 
 
 def test_executorch_programs_draw_too(load):

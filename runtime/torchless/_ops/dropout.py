@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from torchless._dtypes import BOOL, FLOAT32
+from torchless._ops.entropy import unit_uniform
 from torchless._ops.promotion import common
-from torchless._ops.random import unit_uniform
 from torchless._ops.registry import lowers
 from torchless._trace import Size, Tensor, full, where
 

@@ -67,7 +67,8 @@ def binary_cross_entropy_with_logits(
 @lowers("aten.soft_margin_loss")
 def soft_margin_loss(self: Tensor, target: Tensor, reduction: int = MEAN) -> Tensor:
     wide = compute_dtype(self.dtype)
-    return reduced(log1p(op.Exp(-self.to(wide) * target.to(wide))), reduction).to(self.dtype)
+    odds = op.Exp(-self.to(wide) * target.to(wide)).to(self.dtype)  # in float16 these overflow, in PyTorch too
+    return reduced(log1p(odds.to(wide)), reduction).to(self.dtype)
 
 
 @lowers("aten.kl_div", promote=common("self", "target"))

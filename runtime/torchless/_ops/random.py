@@ -1,39 +1,18 @@
-"""Random values. They follow PyTorch's distributions, but come from onnxruntime's generator and ignore seeds."""
+"""Random values. They follow PyTorch's distributions, but not its generator: seeds have no effect."""
 
 import math
 from collections.abc import Sequence
 
-from torchless._dtypes import FLOAT32, FLOAT64, DType, epsilon
+from torchless._dtypes import FLOAT32, FLOAT64, DType
+from torchless._ops.entropy import unit_exponential, unit_uniform
 from torchless._ops.promotion import compute_dtype, result_type
 from torchless._ops.registry import lowers
-from torchless._trace import Scalar, Size, Tensor, as_tensor, broadcast_shapes, check, full, op, where
-
-
-def unit_uniform(shape: Sequence[Size], dtype: DType = FLOAT64) -> Tensor:
-    """Float32 or float64 values in [0, 1), drawn afresh on every call."""
-    return _draw("RandomUniform", shape, dtype)
-
-
-def unit_exponential(shape: Sequence[Size]) -> Tensor:
-    """Float64 values that are finite and above 0, so that they can be divided by."""
-    return -op.Log(op.Max(unit_uniform(shape), 1e-300))
-
-
-def _draw(name: str, shape: Sequence[Size], dtype: DType) -> Tensor:
-    count = math.prod(shape)
-    if isinstance(count, int):
-        return op.several(name, shapes=[None], dtype=dtype, shape=[count])[0].reshape(shape)
-    return op.several(f"{name}Like", full(shape, 0, FLOAT32), shapes=[shape], dtype=dtype)[0]
+from torchless._trace import Scalar, Size, Tensor, as_tensor, broadcast_shapes, check, op, where
 
 
 @lowers("aten.rand")
 def rand(size: Sequence[Size], dtype: DType | None = None, *_placement: object) -> Tensor:
-    dtype = dtype or FLOAT32
-    values = unit_uniform(size, compute_dtype(dtype))
-    if values.dtype == dtype:
-        return values
-    spacing = epsilon(dtype) / 2  # rounding to the nearest half-precision value could give 1
-    return (op.Floor(values / spacing) * spacing).to(dtype)
+    return unit_uniform(size, dtype or FLOAT32)
 
 
 @lowers("aten.rand_like")
@@ -50,7 +29,10 @@ def uniform(self: Tensor, from_: Scalar = 0.0, to: Scalar = 1.0, *_placement: ob
 
 @lowers("aten.randn")
 def randn(size: Sequence[Size], dtype: DType | None = None, *_placement: object) -> Tensor:
-    return _draw("RandomNormal", size, compute_dtype(dtype or FLOAT32)).to(dtype or FLOAT32)
+    """By the Box-Muller transform."""
+    wide = compute_dtype(dtype or FLOAT32)
+    radius, angle = op.Sqrt(2 * unit_exponential(size, wide)), 2 * math.pi * unit_uniform(size, wide)
+    return (radius * op.Cos(angle)).to(dtype or FLOAT32)
 
 
 @lowers("aten.randn_like")

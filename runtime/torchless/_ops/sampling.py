@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torchless._dtypes import FLOAT64, FLOATS, INT64, DType, epsilon, limits
 from torchless._errors import UnsupportedError
-from torchless._ops.random import unit_exponential, unit_uniform
+from torchless._ops.entropy import random_bits, unit_exponential, unit_uniform
 from torchless._ops.registry import lowers
 from torchless._ops.searching import searchsorted
 from torchless._trace import Operand, Size, Tensor, as_tensor, check, larger, op, size_vector, smaller
@@ -14,16 +14,15 @@ from torchless._trace import Operand, Size, Tensor, as_tensor, check, larger, op
 def randint(low: Size, high: Size, size: Sequence[Size], dtype: DType | None = INT64, *_placement: object) -> Tensor:
     check(low < high, "the lower bound must be below the upper one")
     span = larger(high - low, 1)
-    if isinstance(span, int) and span > 2**63:
-        raise UnsupportedError("a range of more than 2**63 integers is not supported")
+    if isinstance(span, int) and span >= 2**63:
+        return _wide_range(low, span, size).to(dtype or INT64)
+    return (op.Mod(random_bits(size, 63), span) + low).to(dtype or INT64)
 
-    def below(bound: int) -> Tensor:
-        return (unit_uniform(size) * bound).to(INT64)
 
-    if isinstance(span, int) and span <= 2**32:
-        return (below(span) + low).to(dtype or INT64)
-    bits = below(2**31) * 2**32 + below(2**32)  # one float64 has too few
-    return ((bits if span == 2**63 else op.Mod(bits, span)) + low).to(dtype or INT64)
+def _wide_range(low: Size, span: int, size: Sequence[Size]) -> Tensor:
+    if span not in (2**63, 2**64):
+        raise UnsupportedError(f"a range of {span} integers is not supported")
+    return random_bits(size, span.bit_length() - 1) + low
 
 
 @lowers("aten.randint")
