@@ -87,6 +87,12 @@ class GraphReader:
                 self._scan(body, carried, rows, extra, outputs)
             case "higher_order.map_impl", [body, rows, extra]:
                 self._scan(body, [], rows, extra, outputs)
+            case "unique_consecutive", [Value(type=TensorType(shape=sizes)), *_] if isinstance(
+                recorded := outputs[0].type, TensorType
+            ):
+                # With dim=-1, torch 2.13 records the result's sizes followed by all of the input's.
+                outputs[0].type = replace(recorded, shape=recorded.shape[: max(len(sizes), 1)])
+                self._add(op, args[:1], outputs, dict(zip(names[1:], args[1:], strict=True)))
             case _ if op.startswith(("python.", "higher_order.")):
                 self._add(op, [None if isinstance(argument, dict) else argument for argument in args], outputs)
             case _:
