@@ -48,7 +48,7 @@ def nansum(self: Tensor, dim: Dims = None, keepdim: bool = False, dtype: DType |
 def sum_to_size(self: Tensor, size: Sequence[Size]) -> Tensor:
     leading = self.ndim - len(size)
     axes = [*range(leading), *(axis for axis, n in enumerate(size, leading) if n == 1 and self.shape[axis] != 1)]
-    return sum(self, axes, True).reshape(size) if axes else self.to(summands(self, None)[1])
+    return sum(self, axes, True).reshape(size) if axes or not size else self
 
 
 @lowers("aten.mean.dim")
@@ -92,12 +92,12 @@ def prod_whole(self: Tensor, dtype: DType | None = None) -> Tensor:
     return prod(self, dtype=dtype)
 
 
-@lowers("aten.amax")
+@lowers("aten.amax", "aten.max")
 def amax(self: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
     return _extreme("ReduceMax", self, dim, keepdim)
 
 
-@lowers("aten.amin")
+@lowers("aten.amin", "aten.min")
 def amin(self: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
     return _extreme("ReduceMin", self, dim, keepdim)
 
@@ -105,10 +105,6 @@ def amin(self: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
 @lowers("aten.aminmax", "aten._aminmax", "aten._aminmax.dim")
 def aminmax(self: Tensor, dim: int | None = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
     return amin(self, dim, keepdim), amax(self, dim, keepdim)
-
-
-lowers("aten.max")(amax)
-lowers("aten.min")(amin)
 
 
 @lowers("aten.any", "aten.any.dim", "aten.any.dims", "aten._is_any_true")
