@@ -9,12 +9,13 @@ from typing import Any, TypeAlias
 import onnxruntime
 
 from torchless._dtypes import Array
-from torchless._engine.threads import available_cpus
 from torchless._errors import InvalidArgumentError, UnsupportedError
+from torchless._machine import available_cpus
 
 CPU = "CPUExecutionProvider"
 
 _UNSOUND_OPTIMIZERS = [
+    "DivMulFusion",  # 1.32 turns `1 / a * b` into `b / a` for integers too
     "NoopElimination",  # 1.32 reads constants as float32, so it drops a float64 `x + 1e-60` or `x * (1 + 1e-9)`
 ]
 
