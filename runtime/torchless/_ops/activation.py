@@ -42,7 +42,7 @@ def relu6(self: Tensor) -> Tensor:
 def leaky_relu(self: Tensor, negative_slope: Scalar = 0.01) -> Tensor:
     if self.dtype == FLOAT32 and isinstance(negative_slope, int | float):
         return op.LeakyRelu(self, alpha=float(negative_slope))
-    return prelu_kernel(self, negative_slope)
+    return prelu_kernel(self, as_tensor(negative_slope, self.dtype))
 
 
 @lowers("aten._prelu_kernel", promote=floating("self", "weight"))

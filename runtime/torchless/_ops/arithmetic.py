@@ -1,6 +1,7 @@
 """Elementwise sums, products, signs and rounding."""
 
 import math
+from dataclasses import replace
 
 from torchless._dtypes import BOOL
 from torchless._ops.promotion import common, exact, floating
@@ -31,6 +32,10 @@ def rsub(self: Tensor, other: Tensor, alpha: Scalar = 1) -> Tensor:
     promote=common("self", "other"),
 )  # fmt: skip
 def mul(self: Tensor, other: Tensor) -> Tensor:
+    node = other.value.producer()
+    if node is not None and node.op_type == "Reciprocal" and node.inputs[0]:
+        # onnxruntime only fuses an RMS norm that divides by the root, and models multiply by its rsqrt.
+        return self / replace(other, value=node.inputs[0])
     return self if fixed_number(other) == 1 else self * other
 
 

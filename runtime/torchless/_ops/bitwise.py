@@ -8,7 +8,7 @@ import numpy as np
 from torchless._dtypes import BOOL, INT64, limits
 from torchless._ops.promotion import common
 from torchless._ops.registry import lowers
-from torchless._trace import Tensor, as_tensor, op, where
+from torchless._trace import Operand, Tensor, as_tensor, op, where
 
 
 def _connective(name: str, combine: Callable[[Tensor, Tensor], Tensor]) -> None:
@@ -40,8 +40,8 @@ def bitwise_not(self: Tensor) -> Tensor:
     "aten.__lshift__.Tensor", "aten.__lshift__.Scalar",
     promote=common("self", "other"),
 )  # fmt: skip
-def left_shift(self: Tensor, other: Tensor) -> Tensor:
-    return self * _power_of_two(other, 8 * self.dtype.itemsize)
+def left_shift(self: Tensor, other: Operand) -> Tensor:
+    return self * _power_of_two(as_tensor(other, self.dtype), 8 * self.dtype.itemsize)
 
 
 @lowers(
@@ -49,9 +49,9 @@ def left_shift(self: Tensor, other: Tensor) -> Tensor:
     "aten.bitwise_right_shift.Scalar_Tensor", "aten.__rshift__.Tensor", "aten.__rshift__.Scalar",
     promote=common("self", "other"),
 )  # fmt: skip
-def right_shift(self: Tensor, other: Tensor) -> Tensor:
+def right_shift(self: Tensor, other: Operand) -> Tensor:
     # ONNX's BitShift is for unsigned integers only. With the low bits cleared, a division is exact.
-    divisor = _power_of_two(other, int(limits(self.dtype)[1]).bit_length())
+    divisor = _power_of_two(as_tensor(other, self.dtype), int(limits(self.dtype)[1]).bit_length())
     shifted = (self & -divisor).truncated_div(op.Max(divisor, 1))
     if divisor.data is not None and divisor.data.all():
         return shifted

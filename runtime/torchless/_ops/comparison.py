@@ -5,9 +5,9 @@ import operator
 from collections.abc import Callable
 
 from torchless._dtypes import BOOL, FLOAT32, limits
-from torchless._ops.arithmetic import add, fixed_number, mul, sub
+from torchless._ops.arithmetic import fixed_number, scaled, sub
 from torchless._ops.copies import convert
-from torchless._ops.promotion import exact
+from torchless._ops.promotion import compute_dtype, exact
 from torchless._ops.registry import lowers
 from torchless._trace import Scalar, Tensor, any_true, as_tensor, full, op, same_size, smaller, where
 
@@ -43,7 +43,8 @@ def isclose(self: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8,
         return same
     reference = other if other.is_float else other.to(FLOAT32)
     error = abs(sub(self, reference))
-    return same | (isfinite(error) & le(error, add(abs(mul(reference, rtol)), atol)))
+    allowed = abs(scaled(reference.to(compute_dtype(reference.dtype)), rtol)) + atol
+    return same | (isfinite(error) & le(error, allowed.to(reference.dtype)))
 
 
 @lowers("aten.allclose")

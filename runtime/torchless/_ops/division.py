@@ -33,7 +33,7 @@ def div(self: Tensor, other: Tensor, rounding_mode: str | None = None) -> Tensor
     raise InvalidProgramError(f"rounding_mode is {rounding_mode!r}, but must be None, 'trunc' or 'floor'")
 
 
-@common("self", "other").wrap
+@lowers(promote=common("self", "other"))
 def _trunc_divide(self: Tensor, other: Tensor) -> Tensor:
     if self.is_float:
         return trunc(self / other)

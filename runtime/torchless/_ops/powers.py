@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from torchless._dtypes import FLOAT64
 from torchless._ops.arithmetic import fixed_number
-from torchless._ops.promotion import common, floating
+from torchless._ops.promotion import common, floating, result_type
 from torchless._ops.registry import lowers
 from torchless._trace import Scalar, Tensor, any_true, as_tensor, broadcast, full, loop, op, where
 from torchless._trace.control import Round
@@ -18,8 +18,7 @@ def sqrt(self: Tensor) -> Tensor:
 
 @lowers("aten.rsqrt", promote=floating("self"))
 def rsqrt(self: Tensor) -> Tensor:
-    # onnxruntime merges this Div, but not a Reciprocal, with the Mul that follows, and then recognises RMS norm.
-    return 1.0 / op.Sqrt(self)
+    return op.Reciprocal(op.Sqrt(self))
 
 
 # Pow's own kernel multiplies for 2 and 3, and the fusions of norms and of GELU look for it.
@@ -46,7 +45,7 @@ def power(self: Tensor, exponent: Tensor) -> Tensor:
 
 @lowers("aten.square")
 def square(self: Tensor) -> Tensor:
-    return power(self, 2)
+    return power(self, as_tensor(2, result_type(self, 2)))
 
 
 @lowers(

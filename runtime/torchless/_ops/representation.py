@@ -1,6 +1,8 @@
 """The mantissas, exponents and bits of numbers. This opset has no bit cast, so they are found by exact arithmetic."""
 
+import functools
 import math
+import operator
 
 import ml_dtypes
 import numpy as np
@@ -10,7 +12,7 @@ from torchless._ops.arithmetic import copysign, mul, signbit
 from torchless._ops.bitwise import left_shift, right_shift
 from torchless._ops.comparison import isfinite
 from torchless._ops.elementary import exp2
-from torchless._ops.promotion import exact, floating
+from torchless._ops.promotion import exact, result_type
 from torchless._ops.registry import lowers
 from torchless._trace import Tensor, as_tensor, check, op, same_size, stack, where
 
@@ -22,16 +24,11 @@ def frexp(self: Tensor) -> tuple[Tensor, Tensor]:
     return _times_power_of_two(x, -exponent).to(self.dtype), exponent.to(INT32)
 
 
-@lowers("aten.ldexp.Tensor", "aten.ldexp")
+@lowers("aten.ldexp.Tensor")
 def ldexp(self: Tensor, other: Tensor) -> Tensor:
     if self.is_float and not other.is_float:
         return _times_power_of_two(self.to(FLOAT64), other.to(FLOAT64)).to(self.dtype)
-    return _fractional_ldexp(self, other)
-
-
-@floating("self", "other").wrap
-def _fractional_ldexp(self: Tensor, other: Tensor) -> Tensor:
-    return mul(self, exp2(other))
+    return mul(self, exp2(other.to(result_type(self, other))))
 
 
 @lowers("aten.nextafter", promote=exact("self", "other"))
@@ -42,7 +39,7 @@ def nextafter(self: Tensor, other: Tensor) -> Tensor:
     # Just below a power of two, numbers are twice as close together.
     denser = ((target > x) ^ (x > 0)) & exp2(exponent).eq(abs(x))
     gap = exp2(op.Max(exponent - denser.to(FLOAT64), layout.minexp) - layout.nmant)
-    moved = where(op.IsInf(x), copysign(highest, x), x + copysign(gap, target - x))
+    moved = where(op.IsInf(x), op.Sign(x) * highest, x + copysign(gap, target - x))
     return where((x < target) | (x > target), moved, where(op.IsNaN(x), x, target)).to(self.dtype)
 
 
@@ -61,8 +58,8 @@ def bit_cast(self: Tensor, dtype: DType) -> Tensor:
     elif new > old:
         group, count = new // old, self.shape[-1] // (new // old)
         check(same_size(group * count, self.shape[-1]), f"the last size must be a multiple of {group}")
-        first, *rest = (bits.narrow(-1, index, count, group) & (2**old - 1) for index in range(group))
-        bits = sum((left_shift(piece, old * index) for index, piece in enumerate(rest, 1)), first)
+        parts = (bits.narrow(-1, index, count, group) & (2**old - 1) for index in range(group))
+        bits = functools.reduce(operator.or_, (left_shift(part, old * index) for index, part in enumerate(parts)))
     return _decoded(bits, dtype) if dtype in FLOATS else (bits & 255 if dtype == BOOL else bits).to(dtype)
 
 

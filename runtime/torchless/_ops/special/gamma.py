@@ -6,6 +6,7 @@ Each takes `_SHIFT` steps of its recurrence, to where an asymptotic series is ac
 import functools
 import math
 import operator
+from typing import Any
 
 from torchless._dtypes import FLOAT64
 from torchless._errors import InvalidProgramError
@@ -13,7 +14,7 @@ from torchless._ops.elementary import polynomial, tan
 from torchless._ops.promotion import floating
 from torchless._ops.registry import lowers
 from torchless._ops.special.precision import in_float64
-from torchless._trace import Tensor, check, op, where
+from torchless._trace import Tensor, as_tensor, op, where
 
 _SHIFT = 10
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6, 16: -3617 / 510}
@@ -39,7 +40,6 @@ def _stirling(x: Tensor) -> Tensor:
 def mvlgamma(self: Tensor, p: int) -> Tensor:
     if p < 1:
         raise InvalidProgramError(f"p is {p}, but must be at least 1")
-    check(self > (p - 1) / 2, "every element must be greater than (p - 1) / 2")
     return functools.reduce(operator.add, (lgamma(self - k / 2) for k in range(p))) + p * (p - 1) / 4 * math.log(
         math.pi
     )
@@ -57,8 +57,13 @@ def digamma(self: Tensor) -> Tensor:
     return where(self < 0, where(_is_pole(self), math.nan, reflected), positive)
 
 
-@lowers("aten.polygamma", "aten.special_polygamma", promote=floating("self"))
-def polygamma(n: int, self: Tensor) -> Tensor:
+@lowers("aten.polygamma", "aten.special_polygamma")
+def polygamma(n: Any, self: Any) -> Tensor:
+    return _polygamma(self, n) if isinstance(n, Tensor) else _polygamma(n, self)  # polygamma_ has its tensor first
+
+
+@lowers(promote=floating("self"))
+def _polygamma(n: int, self: Tensor) -> Tensor:
     if n < 0:
         raise InvalidProgramError(f"n is {n}, but must not be negative")
     if n == 0:
@@ -66,9 +71,9 @@ def polygamma(n: int, self: Tensor) -> Tensor:
     if n == 1:
         # PyTorch rounds the angle to the input's dtype, which decides the result near a pole.
         sine = op.Sin(math.pi * self)
-        regular = zeta(2, where(self < 0.5, 1 - self, self))
+        regular = zeta(as_tensor(2, self.dtype), where(self < 0.5, 1 - self, self))
         return where(self < 0.5, math.pi**2 / (sine * sine) - regular, regular)
-    return (zeta(n + 1, self.to(FLOAT64)) * ((-1) ** (n + 1) * math.gamma(n + 1))).to(self.dtype)
+    return (zeta(as_tensor(n + 1, FLOAT64), self.to(FLOAT64)) * ((-1) ** (n + 1) * math.gamma(n + 1))).to(self.dtype)
 
 
 @lowers(
