@@ -1,7 +1,7 @@
 """ATen's conventions for dims, indices and per-axis settings."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import TypeVar, overload
 
 from torchless._dtypes import INT64
 from torchless._errors import InvalidProgramError
@@ -24,6 +24,10 @@ def axes_of(dims: int | Sequence[int] | None, rank: int) -> list[int]:
     return sorted(axis_of(dim, rank) for dim in chosen) if rank else []
 
 
+@overload
+def per_axis(setting: Sequence[_T], count: int) -> list[_T]: ...
+@overload
+def per_axis(setting: _T | Sequence[_T], count: int) -> list[_T]: ...
 def per_axis(setting: _T | Sequence[_T], count: int) -> list[_T]:
     """A stride, padding or the like, where a single value stands for every axis."""
     values = list(setting) if isinstance(setting, Sequence) else [setting]
