@@ -3,18 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from torchless._dtypes import FLOAT32
+from torchless._dtypes import FLOAT32, HALVES
 from torchless._errors import InvalidProgramError
 from torchless._ops.arguments import per_axis
 from torchless._ops.patches import batched, fold, sliding, unfold
-from torchless._ops.promotion import common
 from torchless._ops.registry import lowers
 from torchless._trace import Size, Tensor, matmul, op
 
-_OPERANDS = common("input", "weight", "bias")
 
-
-@_OPERANDS.wrap
 def convolve(
     input: Tensor,
     weight: Tensor,
@@ -26,8 +22,10 @@ def convolve(
     groups: Size,
 ) -> Tensor:
     """[batch, channels, *sizes] with a weight of [out, channels / groups, *kernel], and settings for each axis."""
+    if input.dtype in HALVES:
+        return convolve(*_widened(input, weight, bias), stride, before, after, dilation, groups).to(input.dtype)
     batch, channels = input.shape[0], weight.shape[0]
-    windows = sliding(weight.shape[2:], stride, before, after, dilation)
+    windows = sliding(weight.ndim - 2, weight.shape[2:], stride, before, after, dilation)
     counts = [window.count(size) for window, size in zip(windows, input.shape[2:], strict=True)]
     shape = [batch, channels, *counts]
     if _has_kernel(input, weight, [*stride, *before, *after, *dilation, groups]):
@@ -38,7 +36,6 @@ def convolve(
     return _biased(matmul(weight.reshape([groups, channels // groups, depth]), patches).reshape(shape), bias)
 
 
-@_OPERANDS.wrap
 def convolve_transposed(
     input: Tensor,
     weight: Tensor,
@@ -51,8 +48,11 @@ def convolve_transposed(
     groups: Size,
 ) -> Tensor:
     """The weight is [channels, out / groups, *kernel]. `before` and `after` are cropped from the result."""
+    if input.dtype in HALVES:
+        operands = _widened(input, weight, bias)
+        return convolve_transposed(*operands, stride, before, after, dilation, output_padding, groups).to(input.dtype)
     batch, channels, counts = input.shape[0], weight.shape[1] * groups, input.shape[2:]
-    windows = sliding(weight.shape[2:], stride, before, after, dilation)
+    windows = sliding(weight.ndim - 2, weight.shape[2:], stride, before, after, dilation)
     sizes = [
         (count - 1) * window.stride + window.span - window.before - window.after + extra
         for window, count, extra in zip(windows, counts, output_padding, strict=True)
@@ -88,7 +88,8 @@ def convolution(
     allow_tf32: bool = True,
 ) -> Tensor:
     axes = weight.ndim - 2
-    settings = [per_axis(setting, axes) for setting in (stride, padding, padding, dilation)]
+    stride, padding, dilation = (per_axis(setting, axes) for setting in (stride, padding, dilation))
+    settings = stride, padding, padding, dilation
     if transposed:
         extra = per_axis(output_padding, axes)
         return batched(input, axes, lambda batch: convolve_transposed(batch, weight, bias, *settings, extra, groups))
@@ -152,6 +153,10 @@ def conv_tbc(self: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor
 def _has_kernel(input: Tensor, weight: Tensor, settings: Sequence[Size]) -> bool:
     """Whether onnxruntime's operator can do it. The settings become attributes, so they must not vary."""
     return input.dtype == FLOAT32 and weight.numel != 0 and all(isinstance(setting, int) for setting in settings)
+
+
+def _widened(input: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
+    return input.to(FLOAT32), weight.to(FLOAT32), None if bias is None else bias.to(FLOAT32)
 
 
 def _biased(result: Tensor, bias: Tensor | None) -> Tensor:

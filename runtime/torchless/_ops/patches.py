@@ -39,14 +39,17 @@ class Window:
 
 
 def sliding(
+    axes: int,
     kernel: Sequence[Size],
     stride: Sequence[Size],
     before: Sequence[Size],
     after: Sequence[Size],
-    dilation: Sequence[Size],
+    dilation: Sequence[Size] = (1,),
     ceil: bool = False,
 ) -> list[Window]:
-    return [Window(*axis, ceil) for axis in zip(kernel, stride, before, after, dilation, strict=True)]
+    """A window for each of `axes`. A setting with a single value stands for all of them."""
+    settings = (per_axis(setting, axes) for setting in (kernel, stride, before, after, dilation))
+    return [Window(k, s, b, a, d, ceil) for k, s, b, a, d in zip(*settings, strict=True)]
 
 
 def batched(input: Tensor, axes: int, function: Callable[[Tensor], Tensor]) -> Tensor:
@@ -56,8 +59,12 @@ def batched(input: Tensor, axes: int, function: Callable[[Tensor], Tensor]) -> T
 
 def take_or_fill(input: Tensor, dim: int, positions: Tensor, fill: Operand) -> Tensor:
     """`input.take(dim, positions)`, with `fill` for the positions that are out of range."""
-    extended = pad(input, [0] * input.ndim, [int(axis == dim) for axis in range(input.ndim)], fill)
-    return extended.take(dim, outside_at_end(positions, input.shape[dim]))
+    return extended(input, dim, fill).take(dim, outside_at_end(positions, input.shape[dim]))
+
+
+def extended(input: Tensor, dim: int, fill: Operand) -> Tensor:
+    """`input` with one more slice at the end of `dim`."""
+    return pad(input, [0] * input.ndim, [int(axis == dim) for axis in range(input.ndim)], fill)
 
 
 def outside_at_end(positions: Tensor, size: Size) -> Tensor:
@@ -87,7 +94,7 @@ def fold(patches: Tensor, tables: Sequence[Tensor], sizes: Sequence[Size]) -> Te
 
 @lowers("aten.im2col")
 def im2col(self: Tensor, kernel_size: list[int], dilation: list[int], padding: list[int], stride: list[int]) -> Tensor:
-    windows = sliding(*(per_axis(setting, 2) for setting in (kernel_size, stride, padding, padding, dilation)))
+    windows = sliding(2, kernel_size, stride, padding, padding, dilation)
     patches = batched(self, 2, lambda input: unfold(input, windows))
     return patches.reshape([*self.shape[:-3], math.prod(patches.shape[-5:-2]), math.prod(patches.shape[-2:])])
 
@@ -102,7 +109,7 @@ def col2im(
     stride: list[int],
 ) -> Tensor:
     sizes = per_axis(output_size, 2)
-    windows = sliding(*(per_axis(setting, 2) for setting in (kernel_size, stride, padding, padding, dilation)))
+    windows = sliding(2, kernel_size, stride, padding, padding, dilation)
     tables = [window.positions(window.count(size)) for window, size in zip(windows, sizes, strict=True)]
     kernel, counts = zip(*(table.shape for table in tables), strict=True)
     patches = self.reshape([*self.shape[:-2], self.shape[-2] // math.prod(kernel), *kernel, *counts])

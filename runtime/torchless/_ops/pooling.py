@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchless._dtypes import FLOAT32, INT8, INT64, UINT8
-from torchless._ops.arguments import per_axis
 from torchless._ops.bins import maximum_over, sum_over
 from torchless._ops.patches import Window, batched, sliding
-from torchless._ops.promotion import common, compute_dtype
+from torchless._ops.promotion import compute_dtype
 from torchless._ops.registry import lowers
 from torchless._trace import Size, Tensor, as_tensor, branch, op
 
@@ -26,14 +25,14 @@ def max_pool(
     dilation: Sequence[Size],
 ) -> Tensor:
     """Pools [batch, channels, *sizes], with settings for each axis."""
-    return _maximum(input, sliding(kernel, stride, before, after, dilation))
+    return _maximum(input, sliding(len(kernel), kernel, stride, before, after, dilation))
 
 
 def average_pool(
     input: Tensor, kernel: Sequence[Size], stride: Sequence[Size], before: Sequence[Size], after: Sequence[Size]
 ) -> Tensor:
     """Pools [batch, channels, *sizes]. The padding is left out of the divisor."""
-    return _average(input, sliding(kernel, stride, before, after, [1] * len(kernel)), False, None)
+    return _average(input, sliding(len(kernel), kernel, stride, before, after), False, None)
 
 
 def _max_pool_with_indices(
@@ -46,7 +45,7 @@ def _max_pool_with_indices(
     ceil_mode: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """The indices are found apart from the values, and cost nothing when they go unused."""
-    windows = _windows(axes, kernel_size, stride, padding, dilation, ceil_mode)
+    windows = sliding(axes, kernel_size, stride or kernel_size, padding, padding, dilation, ceil_mode)
     _, indices = maximum_over(self, _tables(self, windows))
     return batched(self, axes, lambda input: _maximum(input, windows)), indices
 
@@ -60,7 +59,7 @@ def _max_pool(
     dilation: Sequence[Size] = (1,),
     ceil_mode: bool = False,
 ) -> Tensor:
-    windows = _windows(axes, kernel_size, stride, padding, dilation, ceil_mode)
+    windows = sliding(axes, kernel_size, stride or kernel_size, padding, padding, dilation, ceil_mode)
     return batched(self, axes, lambda input: _maximum(input, windows))
 
 
@@ -74,7 +73,7 @@ def _avg_pool(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Tensor:
-    windows = _windows(axes, kernel_size, stride, padding, [1], ceil_mode)
+    windows = sliding(axes, kernel_size, stride or kernel_size, padding, padding, [1], ceil_mode)
     return batched(self, axes, lambda input: _average(input, windows, count_include_pad, divisor_override))
 
 
@@ -112,32 +111,19 @@ def _follows_convolution(tensor: Tensor) -> bool:
     return node is not None and node.op_type in ("Conv", "DequantizeLinear")
 
 
-@common("input").wrap
 def _average(input: Tensor, windows: Sequence[Window], count_padding: bool, divisor: int | None) -> Tensor:
     count_padding &= any(window.before != 0 or window.after != 0 for window in windows)
-    if input.dtype == FLOAT32 and divisor is None and _has_kernel(windows):
-        return op.AveragePool(input, count_include_pad=count_padding, **_settings(input, windows))
+    values = input.to(compute_dtype(input.dtype))
+    if values.dtype == FLOAT32 and divisor is None and _has_kernel(windows):
+        return op.AveragePool(values, count_include_pad=count_padding, **_settings(input, windows)).to(input.dtype)
     tables, counts = _tables(input, windows), as_tensor(1, INT64)
     for window, table, size in zip(windows, tables, input.shape[2:], strict=True):
         first, end = (-window.before, size + window.after) if count_padding else (0, size)
         counts = counts.unsqueeze(-1) * op.ReduceSum(((table >= first) & (table < end)).to(INT64), [0], keepdims=False)
-    total, by = sum_over(input, tables), as_tensor(counts if divisor is None else divisor, input.dtype)
+    total, by = sum_over(values, tables), as_tensor(counts if divisor is None else divisor, values.dtype)
     if input.is_float:
-        return total / by
+        return (total / by).to(input.dtype)
     return -total if divisor == -1 else total.truncated_div(by)
-
-
-def _windows(
-    axes: int,
-    kernel: Sequence[Size],
-    stride: Sequence[Size],
-    padding: Sequence[Size],
-    dilation: Sequence[Size],
-    ceil: bool,
-) -> list[Window]:
-    return sliding(
-        *(per_axis(each, axes) for each in (kernel, stride or kernel, padding, padding, dilation)), ceil=ceil
-    )
 
 
 def _tables(input: Tensor, windows: Sequence[Window]) -> list[Tensor]:

@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from torchless._dtypes import FLOAT32, FLOAT64, INT64, UINT8
+from torchless._dtypes import FLOAT32, FLOAT64, INT64, UINT8, DType
 from torchless._ops.promotion import compute_dtype
 from torchless._ops.registry import lowers
 from torchless._ops.taps import CUBIC, LANCZOS, LINEAR, SMOOTH_CUBIC, SMOOTH_LINEAR, Axis, Filter, resample
@@ -14,6 +14,12 @@ from torchless._trace import Size, Tensor, arange, as_tensor, op, same_size, whe
 
 _Sizes: TypeAlias = Sequence[Size]
 _Scale: TypeAlias = float | None
+
+_RESIZE_MODES: dict[Filter, dict[str, Any]] = {
+    LINEAR: {"mode": "linear"},
+    SMOOTH_LINEAR: {"mode": "linear", "antialias": True, "exclude_outside": True},
+    SMOOTH_CUBIC: {"mode": "cubic", "antialias": True, "exclude_outside": True, "cubic_coeff_a": -0.5},
+}
 
 _SMALL_IMAGE = 128
 """PyTorch's nearest 2-d upsampling changes kernel, and with it some answers, above this height plus width."""
@@ -31,28 +37,24 @@ def interpolate(
     if values.dtype == FLOAT32 and (result := _resize(values, axes, filter)) is not None:
         return result.to(input.dtype)
     for dim, axis in reversed(list(enumerate(axes, 2))):
-        values = resample(values, dim, axis, filter)
+        values = _by_rows(values, dim, functools.partial(resample, axis=axis, filter=filter))
     return values.to(input.dtype)
 
 
 def nearest(offset: float, input: Tensor, output_size: _Sizes | None, scale_factors: Sequence[_Scale] | None) -> Tensor:
     """`offset` is the point of each new element that is looked up: 0 for its edge, 0.5 for its centre."""
     axes = _axes(input, output_size, scale_factors, False)
-    factors = [_repeats(axis) for axis in axes]
-    if all(factors) and compute_dtype(input.dtype) in (FLOAT32, UINT8):
+    factors = [factor for axis in axes if (factor := _repeats(axis))]
+    if len(factors) == len(axes) and compute_dtype(input.dtype) in (FLOAT32, UINT8):
         scales, shape = as_tensor([1, 1, *factors], FLOAT32), [*input.shape[:2], *(axis.count for axis in axes)]
         settings = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         return op.Resize(input, None, scales, shape=shape, **settings)
     small = len(axes) == 2 and axes[0].count + axes[1].count <= _SMALL_IMAGE
     for dim, axis in reversed(list(enumerate(axes, 2))):
-        index = arange(axis.count)
-        if_small, source = (
-            ((index.to(dtype) + offset) * axis.step(dtype)).to(FLOAT32).to(INT64)
-            for dtype in (FLOAT32, FLOAT64 if input.dtype == FLOAT64 else FLOAT32)
-        )
-        for factor in () if offset else (1, 2):
-            if_small = where(same_size(axis.count, axis.size * factor), index.truncated_div(factor), if_small)
-        input = input.take(dim, op.Min(where(small, if_small, source), axis.size - 1))
+        sources = _nearest_sources(axis, offset, FLOAT64 if input.dtype == FLOAT64 else FLOAT32)
+        if small is not False:
+            sources = where(small, _nearest_sources_if_small(axis, offset), sources)
+        input = _by_rows(input, dim, functools.partial(Tensor.take, index=sources))
     return input
 
 
@@ -146,6 +148,19 @@ def _is_short(scale: float) -> bool:
     return (scale * 16).is_integer()
 
 
+def _nearest_sources(axis: Axis, offset: float, dtype: DType) -> Tensor:
+    coordinates = (arange(axis.count).to(dtype) + offset) * axis.step(dtype)
+    return op.Min(coordinates.to(FLOAT32).to(INT64), axis.size - 1)
+
+
+def _nearest_sources_if_small(axis: Axis, offset: float) -> Tensor:
+    """That kernel computes in float32, and by edges ignores the scale of an axis that stays or doubles."""
+    sources = _nearest_sources(axis, offset, FLOAT32)
+    for factor in () if offset else (1, 2):
+        sources = where(same_size(axis.count, axis.size * factor), arange(axis.count).truncated_div(factor), sources)
+    return sources
+
+
 def _repeats(axis: Axis) -> int | None:
     """How often each element is repeated, if nearest-neighbour lookup is known to do just that."""
     factor = axis.count // axis.size if axis.scale is None else int(axis.scale)
@@ -156,20 +171,28 @@ def _repeats(axis: Axis) -> int | None:
 
 
 def _resize(input: Tensor, axes: Sequence[Axis], filter: Filter) -> Tensor | None:
-    """onnxruntime's Resize, for the cases in which it reads the elements that PyTorch does."""
-    if filter != LINEAR:
+    """onnxruntime's Resize, for the cases in which it is fast and reads the elements that PyTorch does."""
+    align_corners = axes[-1].align_corners
+    if filter not in _RESIZE_MODES or (filter.antialias and align_corners):
         return None
     if len(axes) == 1:  # it would take three dimensions for a volume
         result = _resize(input.unsqueeze(2), [Axis(1, 1, axes[0].scale and 1.0), *axes], filter)
         return None if result is None else result.squeeze(2)
-    shape, align_corners = [*input.shape[:2], *(axis.count for axis in axes)], axes[-1].align_corners
-    settings = {"mode": "linear", "coordinate_transformation_mode": "align_corners" if align_corners else "half_pixel"}
+    shape = [*input.shape[:2], *(axis.count for axis in axes)]
+    coordinates = "align_corners" if align_corners else "half_pixel"
+    settings = {"coordinate_transformation_mode": coordinates, "shape": shape, **_RESIZE_MODES[filter]}
     if all(_scales_alike(axis) for axis in axes):
-        scales = as_tensor([1, 1, *(axis.scale or 1 for axis in axes)], FLOAT32)
-        return op.Resize(input, None, scales, shape=shape, **settings)
+        return op.Resize(input, None, as_tensor([1, 1, *(axis.scale or 1 for axis in axes)], FLOAT32), **settings)
     if align_corners or all(axis.scale is None for axis in axes):
-        return op.Resize(input, None, None, shape, shape=shape, **settings)
+        return op.Resize(input, None, None, shape, **settings)
     return None
+
+
+def _by_rows(input: Tensor, dim: int, function: Callable[[Tensor, int], Tensor]) -> Tensor:
+    """`function(input, dim)`. Gather takes the last axis an element at a time, which is slower than transposing."""
+    if dim == input.ndim - 1:
+        return function(input.transpose(dim - 1, dim), dim - 1).transpose(dim - 1, dim)
+    return function(input, dim)
 
 
 def _scales_alike(axis: Axis) -> bool:

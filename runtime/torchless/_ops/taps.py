@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from torchless._dtypes import FLOAT32, FLOAT64, INT64, UINT8, DType
-from torchless._ops.patches import take_or_fill
+from torchless._ops.patches import extended, take_or_fill
 from torchless._trace import Size, Tensor, arange, as_tensor, larger, op, same_size, where
 
 
@@ -72,10 +72,9 @@ def resample(input: Tensor, dim: int, axis: Axis, filter: Filter) -> Tensor:
     if unchanged is True:
         return input
     positions, weights = (_spread_taps if filter.antialias else _nearby_taps)(axis, filter, dtype)
-    if input.dtype == UINT8:
-        result = _fixed_point_sum(input, dim, positions, weights)
-    else:
-        result = _weighted_sum(input, dim, positions, weights)
+    # Spare taps read a zero past the end, since no weight would cancel an infinity.
+    padded = extended(input, dim, 0) if filter.antialias else input
+    result = (_fixed_point_sum if input.dtype == UINT8 else _weighted_sum)(padded, dim, positions, weights)
     if unchanged is False or axis.scale is None or axis.align_corners:
         return result
     return where(unchanged, take_or_fill(input, dim, arange(axis.count), 0), result)
@@ -103,7 +102,7 @@ def _spread_taps(axis: Axis, filter: Filter, dtype: DType) -> tuple[Tensor, Tens
     positions = first + arange(_most_taps(axis, filter)).unsqueeze(1)
     weights = where(positions < end, filter.weight(abs(positions.to(dtype) - centre + 0.5) / stretch), 0)
     total = op.ReduceSum(weights, [0])
-    return where(positions < end, positions, -1), weights / where(total.eq(0), 1, total)
+    return where(positions < end, positions, axis.size), weights / where(total.eq(0), 1, total)
 
 
 def _most_taps(axis: Axis, filter: Filter) -> Size:
@@ -114,7 +113,7 @@ def _most_taps(axis: Axis, filter: Filter) -> Size:
 
 def _weighted_sum(input: Tensor, dim: int, positions: Tensor, weights: Tensor) -> Tensor:
     weights = weights.reshape([*weights.shape, *[1] * (input.ndim - dim - 1)])
-    return op.ReduceSum(take_or_fill(input, dim, positions, 0) * weights, [dim], keepdims=False)
+    return op.ReduceSum(input.take(dim, positions) * weights, [dim], keepdims=False)
 
 
 def _fixed_point_sum(input: Tensor, dim: int, positions: Tensor, weights: Tensor) -> Tensor:
