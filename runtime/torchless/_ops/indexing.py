@@ -82,6 +82,8 @@ def index_select(self: Tensor, dim: int, index: Tensor) -> Tensor:
 
 @lowers("aten.gather")
 def gather(self: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
+    if index.numel == 0:  # then the ranks need not agree
+        return full(index.shape, 0, self.dtype)
     self, dim = atleast_1d(self), axis_of(dim, self.ndim)
     positions = checked_indices(atleast_1d(index), self.shape[dim])
     return op.GatherElements(self, positions, axis=dim, shape=positions.shape).reshape(index.shape)
@@ -101,7 +103,7 @@ def take_along_dim(self: Tensor, indices: Tensor, dim: int | None = None) -> Ten
         return gather(self, dim, indices)
     size = self.shape[dim]
     shape = broadcast_shapes(resized(self.shape, dim, 1), indices.shape)
-    positions = checked_indices(indices, size, negative=True).expand(shape)
+    positions = op.Mod(indices, size).expand(shape)  # PyTorch wraps every index here, however large
     return op.GatherElements(self.expand(resized(shape, dim, size)), positions, axis=dim, shape=shape)
 
 

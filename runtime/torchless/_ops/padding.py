@@ -31,8 +31,9 @@ def pad(self: Tensor, pad: Sequence[Size], mode: str | int = "constant", value: 
 def constant_pad(self: Tensor, pad: Sequence[Size], value: Scalar = 0) -> Tensor:
     before, after = _per_dimension(pad, self.ndim)
     if any(isinstance(amount, SymInt) for amount in pad):  # Pad crops too, which saves a copy when the sign is unknown
-        shape = _padded_shape(self, before, after)
-        return op.Pad(self, [*before, *after], convert(value, self.dtype), shape=shape)
+        for size, first, last in zip(self.shape, before, after, strict=True):
+            check(size + smaller(first, 0) + smaller(last, 0) >= 0, "more is cropped than the dimension has")
+        return op.Pad(self, [*before, *after], convert(value, self.dtype), shape=_padded_shape(self, before, after))
     return surround(_cropped(self, before, after), _positive(before), _positive(after), convert(value, self.dtype))
 
 

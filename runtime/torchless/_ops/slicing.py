@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import NoReturn
 
 from torchless._dtypes import INT64
-from torchless._errors import InvalidProgramError
+from torchless._errors import InvalidProgramError, UnsupportedError
 from torchless._ops.arguments import axis_of, checked_indices, checked_position, from_end
 from torchless._ops.registry import lowers
 from torchless._ops.views import along, atleast_1d, resized, unflatten
-from torchless._trace import Size, Tensor, arange, bounds, check, full, larger, op, smaller
+from torchless._trace import Size, SymInt, Tensor, arange, bounds, check, full, larger, op, smaller
 
 _END = 2**63 - 1
 """How both PyTorch and ONNX spell a slice that runs to the end."""
@@ -82,6 +83,16 @@ def as_strided(
     if all(count == 1 or stride[axis] == math.prod(size[axis + 1 :]) for axis, count in enumerate(size)):
         return narrow(self.flatten(), 0, offset, math.prod(size)).reshape(size)
     return self.flatten().take(0, strided_positions(self.numel, size, stride, offset))
+
+
+@lowers("aten.sym_storage_offset")
+def storage_offset_of(self: Tensor) -> Size:
+    """Export asserts that a slice at a position from data has no negative offset. Any other use is refused."""
+
+    def refuse() -> NoReturn:
+        raise UnsupportedError("needs the storage offset of a view, which is not tracked")
+
+    return SymInt.atom(("storage offset", self.value), refuse, low=0)
 
 
 def strided_positions(storage: Size, size: Sequence[Size], stride: Sequence[Size], offset: Size) -> Tensor:
