@@ -201,7 +201,7 @@ CASES = [
         floats(2, 3, 4),
         floats(3),
     ),
-    Case("rrelu-training", partial(F.rrelu, training=True), floats(3), refused="training=True"),
+    Case("rrelu-training", lambda x: (F.rrelu(x, 0.25, 0.5, training=True) / x * 4).floor(), floats(30)),
     Case("glu", partial(F.glu, dim=0), floats(4, 3), dynamic=[{0: 2 * Dim("half")}], also=[(floats(8, 3),)]),
     Case("inverse-tails", special.ndtri, torch.tensor([1e-300, 1e-20, 0.49, 0.5, 1 - 1e-15], dtype=DOUBLE)),
     Case("polygamma", lambda x: [torch.polygamma(n, x) for n in range(4)], floats(30, scale=4)),

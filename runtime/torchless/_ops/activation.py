@@ -9,6 +9,7 @@ from torchless._ops.arithmetic import add, scaled
 from torchless._ops.comparison import clamp
 from torchless._ops.copies import convert
 from torchless._ops.elementary import expm1, log1p, sigmoid
+from torchless._ops.entropy import unit_uniform
 from torchless._ops.promotion import common, floating
 from torchless._ops.registry import lowers
 from torchless._ops.special.error import ndtr
@@ -59,23 +60,30 @@ def prelu(self: Tensor, weight: Tensor) -> Tensor:
 def rrelu(
     self: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, *_placement: object
 ) -> Tensor:
-    if training:
-        raise UnsupportedError("training=True draws random slopes; export the model in eval mode")
-    return leaky_relu(self, (lower + upper) / 2)
+    return self * _random_slopes(self, lower, upper) if training else leaky_relu(self, (lower + upper) / 2)
 
 
 @lowers("aten.rrelu_with_noise")
 def rrelu_with_noise(
     self: Tensor, noise: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, *_placement: object
 ) -> Tensor:
-    return rrelu(self, lower, upper, training)
+    if training:
+        raise UnsupportedError("training=True writes to noise; export with `.run_decompositions({})`")
+    return rrelu(self, lower, upper)
 
 
 @lowers("aten.rrelu_with_noise_functional")
 def rrelu_with_noise_functional(
     self: Tensor, noise: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, *_placement: object
 ) -> tuple[Tensor, Tensor]:
-    return rrelu(self, lower, upper, training), noise
+    if not training:
+        return rrelu(self, lower, upper), noise
+    slopes = _random_slopes(self, lower, upper)
+    return self * slopes, slopes
+
+
+def _random_slopes(x: Tensor, lower: float, upper: float) -> Tensor:
+    return where(x <= 0, (unit_uniform(x.shape) * (upper - lower) + lower).to(x.dtype), 1)
 
 
 @lowers("aten.elu", promote=floating("self"))

@@ -73,7 +73,8 @@ def _polygamma(n: int, self: Tensor) -> Tensor:
         sine = op.Sin(math.pi * self)
         regular = zeta(as_tensor(2, self.dtype), where(self < 0.5, 1 - self, self))
         return where(self < 0.5, math.pi**2 / (sine * sine) - regular, regular)
-    return (zeta(as_tensor(n + 1, FLOAT64), self.to(FLOAT64)) * ((-1) ** (n + 1) * math.gamma(n + 1))).to(self.dtype)
+    factor = math.gamma(n + 1) * (1 if n % 2 else -1)
+    return (factor * zeta(as_tensor(n + 1, FLOAT64), self.to(FLOAT64))).to(self.dtype)
 
 
 @lowers(
