@@ -24,6 +24,7 @@ SAMPLERS = {
     "randint-wide": lambda x: torch.randint(-(2**61), 2**61, x.shape),
     "randint-low-bits": lambda x: torch.randint(2**62, x.shape) & 7,
     "randint-like": lambda x: torch.randint_like(x, 5) + torch.randint_like(x, 10, 13),
+    "generator-none": lambda x: torch.randn(COUNT, generator=None) + torch.randint(2, 9, [COUNT], generator=None),
     "random": lambda x: x.to(torch.uint8).random_(),
     "random-int64": lambda x: x.long().random_(),
     "random-float": lambda x: x.clone().random_(),

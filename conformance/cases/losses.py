@@ -102,5 +102,15 @@ CASES = [
     Case("margin-ranking", each_reduction(F.margin_ranking_loss, margin=0.3), floats(6), floats(6), signs(6)),
     Case("hinge-embedding", each_reduction(F.hinge_embedding_loss), floats(9), ints(9, low=-1, high=2)),
     Case("cosine-embedding", each_reduction(F.cosine_embedding_loss, margin=0.1), floats(6, 3), floats(1, 3), signs(6)),
+    Case(
+        "integers-wrap",
+        lambda a, b, c: (
+            F.margin_ranking_loss(a, b, c),
+            F.cosine_embedding_loss(a, b, c[:, 0] * 0 + 1),
+            F.triplet_margin_loss(a, b, c),
+        ),
+        *ints(3, 4, 5, dtype=torch.uint8),
+    ),
+    Case("soft-margin-overflows", F.soft_margin_loss, torch.tensor([-20.0]).half(), torch.ones(1).half()),
     Case("triplet-margin", each_reduction(F.triplet_margin_loss, p=3, swap=True), *floats(3, 6, 4)),
 ]

@@ -3,16 +3,17 @@
 import functools
 from collections.abc import Hashable, Sequence
 
-from torchless._dtypes import FLOATS, INT64
+from torchless._dtypes import INT64
 from torchless._errors import UnsupportedError
 from torchless._ops.arguments import axis_of
 from torchless._ops.creation import eye
+from torchless._ops.cumulative import cumprod
 from torchless._ops.einsum import Term, contract
 from torchless._ops.linear import matmul, scaled_sum
 from torchless._ops.promotion import common
 from torchless._ops.reduction import sum as total
 from torchless._ops.registry import lowers
-from torchless._trace import Scalar, Size, Tensor, as_tensor, concat, full, static
+from torchless._trace import Scalar, Size, Tensor, arange, as_tensor, where
 
 
 @lowers("aten.baddbmm", promote=common("self", "batch1", "batch2"))
@@ -144,8 +145,6 @@ def linalg_vander(x: Tensor, N: Size | None = None) -> Tensor:
 
 @lowers("aten.vander")
 def vander(x: Tensor, N: Size | None = None, increasing: bool = False) -> Tensor:
-    column = (x if x.dtype in FLOATS else x.to(INT64)).unsqueeze(-1)
-    powers = [full(column.shape, 1, column.dtype)]
-    for _ in range(static(x.shape[-1] if N is None else N) - 1):
-        powers.append(powers[-1] * column)
-    return concat(powers if increasing else powers[::-1], -1)
+    count = x.shape[-1] if N is None else N
+    powers = cumprod(where(arange(count).eq(0), 1, x.unsqueeze(-1)), -1)
+    return powers if increasing else powers.take(-1, arange(count, count - 1, -1))

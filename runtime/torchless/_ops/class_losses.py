@@ -3,7 +3,7 @@
 from torchless._dtypes import INT64
 from torchless._ops.arguments import checked_indices
 from torchless._ops.losses import MEAN, NONE, reduced
-from torchless._ops.promotion import common
+from torchless._ops.promotion import common, compute_dtype, result_type
 from torchless._ops.reduction import sum as total
 from torchless._ops.registry import lowers
 from torchless._ops.softmax import log_softmax
@@ -41,12 +41,14 @@ def cross_entropy_loss(
     ignore_index: Size = -100,
     label_smoothing: float = 0.0,
 ) -> Tensor:
+    dtype = result_type(self, *(tensor for tensor in (target, weight) if tensor is not None))
+    wide = compute_dtype(dtype)
+    scores, weight = self.to(wide), None if weight is None else weight.to(wide)
     if target.is_float:
-        return _against_probabilities(self, target, weight, reduction, label_smoothing)
-    return _against_classes(self, target, weight, reduction, ignore_index, label_smoothing)
+        return _against_probabilities(scores, target.to(wide), weight, reduction, label_smoothing).to(dtype)
+    return _against_classes(scores, target, weight, reduction, ignore_index, label_smoothing).to(dtype)
 
 
-@common("scores", "target", "weight").wrap
 def _against_probabilities(
     scores: Tensor, target: Tensor, weight: Tensor | None, reduction: int, smoothing: float
 ) -> Tensor:
@@ -56,7 +58,6 @@ def _against_probabilities(
     return reduced(-_over_classes(log_softmax(scores, axis) * target, weight), reduction)
 
 
-@common("scores", "weight").wrap
 def _against_classes(
     scores: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: Size, smoothing: float
 ) -> Tensor:

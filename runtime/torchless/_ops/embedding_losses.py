@@ -1,8 +1,12 @@
-"""Losses that pull embeddings together, or push them a margin apart."""
+"""Losses that pull embeddings together, or push them a margin apart.
 
-from torchless._ops.distances import pairwise_distance
+PyTorch composes these from its elementwise operators, so integers wrap until a float joins them.
+"""
+
+from torchless._ops.arithmetic import mul, sub
+from torchless._ops.distances import as_float, pairwise_distance
 from torchless._ops.losses import MEAN, reduced
-from torchless._ops.promotion import floating
+from torchless._ops.promotion import floating, result_type
 from torchless._ops.reduction import sum as total
 from torchless._ops.registry import lowers
 from torchless._trace import Tensor, op, where
@@ -10,29 +14,30 @@ from torchless._trace import Tensor, op, where
 _ADDED_TO_SQUARED_NORMS = 1e-12
 
 
-@lowers("aten.margin_ranking_loss", promote=floating("input1", "input2", "target"))
+@lowers("aten.margin_ranking_loss")
 def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = MEAN
 ) -> Tensor:
-    return reduced(op.Max(margin - target * (input1 - input2), 0), reduction)
+    return _hinge(as_float(mul(-target, sub(input1, input2))) + margin, reduction)
 
 
 @lowers("aten.hinge_embedding_loss", promote=floating("self"))
 def hinge_embedding_loss(self: Tensor, target: Tensor, margin: float = 1.0, reduction: int = MEAN) -> Tensor:
-    sign = target.to(self.dtype)
+    sign = _comparable(target)
     return reduced(where(sign.eq(1), 0, op.Max(margin - self, 0)) + where(sign.eq(-1), 0, self), reduction)
 
 
-@lowers("aten.cosine_embedding_loss", promote=floating("input1", "input2"))
+@lowers("aten.cosine_embedding_loss")
 def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = MEAN
 ) -> Tensor:
-    first, second = (total(x * x, [-1]) + _ADDED_TO_SQUARED_NORMS for x in (input1, input2))
-    cosine, sign = total(input1 * input2, [-1]) / op.Sqrt(first * second), target.to(input1.dtype)
+    first, second = (as_float(total(mul(x, x), [-1])) + _ADDED_TO_SQUARED_NORMS for x in (input1, input2))
+    lengths = op.Sqrt(mul(first, second))
+    cosine, sign = total(mul(input1, input2), [-1]).to(lengths.dtype) / lengths, _comparable(target)
     return reduced(where(sign.eq(1), 1 - cosine, where(sign.eq(-1), op.Max(cosine - margin, 0), 0)), reduction)
 
 
-@lowers("aten.triplet_margin_loss", promote=floating("anchor", "positive", "negative"))
+@lowers("aten.triplet_margin_loss")
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,
@@ -46,4 +51,13 @@ def triplet_margin_loss(
     near, far = pairwise_distance(anchor, positive, p, eps), pairwise_distance(anchor, negative, p, eps)
     if swap:
         far = op.Min(far, pairwise_distance(positive, negative, p, eps))
-    return reduced(op.Max(margin + near - far, 0), reduction)
+    return _hinge(sub(near + margin, far), reduction)
+
+
+def _comparable(target: Tensor) -> Tensor:
+    """The target in the dtype that PyTorch compares it with -1 in. As a uint8, -1 is 255."""
+    return target.to(result_type(target, -1))
+
+
+def _hinge(excess: Tensor, reduction: int) -> Tensor:
+    return reduced(op.Max(excess, 0), reduction)

@@ -5,6 +5,7 @@ import math
 from torchless._ops.activation import log_sigmoid
 from torchless._ops.elementary import log1p, xlogy
 from torchless._ops.promotion import common, compute_dtype, floating, result_type
+from torchless._ops.reduction import mean
 from torchless._ops.reduction import sum as total
 from torchless._ops.registry import lowers
 from torchless._trace import Operand, Tensor, check, op, where
@@ -19,7 +20,9 @@ def reduced(losses: Tensor, reduction: int, count: Operand | None = None) -> Ten
     """The losses, their sum, or their mean: over `count`, if they do not all count as 1."""
     if reduction == NONE:
         return losses
-    return total(losses) if reduction == SUM else total(losses) / (losses.numel if count is None else count)
+    if reduction == SUM:
+        return total(losses)
+    return mean(losses) if count is None else total(losses) / count
 
 
 @lowers("aten.mse_loss", promote=common("self", "target"))

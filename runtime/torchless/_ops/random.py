@@ -1,7 +1,9 @@
 """Random values. They follow PyTorch's distributions, but not its generator: seeds have no effect."""
 
+import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from torchless._dtypes import FLOAT32, FLOAT64, DType
 from torchless._ops.entropy import unit_exponential, unit_uniform
@@ -9,13 +11,36 @@ from torchless._ops.promotion import compute_dtype, result_type
 from torchless._ops.registry import lowers
 from torchless._trace import Scalar, Size, Tensor, as_tensor, broadcast_shapes, check, op, where
 
+_Function = TypeVar("_Function", bound=Callable[..., Tensor])
+
+
+def with_generator(*operators: str) -> Callable[[_Function], _Function]:
+    """Registers a function for the overloads whose schema has a `generator`, always None, just before `dtype`."""
+
+    def register(function: _Function) -> _Function:
+        def overload(generator: object = None, **arguments: Any) -> Tensor:
+            return function(**arguments)
+
+        signature = inspect.signature(function)
+        parameters = list(signature.parameters.values())
+        parameters.insert(
+            list(signature.parameters).index("dtype"), inspect.signature(overload).parameters["generator"]
+        )
+        vars(overload)["__signature__"] = signature.replace(parameters=parameters)
+        lowers(*operators)(overload)
+        return function
+
+    return register
+
 
 @lowers("aten.rand")
+@with_generator("aten.rand.generator")
 def rand(size: Sequence[Size], dtype: DType | None = None, *_placement: object) -> Tensor:
     return unit_uniform(size, dtype or FLOAT32)
 
 
 @lowers("aten.rand_like")
+@with_generator("aten.rand_like.generator")
 def rand_like(self: Tensor, dtype: DType | None = None, *_placement: object) -> Tensor:
     return rand(self.shape, dtype or self.dtype)
 
@@ -28,6 +53,7 @@ def uniform(self: Tensor, from_: Scalar = 0.0, to: Scalar = 1.0, *_placement: ob
 
 
 @lowers("aten.randn")
+@with_generator("aten.randn.generator")
 def randn(size: Sequence[Size], dtype: DType | None = None, *_placement: object) -> Tensor:
     """By the Box-Muller transform."""
     wide = compute_dtype(dtype or FLOAT32)
@@ -36,6 +62,7 @@ def randn(size: Sequence[Size], dtype: DType | None = None, *_placement: object)
 
 
 @lowers("aten.randn_like")
+@with_generator("aten.randn_like.generator")
 def randn_like(self: Tensor, dtype: DType | None = None, *_placement: object) -> Tensor:
     return randn(self.shape, dtype or self.dtype)
 

@@ -16,6 +16,8 @@ _WRONG_WAY = "the step must lead from the start to the end"
 def arange(start: Scalar, end: Scalar, step: Scalar = 1, dtype: DType | None = None, *_placement: object) -> Tensor:
     integral = all(scalar_dtype(scalar) not in FLOATS for scalar in (start, end, step))
     dtype = dtype or (INT64 if integral else FLOAT32)
+    if dtype == INT64:  # for this dtype alone, the length too comes from the truncated arguments
+        start, end, step = map(_truncated, (start, end, step))
     if isinstance(start, int | SymInt) and isinstance(end, int | SymInt) and isinstance(step, int):
         distance = end - start if step > 0 else start - end
         check(distance >= 0, _WRONG_WAY)
@@ -35,6 +37,12 @@ def arange_end(end: Scalar, dtype: DType | None = None, *_placement: object) -> 
     return arange(0, end, 1, dtype)
 
 
+@lowers("aten.range.step")
+def range_to_end(start: float, end: float, step: float = 1, dtype: DType | None = None, *_placement: object) -> Tensor:
+    count = math.floor((end - start) / step) + 1
+    return (positions(count).to(FLOAT64) * step + start).to(dtype or FLOAT32)
+
+
 @lowers("aten.linspace", "aten.linspace.Tensor_Tensor", "aten.linspace.Tensor_Scalar", "aten.linspace.Scalar_Tensor")
 def linspace(start: Scalar, end: Scalar, steps: Size, dtype: DType | None = None, *_placement: object) -> Tensor:
     dtype = dtype or FLOAT32
@@ -49,6 +57,10 @@ def logspace(
     dtype = dtype or FLOAT32
     exponents = _spaced(convert(start, dtype), convert(end, dtype), steps, FLOAT64)
     return convert(op.Pow(base, exponents), dtype)
+
+
+def _truncated(scalar: Scalar) -> Size:
+    return scalar if isinstance(scalar, SymInt) else as_tensor(scalar, INT64).item()
 
 
 def _count(start: Scalar, end: Scalar, step: Scalar) -> Size:

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from torchless._dtypes import FLOAT64, FLOATS, INT64, DType, epsilon, limits
 from torchless._errors import UnsupportedError
 from torchless._ops.entropy import random_bits, unit_exponential, unit_uniform
+from torchless._ops.random import with_generator
 from torchless._ops.registry import lowers
 from torchless._ops.searching import searchsorted
 from torchless._trace import Operand, Size, Tensor, as_tensor, check, larger, op, size_vector, smaller
 
 
 @lowers("aten.randint.low")
+@with_generator("aten.randint.low_generator")
 def randint(low: Size, high: Size, size: Sequence[Size], dtype: DType | None = INT64, *_placement: object) -> Tensor:
     check(low < high, "the lower bound must be below the upper one")
     span = larger(high - low, 1)
@@ -26,16 +28,19 @@ def _wide_range(low: Size, span: int, size: Sequence[Size]) -> Tensor:
 
 
 @lowers("aten.randint")
+@with_generator("aten.randint.generator")
 def randint_from_zero(high: Size, size: Sequence[Size], dtype: DType | None = INT64, *_placement: object) -> Tensor:
     return randint(0, high, size, dtype)
 
 
 @lowers("aten.randint_like.low_dtype")
+@with_generator("aten.randint_like.low_generator_dtype")
 def randint_like(self: Tensor, low: Size, high: Size, dtype: DType | None = None, *_placement: object) -> Tensor:
     return randint(low, high, self.shape, dtype or self.dtype)
 
 
 @lowers("aten.randint_like", "aten.randint_like.Tensor")
+@with_generator("aten.randint_like.generator", "aten.randint_like.Tensor_generator")
 def randint_like_from_zero(
     self: Tensor, high: Size | Tensor, dtype: DType | None = None, *_placement: object
 ) -> Tensor:
@@ -60,6 +65,7 @@ def random_any(self: Tensor, *_placement: object) -> Tensor:
 
 
 @lowers("aten.randperm")
+@with_generator("aten.randperm.generator")
 def randperm(n: Size, dtype: DType | None = INT64, *_placement: object) -> Tensor:
     return _highest(unit_uniform([n]), n).to(dtype or INT64)
 
