@@ -1,13 +1,12 @@
-import os
-from importlib.util import find_spec
-from pathlib import Path
-
 import pytest
 import torch
 
 torch.set_num_threads(1)
-# ExecuTorch's exporter runs the flatc that ships inside its wheel.
-os.environ["PATH"] += os.pathsep + str(Path(find_spec("executorch").submodule_search_locations[0]) / "data/bin")
+
+
+def pytest_configure(config):
+    # ExecuTorch's exporter warns as it is imported, before any test's own filter applies.
+    config.addinivalue_line("filterwarnings", "ignore:::(executorch|torch|importlib)")
 
 
 def pytest_collection_modifyitems(items):

@@ -1,9 +1,16 @@
 """Exports with the real exporters, and compares torchless with what PyTorch computes."""
 
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import torch
 from torch.utils import _pytree as pytree
+
+# ExecuTorch's exporter runs the flatc that ships inside its wheel.
+os.environ["PATH"] += os.pathsep + str(Path(find_spec("executorch").submodule_search_locations[0]) / "data/bin")
 
 TOLERANCES = {
     "float64": (1e-9, 1e-10),

@@ -6,9 +6,11 @@ import os as _os
 _os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 from torchless._compiling import Compiler
+from torchless._engine.stepper import Step
 from torchless._errors import Error, InvalidArgumentError, InvalidStateError, LoadError, NotFoundError
 from torchless._loading import inspect, load
 from torchless._meta import MethodMeta
+from torchless._method import Method
 from torchless._module import Module
 from torchless._signature import Value
 
@@ -18,9 +20,11 @@ __all__ = [
     "InvalidArgumentError",
     "InvalidStateError",
     "LoadError",
+    "Method",
     "MethodMeta",
     "Module",
     "NotFoundError",
+    "Step",
     "Value",
     "inspect",
     "load",

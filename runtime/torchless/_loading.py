@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from torchless._compiling import Compiler, run_job
 from torchless._engine.cache import File, entry_for, require_file
 from torchless._engine.executable import Executable
+from torchless._engine.manifest import Request
 from torchless._engine.session import Provider, Target
 from torchless._errors import InvalidArgumentError
 from torchless._formats.detect import onnx_companions
@@ -46,14 +47,13 @@ def load(
         LoadError: The file is damaged, or needs something that is missing, all of which the message names.
     """
     target, files = Target.of(providers, threads), [File.of(item) for item in _paths(path, data)]
-    chosen = sorted(methods) if methods else None
-    names = [(file.name, file.digest) for file in files[1:]]
-    entry = entry_for(files[0].digest, names, model_name, chosen, [name for name, _ in target.providers])
+    request = Request(tuple(file.name for file in files[1:]), model_name, tuple(sorted(methods)) if methods else None)
+    entry = entry_for([file.digest for file in files], request, [name for name, _ in target.providers])
     if (executable := _executables.get((entry, target))) is None:
         if not entry.is_dir():
             draft = Path(tempfile.mkdtemp(prefix="draft-", dir=entry.parent))
             try:
-                run_job(compiler, "build", draft, files, model_name, chosen)
+                run_job(compiler, "build", draft, files, request)
                 if compiler is not None:
                     run_job(compiler, "try_out", draft, target)
                 _publish(draft, entry)

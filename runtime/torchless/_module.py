@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Mapping, Sequence
 from typing import Self
 
-from torchless._compiling import Compiler
+import msgspec
+import numpy as np
+
+from torchless._compiling import Compiler, run_job
 from torchless._dtypes import DTYPES, Array
 from torchless._engine.executable import Executable
 from torchless._engine.inputs import example_inputs
 from torchless._engine.manifest import CompiledMethod, Stored
-from torchless._errors import InvalidStateError, NotFoundError
+from torchless._engine.script import Script
+from torchless._engine.stepper import Stepper
+from torchless._errors import InvalidArgumentError, InvalidStateError, NotFoundError
 from torchless._meta import MethodMeta
+from torchless._method import Method
 from torchless._signature import Value
 
 
@@ -26,6 +33,7 @@ class Module:
         self._executable: Executable | None = executable
         self._compiler = compiler
         self._state = executable.fresh_state()
+        self._version = 0
         self._lock = threading.Lock()
 
     @property
@@ -61,22 +69,23 @@ class Module:
         if not compiled.graph.state:
             return executable.run(compiled, inputs, [])
         with self._lock:
-            return self._open().run(compiled, inputs, self._state)
+            outputs = self._open().run(compiled, inputs, self._state)
+            self._version += bool(compiled.graph.updates)
+            return outputs
 
     def get_attribute(self, name: str, method: str = "forward") -> Array:
         """A copy of a named buffer as it stands now."""
-        executable, attributes = self._open(), self._compiled(method).attributes
-        if name not in attributes:
-            raise NotFoundError(f"{method} has no attribute {name!r}; it has {list(attributes)[:20]}")
-        if isinstance(place := attributes[name], Stored):
-            return place.read(executable.folder)
-        with self._lock:
-            return self._state[place].astype(DTYPES[self._open().manifest.state[place].dtype])
+        return self._attribute(name, method, {})
+
+    def method(self, name: str = "forward") -> Method:
+        """A new `Method`: ExecuTorch's interface, with inputs that stay set, and stepping."""
+        return Method(self, self._compiled(name).signature)
 
     def reset(self) -> None:
         """Puts state back to its start."""
         with self._lock:
             self._state = self._open().fresh_state()
+            self._version += 1
 
     def clone(self) -> Module:
         """Another module of the same program, with fresh state."""
@@ -103,3 +112,35 @@ class Module:
         if method not in methods:
             raise NotFoundError(f"no method {method!r}; the program has {list(methods)}")
         return methods[method]
+
+    def _attribute(self, name: str, method: str, pending: Mapping[int, Value]) -> Array:
+        executable, attributes = self._open(), self._compiled(method).attributes
+        if name not in attributes:
+            raise NotFoundError(f"{method} has no attribute {name!r}; it has {list(attributes)[:20]}")
+        if isinstance(place := attributes[name], Stored):
+            return place.read(executable.folder)
+        with self._lock:
+            return np.array(pending.get(place, self._state[place]), DTYPES[self._open().manifest.state[place].dtype])
+
+    def _stepper(self, method: str, inputs: Sequence[Value]) -> tuple[Stepper, int]:
+        """A run on a copy of state as it is now, and the version of state to `_commit` it against."""
+        executable = self._open()
+        if executable.manifest.format == "onnx":
+            raise InvalidArgumentError("an .onnx program has no instructions to step through", "NotSupported")
+        path = executable.folder / f"script-{self.method_names.index(method)}"
+        if not path.exists():
+            run_job(self._compiler, "cut", executable.folder, method, path)
+        script = msgspec.msgpack.decode(path.read_bytes(), type=Script)
+        with self._lock:
+            dtypes = [DTYPES[stored.dtype] for stored in self._open().manifest.state]
+            state, version = {index: self._state[index].astype(dtypes[index]) for index in script.state}, self._version
+        return Stepper(script, executable.folder, executable.target, inputs, state), version
+
+    def _commit(self, version: int, updates: Mapping[int, Value]) -> None:
+        with self._lock:
+            self._open()
+            if updates and version != self._version:
+                raise InvalidStateError("another call changed the module's state during this run, which is discarded")
+            for index, value in updates.items():
+                self._state[index] = np.array(value, self._state[index].dtype)
+            self._version += bool(updates)

@@ -1,5 +1,6 @@
-"""The jobs that a compiler takes: inspecting a program, and building its cache entry."""
+"""The jobs that a compiler takes: inspecting a program, and filling its cache entry."""
 
+import secrets
 import shutil
 import threading
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import onnxruntime
 
 from torchless._compiler.onnx_files import OnnxFile
@@ -15,7 +17,7 @@ from torchless._compiler.weights import WeightStore
 from torchless._engine.cache import File
 from torchless._engine.executable import Executable
 from torchless._engine.inputs import example_inputs
-from torchless._engine.manifest import PROGRAM, data_file
+from torchless._engine.manifest import Manifest, Request
 from torchless._engine.session import Target
 from torchless._errors import InvalidArgumentError, refusal
 from torchless._formats.detect import format_of
@@ -38,18 +40,25 @@ def inspect(
     }
 
 
-def build(folder: Path, files: Sequence[File], model_name: str | None, methods: Sequence[str] | None) -> None:
+def build(folder: Path, files: Sequence[File], request: Request) -> None:
     """Fills `folder`. It works from copies of the files, which may be overwritten at any time."""
-    copies = {}
-    for name, file in zip([PROGRAM, *map(data_file, range(len(files) - 1))], files, strict=True):
+    for name, file in zip(request.files, files, strict=True):
         shutil.copyfile(file.path, folder / name)
         file.require_unchanged()
-        copies[name] = mapped(folder / name)
-    data = {file.name: copies[data_file(index)] for index, file in enumerate(files[1:])}
-    opened = _open(Source(copies[PROGRAM], data, model_name, methods))
+    source, copies = _copies(folder, request)
+    opened = _open(source)
     if opened.missing:
         raise refusal(sorted(set(opened.missing)))
-    opened.save(folder, WeightStore(folder, copies)).write(folder)
+    opened.save(folder, WeightStore(folder / "weights", copies), request).write(folder)
+
+
+def cut(folder: Path, method: str, script: Path) -> None:
+    """Adds a method's instructions to a finished entry, each as a graph of its own, and then `script`."""
+    source, copies = _copies(folder, Manifest.read(folder).request)
+    prefix = folder / f"steps-{secrets.token_hex(8)}"  # another process may be doing the same
+    weights = WeightStore(prefix.with_suffix(".weights"), copies)
+    prefix.write_bytes(msgspec.msgpack.encode(Translation(source).cut(method, prefix, weights)))
+    prefix.replace(script)
 
 
 def try_out(folder: Path, target: Target) -> None:
@@ -66,3 +75,11 @@ def try_out(folder: Path, target: Target) -> None:
 
 def _open(source: Source) -> Translation | OnnxFile:
     return OnnxFile(source) if format_of(source.program) == "onnx" else Translation(source)
+
+
+def _copies(folder: Path, request: Request) -> tuple[Source, dict[str, memoryview]]:
+    copies = {name: mapped(folder / name) for name in request.files}
+    program, *data = copies.values()
+    return Source(
+        program, dict(zip(request.data_names, data, strict=True)), request.model_name, request.methods
+    ), copies

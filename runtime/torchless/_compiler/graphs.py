@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import onnx_ir as ir
@@ -20,6 +21,7 @@ class Traced:
     model: ir.Model
     graph: Graph
     """It has no file yet, and an input name for each input of the region."""
+    values: Mapping[Value, Any]
     missing: Sequence[Missing] = ()
     complete: bool = True
 
@@ -33,20 +35,35 @@ class Traced:
         return msgspec.structs.replace(self.graph, file=path.name)
 
 
-def trace(region: Region, written: Mapping[Value, Value], state: Sequence[Value]) -> Traced:
-    """`region` is free of mutation. `state` is the whole program's, and `written` has this region's final values."""
+def trace(
+    region: Region,
+    written: Mapping[Value, Value],
+    state: Sequence[Value],
+    types: Mapping[Value, Any] | None = None,
+    fixed: Mapping[Value, Any] | None = None,
+) -> Traced:
+    """`region` is free of mutation. `state` is the whole program's, and `written` has this region's final values.
+
+    For a region that is part of a method, `types` has its inputs' types and `fixed` the constants that it takes.
+    """
     with Builder() as builder:
         lowerer = Lowerer(builder)
         inputs = tuple(f"input_{index}" for index in range(len(region.inputs)))
         for name, value in zip(inputs, region.inputs, strict=True):
-            lowerer.add_input(value, name)
+            lowerer.add_input(value, name, (types or {}).get(value))
+        for value, constant in (fixed or {}).items():
+            lowerer.fix(value, constant)
         used = {*values_in(region), *written, *written.values()}
         fed = {f"state_{index}": index for index, value in enumerate(state) if value in used}
         before = {state[index]: lowerer.add_input(state[index], name) for name, index in fed.items()}
         lowerer.run(region)
         if lowerer.incomplete:
             return Traced(
-                builder.finish(), Graph(None, (), (), fed), unknown_operators(region) + lowerer.missing, complete=False
+                builder.finish(),
+                Graph(None, (), (), fed),
+                {},
+                unknown_operators(region) + lowerer.missing,
+                complete=False,
             )
 
         def output(tensor: Tensor) -> str:
@@ -64,7 +81,8 @@ def trace(region: Region, written: Mapping[Value, Value], state: Sequence[Value]
                 updates += [Update(index, output(rows.values), output(rows.indices), rows.dim) for rows in changes]
         if builder.messages:
             builder.output(builder.first_failure(), FAILURE)
-        return Traced(builder.finish(), Graph(None, inputs, outputs, fed, tuple(updates), tuple(builder.messages)))
+        graph = Graph(None, inputs, outputs, fed, tuple(updates), tuple(builder.messages))
+        return Traced(builder.finish(), graph, lowerer.traced)
 
 
 def _changed_rows(before: Tensor, after: Tensor) -> list[Rows] | None:

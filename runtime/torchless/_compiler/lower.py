@@ -17,7 +17,7 @@ from torchless._ops import LOWERINGS
 from torchless._trace import Builder, Size, SymInt, Tensor, as_tensor, branch, loop
 from torchless._trace.control import Round
 
-SCALAR_DTYPES: dict[object, DType] = {bool: BOOL, int: INT64, float: FLOAT64}
+SCALAR_DTYPES: dict[Any, DType] = {bool: BOOL, int: INT64, float: FLOAT64}
 
 
 def unknown_operators(region: Region) -> list[Missing]:
@@ -32,18 +32,25 @@ class Lowerer:
         self.builder = builder
         self.missing: list[Missing] = []
         self.incomplete = False
+        self.traced: dict[Value, Any] = {}
+        """What every value came to, those of nested regions included."""
         self._values: ChainMap[Value, Any] = ChainMap()
         self._sizes: ChainMap[str, Size] = ChainMap()
 
-    def add_input(self, value: Value, name: str) -> Any:
-        """Makes `value` an input of the graph."""
-        if isinstance(value.type, TensorType):
-            shape = [self._sizes.get(dim) if isinstance(dim, str) else dim for dim in value.type.shape]
-            tensor = self.builder.input(boundary_dtype(value.type.dtype), shape, name).to(value.type.dtype)
+    def add_input(self, value: Value, name: str, kind: Any = None) -> Any:
+        """Makes `value` an input of the graph, of its recorded type unless `kind` is given."""
+        typed = Value(value.name, kind or value.type)
+        if isinstance(typed.type, TensorType):
+            shape = [self._sizes.get(dim) if isinstance(dim, str) else dim for dim in typed.type.shape]
+            tensor = self.builder.input(boundary_dtype(typed.type.dtype), shape, name).to(typed.type.dtype)
         else:
-            tensor = self.builder.input(SCALAR_DTYPES[value.type], [], name)
-        self._define(value, tensor)
+            tensor = self.builder.input(SCALAR_DTYPES[typed.type], [], name)
+        self._bind(value, self._checked(typed, tensor))
         return self._values[value]
+
+    def fix(self, value: Value, constant: Any) -> None:
+        """Makes `value` an array or a literal."""
+        self._bind(value, self.builder.constant(constant) if isinstance(constant, np.ndarray) else constant)
 
     def run(self, region: Region) -> None:
         for node in region.nodes:
@@ -92,15 +99,17 @@ class Lowerer:
         for output, result in zip(node.outputs, results, strict=False):
             if node.casts and isinstance(output.type, TensorType):
                 result = as_tensor(result, output.type.dtype)
-            self._define(output, result)
+            self._bind(output, self._checked(output, result))
 
-    def _define(self, value: Value, result: Any) -> None:
-        """Binds `value`, holding the result to what the file records: a disagreement would be a wrong answer."""
+    def _bind(self, value: Value, result: Any) -> None:
+        self._values[value] = self.traced[value] = result
+
+    def _checked(self, value: Value, result: Any) -> Any:
+        """Holds a result to what the file records for `value`: a disagreement would be a wrong answer."""
         if not isinstance(value.type, TensorType):
             if isinstance(result, Tensor) and value.type is not None:
                 result = result.item() if result.dtype == INT64 else replace(result, weak=True)
-            self._values[value] = result
-            return
+            return result
         recorded = value.type
         if (
             not isinstance(result, Tensor)
@@ -117,7 +126,7 @@ class Lowerer:
             known = self._sizes.setdefault(dim, size) if isinstance(dim, str) else dim
             # The file assumes that a varying size is at least 2, so our own arithmetic wins where we have any.
             shape.append(known if known is not None and isinstance(size, SymInt) and size.measured else size)
-        self._values[value] = result if tuple(shape) == result.shape else result.with_shape(shape)
+        return result if tuple(shape) == result.shape else result.with_shape(shape)
 
     def _zeros(self, value: Value) -> Tensor:
         if not isinstance(value.type, TensorType):
@@ -136,7 +145,7 @@ class Lowerer:
         self._values, self._sizes = self._values.new_child(), self._sizes.new_child()
         try:
             for value, tensor in zip(region.inputs, inputs, strict=True):
-                self._define(value, tensor)
+                self._bind(value, self._checked(value, tensor))
             self.run(region)
             return [to_tensor(result) for result in self.read(region.outputs)]
         finally:

@@ -14,7 +14,7 @@ from onnxruntime.capi import _pybind_state as onnxruntime_internals
 
 from torchless._compiler.weights import WeightStore
 from torchless._dtypes import DTYPES
-from torchless._engine.manifest import CompiledMethod, Graph, Manifest
+from torchless._engine.manifest import CompiledMethod, Graph, Manifest, Request
 from torchless._errors import InvalidProgramError, Missing
 from torchless._expressions import Call, Expression, Size
 from torchless._formats.source import Source, malformed_as, span
@@ -44,14 +44,14 @@ class OnnxFile:
             self.signatures = {"forward": self._signature()}
             self._find_missing()
 
-    def save(self, folder: Path, weights: WeightStore) -> Manifest:
+    def save(self, folder: Path, weights: WeightStore, request: Request) -> Manifest:
         for tensor in _descendants(self._model, onnx.TensorProto):
             self._relocate(tensor, weights)
         inputs = tuple(self._at_boundary(value, entering=True) for value in self._inputs)
         outputs = tuple(self._at_boundary(value, entering=False) for value in self._model.graph.output)
         (folder / "method-0.onnx").write_bytes(self._model.SerializeToString())
         method = CompiledMethod(self.signatures["forward"], Graph("method-0.onnx", inputs, outputs))
-        return Manifest(self.format, {"forward": method})
+        return Manifest(request, self.format, {"forward": method})
 
     def _signature(self) -> Signature:
         nodes = list(_descendants(self._model.graph, onnx.NodeProto))

@@ -7,8 +7,10 @@ import msgspec
 import numpy as np
 
 from torchless._compiler.graphs import Traced, trace
+from torchless._compiler.steps import cut
 from torchless._compiler.weights import WeightStore
-from torchless._engine.manifest import CompiledMethod, Manifest, Stored
+from torchless._engine.manifest import CompiledMethod, Manifest, Request, Stored
+from torchless._engine.script import Script
 from torchless._errors import InvalidProgramError, Missing, UnsupportedError
 from torchless._formats.read import read_program
 from torchless._formats.source import Source, malformed_as
@@ -25,7 +27,9 @@ class Translation:
         self.signatures = {name: method.signature for name, method in program.methods.items()}
         self.missing = [item for method in program.methods.values() for item in method.missing]
         with malformed_as("the program's graph"):
-            functional = {name: self._functional(method.body) for name, method in program.methods.items()}
+            self._bodies = functional = {
+                name: self._functional(method.body) for name, method in program.methods.items()
+            }
             self._state = list(dict.fromkeys(owner for _, written in functional.values() for owner in written))
             self._traced: dict[str, Traced] = {name: trace(*pair, self._state) for name, pair in functional.items()}
         self.stateful = {name for name, traced in self._traced.items() if traced.graph.state}
@@ -34,7 +38,7 @@ class Translation:
         if not self.missing and not all(traced.complete for traced in self._traced.values()):
             raise InvalidProgramError("the program's graph uses a value that nothing computes")
 
-    def save(self, folder: Path, weights: WeightStore) -> Manifest:
+    def save(self, folder: Path, weights: WeightStore, request: Request) -> Manifest:
         methods = {}
         for index, (name, method) in enumerate(self._program.methods.items()):
             graph = self._traced[name].save(folder / f"method-{index}.onnx", weights)
@@ -42,7 +46,13 @@ class Translation:
             inputs = tuple(None if spec.frozen else next(fed) for spec in method.signature.inputs)
             attributes = {key: self._attribute(value, weights) for key, value in method.attributes.items()}
             methods[name] = CompiledMethod(method.signature, msgspec.structs.replace(graph, inputs=inputs), attributes)
-        return Manifest(self.format, methods, tuple(weights.start_value(np.asarray(v.data)) for v in self._state))
+        return Manifest(
+            request, self.format, methods, tuple(weights.start_value(np.asarray(v.data)) for v in self._state)
+        )
+
+    def cut(self, method: str, prefix: Path, weights: WeightStore) -> Script:
+        """The method for stepping."""
+        return cut(*self._bodies[method], self._state, self._traced[method].values, prefix, weights)
 
     def _functional(self, body: Region) -> tuple[Region, dict[Value, Value]]:
         try:

@@ -10,13 +10,14 @@ from torchless._dtypes import Array
 from torchless._engine.manifest import Stored
 from torchless._trace.tensor import SMALL
 
-_DERIVED = "weights"
 _ALIGNMENT = 64
 
 
 class WeightStore:
-    def __init__(self, folder: Path, files: Mapping[str, memoryview]) -> None:
-        self._path = folder / _DERIVED
+    """What is in none of `files`, as it has been transposed or repacked, is appended to the file `derived`."""
+
+    def __init__(self, derived: Path, files: Mapping[str, memoryview]) -> None:
+        self._path = derived
         self._files = {name: _extent(np.frombuffer(data, np.uint8)) for name, data in files.items() if len(data)}
         self._written: dict[object, tuple[Array, int]] = {}
 
@@ -31,7 +32,7 @@ class WeightStore:
                 file.write(bytes(-file.tell() % _ALIGNMENT))
                 self._written[key] = array, file.tell()  # holding the array keeps its address from being reused
                 file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-        return Stored(array.dtype.name, array.shape, _DERIVED, self._written[key][1])
+        return Stored(array.dtype.name, array.shape, self._path.name, self._written[key][1])
 
     def start_value(self, array: Array) -> Stored:
         """Like `store`, but a tensor of zeros, such as an empty cache, takes no room."""

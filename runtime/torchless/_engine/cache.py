@@ -12,6 +12,7 @@ import onnxruntime
 import platformdirs
 
 from torchless._errors import InvalidStateError, NotFoundError
+from torchless._machine import int8_products_saturate
 
 _SETTLED_NS = 2 * 10**9
 
@@ -50,7 +51,9 @@ def cache_folder() -> Path:
 
 def entry_for(*identity: object) -> Path:
     """Where the result of compiling belongs. The folder exists only once it is complete."""
-    key = hashlib.sha256(repr((_compiler_version(), onnxruntime.__version__, identity)).encode())
+    key = hashlib.sha256(
+        repr((_compiler_version(), onnxruntime.__version__, int8_products_saturate(), identity)).encode()
+    )
     return cache_folder() / key.hexdigest()[:32]
 
 

@@ -64,10 +64,10 @@ def check_guards(signature: Signature, values: Sequence[Value]) -> None:
 
 def example_inputs(signature: Signature) -> list[Value]:
     """Tensors of ones, and scalars at their traced values."""
-    return [np.ones(_example_shape(s), DTYPES[s.dtype]) if s.dtype else s.value for s in signature.inputs]
+    return [np.ones(example_shape(s), DTYPES[s.dtype]) if s.dtype else s.value for s in signature.inputs]
 
 
-def _example_shape(spec: Spec) -> list[int]:
+def example_shape(spec: Spec) -> list[int]:
     unknown = [None] * len(spec.shape or ())
     choices = zip(spec.shape or (), spec.sample_shape or unknown, spec.max_shape or unknown, strict=True)
     return [next((size for size in sizes if size is not None and size >= 0), 1) for sizes in choices]

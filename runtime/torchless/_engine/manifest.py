@@ -10,7 +10,6 @@ from torchless._dtypes import BFLOAT16, DTYPES, FLOAT32, Array, DType
 from torchless._signature import Signature
 
 MANIFEST = "manifest"
-PROGRAM = "program"
 FAILURE = "failure"
 """The graph output that has the index of the first check to fail."""
 
@@ -18,10 +17,6 @@ FAILURE = "failure"
 def boundary_dtype(dtype: DType) -> DType:
     """onnxruntime takes no bfloat16 arrays, so they enter and leave a graph as float32, which loses nothing."""
     return FLOAT32 if dtype == BFLOAT16 else dtype
-
-
-def data_file(index: int) -> str:
-    return f"data-{index}"
 
 
 class Stored(msgspec.Struct, frozen=True):
@@ -70,7 +65,21 @@ class CompiledMethod(msgspec.Struct, frozen=True):
     """An index into the program's state, or a constant."""
 
 
+class Request(msgspec.Struct, frozen=True):
+    """What was compiled, so that it can be read again from the entry's copies."""
+
+    data_names: tuple[str, ...]
+    model_name: str | None
+    methods: tuple[str, ...] | None
+
+    @property
+    def files(self) -> list[str]:
+        """The names of the copies: the program's, then each data file's."""
+        return ["program", *(f"data-{index}" for index in range(len(self.data_names)))]
+
+
 class Manifest(msgspec.Struct, frozen=True):
+    request: Request
     format: str
     methods: dict[str, CompiledMethod]
     state: tuple[Stored, ...] = ()

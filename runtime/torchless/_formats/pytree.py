@@ -12,12 +12,12 @@ def leaf_paths(treespec: str, named_tuples: Mapping[str, Any] | None = None) -> 
     return list(_walk(json.loads(treespec)[1], named_tuples or {}))
 
 
-def output_names(paths: Sequence[Path], count: int) -> list[str]:
-    """`logits` or `extra.pair.0` where a key leads to the output, and `output_2` where only positions do."""
+def names(paths: Sequence[Path], count: int, prefix: str) -> list[str]:
+    """`logits` or `extra.pair.0` where a key leads to the leaf, and `{prefix}_2` where only positions do."""
     named = [".".join(map(str, path)) if any(isinstance(key, str) for key in path) else "" for path in paths]
     if len(named) != count:
         named = [""] * count
-    return unique([name or f"output_{index}" for index, name in enumerate(named)])
+    return unique([name or f"{prefix}_{index}" for index, name in enumerate(named)])
 
 
 def unique(names: Sequence[str]) -> list[str]:

@@ -24,7 +24,11 @@ DROPOUTS = frozenset({"dropout", "feature_dropout", "alpha_dropout", "feature_al
 RESTRIDING = frozenset({"squeeze", "unsqueeze", "transpose", "t", "swapaxes", "swapdims", "detach", "as_strided"})
 """In place, these change how a tensor is seen and none of its elements."""
 
-_WRITTEN_ARGUMENT = {"llama.update_cache.default": 1, "llama.update_cache_with_indices.default": 1}
+_WRITTEN_ARGUMENT = {
+    "executorch_prim.et_copy_index.default": 0,
+    "llama.update_cache.default": 1,
+    "llama.update_cache_with_indices.default": 1,
+}
 _FUNCTIONAL_NAMES = {"normal": "normal_functional"}
 
 
@@ -71,6 +75,12 @@ def require_certain(node: Node) -> None:
 
 def layout_of(value: Value) -> Layout | None:
     return value.type.layout if isinstance(value.type, TensorType) else None
+
+
+def is_row_major(value: Value) -> bool:
+    """Whether its elements fill the start of its storage in order, as they do when the file records no strides."""
+    layout = layout_of(value)
+    return layout is None or (not layout.offset and [stride for _, stride in _runs(layout)] in ([], [1]))
 
 
 def _sums(equation: str) -> bool:

@@ -69,6 +69,8 @@ class _Rewriter:
             self._cond(node)
         elif node.op == LOOP:
             self._loop(node)
+        elif node.op == "llama.sdpa_with_kv_cache.default":
+            self._update_and_attend(node)
         elif "out" in node.kwargs:
             raise UnsupportedError(f"{node.op}: out= is not supported; export with `.run_decompositions({{}})`")
         elif (form := aliasing.functional_form(node.op)) is None:
@@ -77,15 +79,17 @@ class _Rewriter:
             self._call(replace(node, op=form[0]))
             self.renamed[node.args[0]] = node.outputs[0]
         else:
-            target = node.args[form[1]]
+            target: Value = node.argument(form[1], "cache")
             result = target.like()
             self.nodes.append(replace(node.mapped(self._read), op=form[0], outputs=[result], casts=True))
             self._write(target, result)
-            self.renamed |= {output: target for output in node.outputs if output is not target}
+            self.renamed |= dict.fromkeys(node.outputs, target)
 
     def _call(self, node: Node) -> None:
         if aliasing.name_of(node.op) in ("as_strided", "as_strided_copy"):
             node = self._on_storage(node)
+        elif node.op == "aten.as_strided_scatter.default" and not aliasing.is_row_major(node.args[0]):
+            raise UnsupportedError(f"{node.op} of a tensor that is not contiguous from the start of its storage")
         call = node.mapped(self._read)
         self.nodes.append(call)
         for index, output in enumerate(node.outputs):
@@ -178,6 +182,19 @@ class _Rewriter:
         self.nodes.append(call.mapped(self._read))
         self._write(mean, updated[0])
         self._write(variance, updated[1])
+
+    def _update_and_attend(self, node: Node) -> None:
+        """An older operator that does the work of three."""
+        query, key, value, keys, values, start, _, *options = [*node.args, *node.kwargs.values()]
+        for rows, cache in ((key, keys), (value, values)):
+            self._visit(Node("llama.update_cache.default", [rows, cache, start], {}, [], self.instruction))
+        named = {
+            name: option
+            for name, option in node.kwargs.items()
+            if name in ("attn_mask", "drpout_p", "is_causal", "scale")
+        }
+        args = [query, keys, values, start, *options[: len(options) - len(named)]]
+        self._visit(replace(node, op="llama.custom_sdpa.default", args=args, kwargs=named))
 
     def _nested(self) -> _Rewriter:
         nested = _Rewriter(dict(self.views), dict(self.latest), dict(self.taken_from), dict(self.renamed))

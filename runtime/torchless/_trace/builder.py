@@ -45,6 +45,7 @@ class Builder:
         self.place = ""
         """The operator being lowered, for those messages."""
         self.recorded_shapes: Sequence[Sequence[object]] = ()
+        self.notes: dict[ir.Value, object] = {}
         self._constants: dict[object, Tensor] = {}
         self._tensors: dict[ir.Value, Tensor] = {}
         self._names = (f"v{number}" for number in itertools.count())

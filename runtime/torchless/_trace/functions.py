@@ -1,6 +1,7 @@
 """Functions of several tensors, or of none, with ONNX's semantics and exact shapes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -94,6 +95,11 @@ def any_true(mask: Tensor) -> Tensor:
 def recorded_shapes() -> Sequence[Sequence[object]]:
     """What the file records for each result of the operator being lowered, for the few whose arguments do not tell."""
     return current().recorded_shapes
+
+
+def notes() -> dict[Any, object]:
+    """Where one lowering can leave word about a tensor's `value` for another."""
+    return current().notes
 
 
 def check(holds: Tensor | bool, message: str) -> None:

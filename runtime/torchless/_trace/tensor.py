@@ -255,7 +255,7 @@ def as_tensor(value: Operand | Array | Sequence[float], dtype: DType) -> Tensor:
     if isinstance(value, Tensor):
         return value.to(dtype)
     with np.errstate(all="ignore"):
-        return current().constant(np.asarray(value).astype(dtype))
+        return current().constant(np.asarray(value).astype(dtype, copy=False))
 
 
 def size_vector(sizes: Sequence[Size]) -> Tensor:

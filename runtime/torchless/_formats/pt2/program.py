@@ -101,7 +101,7 @@ class _Reader:
         frozen = {index for index, value in enumerate(inputs) if not isinstance(value, Value)}
         constraints.add_guards(self._package.program.get("guards_code", []), _guard_paths(paths), frozen)
         input_names = pytree.unique([".".join(map(str, path)) for path in paths])
-        output_names = pytree.output_names(pytree.leaf_paths(self._call["out_spec"], tuples), len(outputs))
+        output_names = pytree.names(pytree.leaf_paths(self._call["out_spec"], tuples), len(outputs), "output")
 
         def specs(names: Sequence[str], values: Sequence[Argument]) -> tuple[Spec, ...]:
             return tuple(self._spec(name, value, constraints) for name, value in zip(names, values, strict=True))

@@ -1,7 +1,9 @@
-"""How many threads a session should use."""
+"""What this machine's processors can do."""
 
+import functools
 import math
 import os
+import platform
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +12,12 @@ def available_cpus(root: Path = Path("/")) -> int:
     """The CPUs that this process may run on, capped by its cgroup's quota. onnxruntime would count the host's."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, min([allowed, *(math.floor(quota) for quota in _quotas(root))]))
+
+
+@functools.cache
+def int8_products_saturate() -> bool:
+    """On x86 without VNNI, onnxruntime multiplies uint8 by int8 with an instruction that clips sums to 16 bits."""
+    return platform.machine().lower() in ("x86_64", "amd64") and "vnni" not in _text(Path("/proc/cpuinfo"))
 
 
 def _quotas(root: Path) -> Iterator[float]:

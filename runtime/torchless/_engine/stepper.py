@@ -1,0 +1,99 @@
+"""Runs a script one instruction at a time."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchless._dtypes import Array
+from torchless._engine.executable import Runner, from_boundary
+from torchless._engine.script import Copy, Jump, Run, Script
+from torchless._engine.session import Target
+from torchless._signature import Value
+
+
+@dataclass(frozen=True)
+class Step:
+    """An instruction that has just run. Weights and literals are part of it, and are not among its `inputs`."""
+
+    index: int
+    operator: str
+    inputs: list[Value]
+    outputs: list[Value]
+    seconds: float
+
+
+class Stepper:
+    def __init__(
+        self, script: Script, folder: Path, target: Target, inputs: Sequence[Value], state: Mapping[int, Array]
+    ) -> None:
+        self._script, self._folder, self._target = script, folder, target
+        self._registers: dict[int, Value] = dict(zip(script.inputs, inputs, strict=True))
+        self._registers |= {register: state[index] for index, register in script.state.items()}
+        self._next = 0
+        self._needed_until = _lifetimes(script)
+        self._settle()
+
+    @property
+    def finished(self) -> bool:
+        return self._next == len(self._script.operations)
+
+    @property
+    def outputs(self) -> list[Value]:
+        return [self._registers[register] for register in self._script.outputs]
+
+    @property
+    def updates(self) -> dict[int, Value]:
+        """The state that has been written so far."""
+        return {index: self._registers[at] for index, at in self._script.updates.items() if at in self._registers}
+
+    def step(self) -> Step | None:
+        """Runs the next instruction, or gives None at the end. If it fails, it is still the next."""
+        self._settle()
+        operation = None if self.finished else self._script.operations[self._next]
+        if not isinstance(operation, Run):
+            return None
+        step = self._run(operation)
+        self._settle()
+        return step
+
+    def _settle(self) -> None:
+        """Does whatever lies between two instructions."""
+        while not self.finished:
+            operation = self._script.operations[self._next]
+            if isinstance(operation, Run):
+                if operation.index is not None:
+                    break
+                self._run(operation)
+                continue
+            values = [self._registers[register] for register in operation.reads]
+            self._next += 1
+            if isinstance(operation, Copy):
+                self._registers.update(zip(operation.writes, values, strict=True))
+            elif not values or bool(values[0]) != operation.unless:
+                self._next = operation.target
+        self._registers = {
+            at: value for at, value in self._registers.items() if self._needed_until.get(at, -1) >= self._next
+        }
+
+    def _run(self, run: Run) -> Step:
+        # The session is not kept: a large model has thousands of them, each with threads and repacked weights.
+        runner, inputs = Runner(run.graph, self._folder, self._target), [self._registers[at] for at in run.reads]
+        start = time.perf_counter()
+        results = runner.run(inputs, [])
+        seconds = time.perf_counter() - start
+        outputs = [None if r is None else from_boundary(r, dtype) for r, dtype in zip(results, run.dtypes, strict=True)]
+        self._registers.update(zip(run.writes, outputs, strict=True))
+        self._next += 1
+        return Step(run.index or 0, run.operator, inputs, outputs, seconds)
+
+
+def _lifetimes(script: Script) -> dict[int, int]:
+    """The last position at which each register may be read."""
+    last: dict[int, int] = {}
+    for position, operation in enumerate(script.operations):
+        looped = isinstance(operation, Jump) and operation.target <= position
+        for earlier in script.operations[operation.target : position] if isinstance(operation, Jump) and looped else ():
+            last.update(dict.fromkeys(earlier.reads, position))
+        last.update(dict.fromkeys(operation.reads, position))
+    return last | dict.fromkeys([*script.outputs, *script.updates.values()], len(script.operations))

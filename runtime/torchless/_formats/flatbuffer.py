@@ -1,0 +1,64 @@
+"""Reads flatbuffer tables by slot. The `flatbuffers` package has no verifier; here every read is bounds-checked."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+from torchless._formats.source import span
+
+
+class Table:
+    """Types are spelled as `struct` does. An absent field reads as zero, empty or None."""
+
+    def __init__(self, data: memoryview, position: int) -> None:
+        self._data, self._position = data, position
+        vtable = position - self._number("i", position)
+        count = max(self._number("H", vtable) // 2 - 2, 0)
+        self._offsets = struct.unpack(f"<{count}H", span(data, vtable + 4, 2 * count, "a flatbuffer's vtable"))
+
+    @classmethod
+    def root(cls, data: memoryview) -> Table:
+        return cls(data, int.from_bytes(span(data, 0, 4, "a flatbuffer's root"), "little"))
+
+    def has(self, slot: int) -> bool:
+        return slot < len(self._offsets) and self._offsets[slot] != 0
+
+    def number(self, slot: int, kind: str = "I") -> Any:
+        if self.has(slot):
+            return self._number(kind, self._position + self._offsets[slot])
+        return struct.unpack(f"<{kind}", bytes(struct.calcsize(kind)))[0]
+
+    def table(self, slot: int) -> Table | None:
+        return Table(self._data, self._follow(self._position + self._offsets[slot])) if self.has(slot) else None
+
+    def union(self, slot: int) -> tuple[int, Table]:
+        """The member's number, from 1, and its table. A union takes two slots."""
+        table = self.table(slot + 1)
+        if table is None:
+            raise ValueError("a union has no value")
+        return self.number(slot, "B"), table
+
+    def raw(self, slot: int, item_size: int = 1) -> memoryview:
+        """The bytes of a vector."""
+        if not self.has(slot):
+            return self._data[:0]
+        start = self._follow(self._position + self._offsets[slot])
+        return span(self._data, start + 4, self._number("I", start) * item_size, "a flatbuffer's vector")
+
+    def string(self, slot: int) -> str:
+        return str(self.raw(slot), "utf-8")
+
+    def numbers(self, slot: int, kind: str = "I") -> list[Any]:
+        return [number for (number,) in struct.iter_unpack(f"<{kind}", self.raw(slot, struct.calcsize(kind)))]
+
+    def tables(self, slot: int) -> list[Table]:
+        offsets = self.numbers(slot)
+        first = self._follow(self._position + self._offsets[slot]) + 4 if offsets else 0
+        return [Table(self._data, first + 4 * index + offset) for index, offset in enumerate(offsets)]
+
+    def _number(self, kind: str, position: int) -> Any:
+        return struct.unpack(f"<{kind}", span(self._data, position, struct.calcsize(kind), "a flatbuffer's field"))[0]
+
+    def _follow(self, position: int) -> int:
+        return position + int(self._number("I", position))

@@ -1,0 +1,5 @@
+"""ExecuTorch's programs. The schema is `executorch/schema/program.fbs`."""
+
+from torchless._formats.pte.program import read
+
+__all__ = ["read"]

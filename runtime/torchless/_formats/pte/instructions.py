@@ -1,0 +1,241 @@
+"""Translates a method's instructions to IR nodes, recovering conditionals and loops from its jumps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torchless._errors import InvalidProgramError, Missing, UnsupportedError
+from torchless._formats import xnnpack
+from torchless._formats.pte import operators
+from torchless._formats.pte.plan import Call, DelegateCall, JumpFalse, KernelCall, Move, Plan, TensorSlot
+from torchless._formats.pte.registers import OUT_OF_SCOPE, Memory, Registers
+from torchless._graph.aliasing import functional_form
+from torchless._graph.ir import COND, LOOP, MARK, Argument, Instruction, Node, Region, Value
+
+_MAX_NESTING = 8
+_DELEGATE_ADVICE = "it holds code for other hardware; export again with XnnpackPartitioner, or with no partitioner"
+
+
+def label(call: Call) -> str:
+    if isinstance(call, KernelCall):
+        return operators.spelling(call)
+    return call.backend if isinstance(call, DelegateCall) else f"{type(call).__name__}Call"
+
+
+class Translator:
+    def __init__(self, plan: Plan, memory: Memory) -> None:
+        self.plan = plan
+        self.registers = Registers(plan, memory, self._view)
+        self.nodes: list[Node] = []
+        self.missing: list[Missing] = []
+        self._instruction = Instruction(0, "")
+        self._depth = 0
+        self._loop_ends: dict[int, list[int]] = {}
+        for index, call in enumerate(plan.instructions):
+            if isinstance(call, JumpFalse) and call.target <= index:
+                self._loop_ends.setdefault(call.target, []).append(index)
+
+    def translate(self, start: int, stop: int) -> None:
+        """The instructions from `start` up to `stop`, which no jump leaves."""
+        while start < stop:
+            call = self._at(start)
+            if ends := [end for end in self._loop_ends.get(start, ()) if end < stop]:
+                start = self._loop(start, ends[-1])
+            elif isinstance(call, JumpFalse):
+                start = self._cond(start, call, stop)
+            else:
+                self._plain(call)
+                start += 1
+
+    def _at(self, index: int) -> Call:
+        self._instruction = Instruction(index, label(self.plan.instructions[index]))
+        return self.plan.instructions[index]
+
+    def _add(
+        self, op: str, args: list[Argument], outputs: list[Value], casts: bool = False, **kwargs: Argument
+    ) -> None:
+        self.nodes.append(Node(op, args, kwargs, outputs, self._instruction, casts))
+
+    def _fresh(self, index: int) -> Value:
+        """A scalar's slot may be a placeholder of another type, so nothing is recorded for it."""
+        slot = self.plan.values[index]
+        return Value(f"%{index}", slot.type if isinstance(slot, TensorSlot) else None)
+
+    def _tensor_slot(self, index: int) -> TensorSlot:
+        if not isinstance(slot := self.plan.values[index], TensorSlot):
+            raise InvalidProgramError(f"value {index} of {self.plan.name} should be a tensor")
+        return slot
+
+    def _view(self, base: Value, slot: TensorSlot) -> Value:
+        if slot.dynamic:
+            raise InvalidProgramError(f"a dynamic value of {self.plan.name} is read before anything writes it")
+        view = Value(base.name, slot.type)
+        self._add("aten.view.default", [base, list(slot.sizes)], [view])
+        return view
+
+    def _store(self, index: int, value: Value) -> None:
+        if self.registers.is_state(index):
+            self._add("aten.copy_.default", [self.registers.read(index), value], [])
+        else:
+            self.registers.write(index, value)
+
+    def _plain(self, call: Call) -> None:
+        before = len(self.nodes)
+        try:
+            if isinstance(call, KernelCall):
+                self._kernel(call)
+            elif isinstance(call, DelegateCall):
+                self._delegate(call)
+            elif isinstance(call, Move):
+                self.registers.write(call.destination, self.registers.read(call.source))
+        except UnsupportedError as error:
+            self.missing.append(
+                Missing("delegate" if isinstance(call, DelegateCall) else "operator", label(call), str(error))
+            )
+            # Its results exist from here on, with nothing to compute them, so that the rest can still be checked.
+            for index in call.args if isinstance(call, KernelCall | DelegateCall) else ():
+                if index not in self.registers.bound and not self.registers.is_state(index):
+                    self.registers.write(index, Value(f"%{index}"))
+        if len(self.nodes) == before:
+            self._add(MARK, [], [])
+
+    def _kernel(self, call: KernelCall) -> None:
+        op, (arguments, results) = operators.functional_name(call), operators.split_arguments(call, self.plan)
+        if form := functional_form(op):
+            self._in_place(op, arguments, form[1], results)
+            return
+        args, outputs = [self.registers.read(index) for index in arguments], [self._fresh(index) for index in results]
+        if op == "aten.squeeze_copy.dims" and (source := self._tensor_slot(arguments[0])).dynamic:
+            # Only the file's bounds say which dimensions of a dynamic tensor are always 1.
+            op, args[1] = "executorch_prim.squeeze.default", [dim for dim in args[1] if source.sizes[dim] == 1]
+        if op == "llama.fast_hadamard_transform.default":
+            args.append(self._tensor_slot(results[0]).sizes[-1])
+        dtype = {"dtype": self._tensor_slot(results[0]).dtype} if operators.takes_dtype(op) else {}
+        self._add(op, args, outputs, casts=op != "aten.view.default", **dtype)
+        for index, output in zip(results, outputs, strict=True):
+            self._store(index, output)
+
+    def _in_place(self, op: str, arguments: list[int], position: int, results: list[int]) -> None:
+        target, slot = arguments[position], self._tensor_slot(arguments[position])
+        if op == "aten.copy_.default" and target not in self.registers.bound and not self.registers.is_state(target):
+            # Nothing has read this memory, so whatever was last written at its address is dead.
+            args, first = [self.registers.read(arguments[1])], self._fresh(target)
+            if slot.dynamic:
+                self._add("aten.clone.default", args, [first], casts=True)
+            else:
+                self._add("aten.expand_copy.default", [*args, list(slot.sizes)], [first], casts=True)
+            self.registers.write(target, first)
+        else:
+            self._add(op, [self.registers.read(index) for index in arguments], [])
+        for index in results:
+            if index != target:  # another name for the target, or the dummy result of a cache update
+                self.registers.bound[index] = self.registers.read(target) if position == 0 else None
+
+    def _delegate(self, call: DelegateCall) -> None:
+        if call.backend != "XnnpackBackend":
+            raise UnsupportedError(_DELEGATE_ADVICE)
+        if call.processed is None:
+            raise InvalidProgramError(f"a delegate of {self.plan.name} has no data")
+        memory = self.registers.memory
+        graph = xnnpack.Graph(memory.container.delegate_data(call.processed), memory.blob)
+        slots = [self._tensor_slot(index) for index in call.args]
+        inputs = {position: self.registers.read(call.args[position]) for position in graph.input_positions}
+        outputs = {position: self._fresh(call.args[position]) for position in graph.output_positions}
+        self.nodes += xnnpack.decode(graph, inputs, outputs, [slot.dim_order for slot in slots], self._instruction)
+        for position, output in outputs.items():
+            self._store(call.args[position], output)
+
+    @contextmanager
+    def _nested(self) -> Iterator[Registers]:
+        outer = self.registers, self.nodes, self._instruction
+        self.registers, self.nodes, self._depth = self.registers.fork(), [], self._depth + 1
+        if self._depth > _MAX_NESTING:
+            raise UnsupportedError(f"control flow is nested more than {_MAX_NESTING} deep")
+        yield self.registers
+        outer[0].inherited |= self.registers.inherited - outer[0].assigned
+        (self.registers, self.nodes, self._instruction), self._depth = outer, self._depth - 1
+
+    def _leave(self, inner: list[Registers], kept: dict[int, Value]) -> None:
+        """After nested scopes: `kept` are their results, and anything else that they wrote is gone."""
+        for index in sorted({index for registers in inner for index in registers.assigned} - kept.keys()):
+            self.registers.write(index, OUT_OF_SCOPE)
+        for index, value in kept.items():
+            self.registers.write(index, value)
+
+    def _merged(self, index: int) -> Value:
+        slot = self.plan.values[index]
+        return Value(f"%{index}", type(slot)) if isinstance(slot, int | float) else self._fresh(index)
+
+    def _cond(self, start: int, jump: JumpFalse, stop: int) -> int:
+        """`JumpFalse -> else; then...; JumpFalse on false -> end; else...`. Returns where it ends."""
+        middle = end = jump.target
+        last = self.plan.instructions[middle - 1] if start < middle - 1 < stop else None
+        skips = isinstance(last, JumpFalse) and self.plan.values[last.condition] is False and last.target >= middle
+        if isinstance(last, JumpFalse) and skips:
+            end = last.target
+        if not start < middle <= end <= stop:
+            raise UnsupportedError(
+                f"instruction {start} of {self.plan.name} jumps in a way that is no `if` and no loop"
+            )
+        predicate = self._truth(jump.condition)
+        scopes, bodies = [], []
+        for first, limit in ((start + 1, middle - skips), (middle, end)):
+            with self._nested() as registers:
+                self.translate(first, limit)
+                if limit == middle - 1 and skips:
+                    self._plain(self._at(limit))
+                scopes.append(registers)
+                bodies.append(self.nodes)
+        either = scopes[0].assigned | scopes[1].assigned
+        live = [
+            i for i in sorted(either) if all(scope.bound.get(i, OUT_OF_SCOPE) is not OUT_OF_SCOPE for scope in scopes)
+        ]
+        kept = {index: self._merged(index) for index in live}
+        regions = [Region([], body, [scope.bound[i] for i in live]) for scope, body in zip(scopes, bodies, strict=True)]
+        self._add(COND, [predicate, *regions], list(kept.values()))
+        self._leave(scopes, kept)
+        return end
+
+    def _loop(self, start: int, end: int) -> int:
+        """`body...; JumpFalse -> body`, which runs at least once. Returns where it ends."""
+        for call in self.plan.instructions[start:end]:
+            if (
+                isinstance(call, KernelCall)
+                and call.name.endswith("et_copy_index")
+                and call.args[0] not in self.registers.bound
+            ):
+                rows, slot = self._fresh(call.args[0]), self._tensor_slot(call.args[0])
+                self._add(
+                    "aten.zeros.default",
+                    [[0 if slot.dynamic else slot.sizes[0], *slot.sizes[1:]]],
+                    [rows],
+                    dtype=slot.dtype,
+                )
+                self.registers.write(call.args[0], rows)
+        trial, _ = self._body(start, end, {})
+        entering = {index: self._merged(index) for index in sorted(trial.inherited & trial.assigned)}
+        initial = [self.registers.read(index) for index in entering]
+        registers, body = self._body(start, end, entering)
+        kept = {index: self._merged(index) for index in entering}
+        self._add(LOOP, [None, None, initial, body], list(kept.values()))
+        self._leave([registers], kept)
+        return end + 1
+
+    def _body(self, start: int, end: int, entering: dict[int, Value]) -> tuple[Registers, Region]:
+        with self._nested() as registers:
+            registers.bound.update(entering)
+            self.translate(start, end)
+            jump, again = self._at(end), Value("again", bool)
+            self._add("python.not.default", [self._truth(jump.condition)], [again])  # type: ignore[union-attr]
+            outputs = [again, *(registers.read(index) for index in entering)]
+            body = Region([Value("round", int), *entering.values()], self.nodes, outputs)
+        return registers, body
+
+    def _truth(self, index: int) -> Argument:
+        """A jump is taken if any element of its condition is false."""
+        if not isinstance(self.plan.values[index], TensorSlot):
+            return self.registers.read(index)
+        truth = Value(f"%{index}")
+        self._add("aten.all.default", [self.registers.read(index)], [truth])
+        return truth

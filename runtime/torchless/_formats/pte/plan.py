@@ -1,0 +1,166 @@
+"""One method of a program, as the file has it: a table of values, and instructions that name them by index."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from torchless._dtypes import DType, from_scalar_type
+from torchless._errors import InvalidProgramError
+from torchless._formats.flatbuffer import Table
+from torchless._formats.source import MAX_RANK
+from torchless._graph.ir import Layout, TensorType
+from torchless._signature import Literal
+
+Address: TypeAlias = tuple[int, int]
+"""A memory id and an offset."""
+
+
+@dataclass(frozen=True)
+class TensorSlot:
+    scalar_type: int
+    sizes: tuple[int, ...]
+    """Upper bounds, if it is dynamic. The file does not say which of them vary."""
+    dim_order: tuple[int, ...]
+    dynamic: bool
+    data_index: int
+    address: Address | None
+    name: str | None
+    external: bool
+
+    @property
+    def dtype(self) -> DType:
+        return from_scalar_type(self.scalar_type)
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.sizes)
+
+    @property
+    def layout(self) -> Layout:
+        strides = {
+            axis: math.prod(self.sizes[a] for a in self.dim_order[i + 1 :]) for i, axis in enumerate(self.dim_order)
+        }
+        return Layout(self.sizes, tuple(strides[axis] for axis in range(len(self.sizes))))
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.dtype, (None,) * len(self.sizes) if self.dynamic else self.sizes, self.layout)
+
+
+@dataclass(frozen=True)
+class ListSlot:
+    """Its items are other values, read when the list is; -1 is None."""
+
+    items: list[int]
+
+
+Slot: TypeAlias = TensorSlot | ListSlot | Literal | list[float] | list[bool]
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    name: str
+    overload: str
+    args: list[int]
+
+
+@dataclass(frozen=True)
+class DelegateCall:
+    backend: str
+    processed: Table | None
+    args: list[int]
+
+
+@dataclass(frozen=True)
+class Move:
+    source: int
+    destination: int
+
+
+@dataclass(frozen=True)
+class JumpFalse:
+    condition: int
+    target: int
+
+
+@dataclass(frozen=True)
+class Free:
+    pass
+
+
+Call: TypeAlias = KernelCall | DelegateCall | Move | JumpFalse | Free
+
+
+class Plan:
+    def __init__(self, table: Table) -> None:
+        self.name = table.string(0)
+        containers = table.table(1)
+        self.input_tree, self.output_tree = (containers.string(slot) if containers else "" for slot in (0, 1))
+        self.values = [_slot(*value.union(0)) for value in table.tables(2)]
+        self.inputs, self.outputs = table.numbers(3), table.numbers(4)
+        self.buffer_sizes = tuple(table.numbers(8, "q")[1:])  # entry 0 is reserved
+        self._operators = [(operator.string(0), operator.string(1)) for operator in table.tables(6)]
+        self.delegates = [(delegate.string(0), delegate.table(1)) for delegate in table.tables(7)]
+        # Chains run one after another, so they are joined, and their jumps moved to match.
+        self.instructions: list[Call] = []
+        for chain in table.tables(5):
+            first = len(self.instructions)
+            self.instructions += [self._instruction(*item.union(0), first) for item in chain.tables(2)]
+
+    def _instruction(self, kind: int, table: Table, first: int) -> Call:
+        match kind:
+            case 1:
+                name, overload = self._operators[table.number(0)]
+                return KernelCall(name, overload, table.numbers(1))
+            case 2:
+                backend, processed = self.delegates[table.number(0)]
+                return DelegateCall(backend, processed, table.numbers(1))
+            case 3:
+                return Move(table.number(0), table.number(1))
+            case 4:
+                return JumpFalse(table.number(0), first + table.number(1))
+            case 5:
+                return Free()
+        raise InvalidProgramError(f"{self.name} has an instruction of unknown kind {kind}")
+
+
+def _slot(kind: int, table: Table) -> Slot:
+    match kind:
+        case 1:
+            return None
+        case 2 | 3 | 4:
+            number: Literal = table.number(0, "q?d"[kind - 2])
+            return number
+        case 5:
+            return _tensor(table)
+        case 6:
+            return table.string(0)
+        case 8 | 9:
+            return table.numbers(0, "d" if kind == 8 else "?")
+        case 7 | 10 | 11:
+            return ListSlot(table.numbers(0, "q" if kind == 7 else "i"))
+    raise InvalidProgramError(f"a value is of unknown kind {kind}")
+
+
+def _tensor(table: Table) -> TensorSlot:
+    sizes, allocation, extra = table.numbers(2, "i"), table.table(6), table.table(9)
+    order = table.numbers(3, "B") or list(range(len(sizes)))
+    if (
+        len(sizes) > MAX_RANK
+        or min(sizes, default=0) < 0
+        or sorted(order) != list(range(len(sizes)))
+        or table.number(1)
+    ):
+        raise InvalidProgramError(f"a tensor has sizes {sizes}, dim order {order} and offset {table.number(1, 'i')}")
+    return TensorSlot(
+        scalar_type=table.number(0, "b"),
+        sizes=tuple(sizes),
+        dim_order=tuple(order),
+        dynamic=table.number(8, "b") != 0,
+        data_index=table.number(5),
+        address=(allocation.number(0), allocation.number(1) | allocation.number(2) << 32) if allocation else None,
+        name=extra.string(1) if extra and extra.has(1) else None,
+        external=extra is not None and extra.number(2, "b") == 1,
+    )

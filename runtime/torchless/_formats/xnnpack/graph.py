@@ -1,0 +1,136 @@
+"""A delegate's blob: its values, their constant data and quantisation, and its nodes."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from torchless._dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, UINT8, Array, DType
+from torchless._errors import InvalidProgramError, UnsupportedError
+from torchless._formats.flatbuffer import Table
+from torchless._formats.source import span
+
+_EXTERNAL_INPUT, _EXTERNAL_OUTPUT = 1, 2
+_QCINT4, _QDINT8, _QBINT4, _QPINT8 = 8, 9, 10, 11
+_DTYPES = {1: FLOAT32, 2: FLOAT16, 3: INT8, 4: UINT8, 5: INT32, 6: INT8, 7: INT32, 12: INT32, 13: FLOAT32, 14: BFLOAT16}
+_DTYPES |= {_QCINT4: UINT8, _QBINT4: UINT8, _QDINT8: FLOAT32, _QPINT8: FLOAT32}
+
+
+@dataclass(frozen=True)
+class PerTensor:
+    scale: float
+    zero_point: int
+
+
+@dataclass(frozen=True)
+class PerChannel:
+    scales: Array
+    axis: int
+
+
+@dataclass(frozen=True)
+class FourBit:
+    """The data is `[out, in / 2]` bytes, the even element in the low nibble, each 8 too high."""
+
+    scales: Array
+    """`[out, groups]`."""
+
+
+@dataclass(frozen=True)
+class PerToken:
+    """Quantised at run time, each row of the last `dims` dimensions on its own."""
+
+    dims: int
+
+
+@dataclass(frozen=True)
+class Tensor:
+    dtype: DType
+    dims: list[int]
+    """Upper bounds."""
+    quantization: PerTensor | PerChannel | FourBit | PerToken | None
+    data: Array | None
+    position: int
+    """Among the delegate call's arguments, if it is one."""
+    flags: int
+
+
+class Graph:
+    """`named_data` finds the constants that are stored outside the blob, or gives None if they were not supplied."""
+
+    def __init__(self, blob: memoryview, named_data: Callable[[str], memoryview | None]) -> None:
+        self._named_data = named_data
+        self._constants: memoryview | None = None
+        if bytes(blob[4:8]) == b"XH00":
+            start, size, *constants = struct.unpack("<IIIQ", span(blob, 10, 20, "an XNNPACK header"))
+            self._constants = span(blob, constants[0], constants[1], "an XNNPACK delegate's constants")
+            blob = span(blob, start, size, "an XNNPACK graph")
+        if bytes(blob[4:8]) not in (b"XN00", b"XN01"):
+            raise UnsupportedError(f"its identifier is {bytes(blob[4:8])!r}, and only XN00 and XN01 are known")
+        root = Table.root(blob)
+        self._buffers = root.tables(6 if self._constants is None else 8)
+        self.nodes = root.tables(1)
+        self.tensors = dict(self._tensor(*value.union(0)) for value in root.tables(2))
+        self.input_positions = {t.position: id_ for id_, t in self.tensors.items() if t.flags & _EXTERNAL_INPUT}
+        self.output_positions = {t.position: id_ for id_, t in self.tensors.items() if t.flags & _EXTERNAL_OUTPUT}
+
+    def _tensor(self, kind: int, outer: Table) -> tuple[int, Tensor]:
+        table = outer if kind == 1 else outer.table(0)
+        if table is None:
+            raise InvalidProgramError("a quantised XNNPACK value has no tensor")
+        datatype, dims = table.number(0, "h"), table.numbers(2)
+        if datatype not in _DTYPES:
+            raise UnsupportedError(f"it has a value of XNNPACK datatype {datatype}")
+        quantization = None if kind == 1 else self._quantization(*outer.union(1), datatype, dims)
+        if table.number(7, "h"):  # the earliest files ask for dynamic quantisation on the float value itself
+            quantization = PerToken(1)
+        stored = [dims[0], (dims[1] + 1) // 2] if isinstance(quantization, FourBit) else dims
+        data = self._constant(table.number(3), _DTYPES[datatype], stored) if table.number(3) else None
+        return table.number(6), Tensor(_DTYPES[datatype], dims, quantization, data, table.number(4), table.number(5))
+
+    def _quantization(
+        self, kind: int, table: Table, datatype: int, dims: list[int]
+    ) -> PerTensor | PerChannel | FourBit | PerToken:
+        match kind:
+            case 1:
+                axis, index = table.number(1, "i"), table.number(2)
+                scales = (
+                    self._constant(index, FLOAT32, [dims[axis]]) if index else np.frombuffer(table.raw(0, 4), FLOAT32)
+                )
+                if datatype == _QCINT4 and axis != 0:
+                    raise UnsupportedError("it has 4-bit weights that are stored transposed")
+                return FourBit(scales.reshape(-1, 1)) if datatype == _QCINT4 else PerChannel(scales, axis)
+            case 2:
+                return PerTensor(table.number(0, "f"), table.number(1, "i"))
+            case 3:
+                return PerToken(table.number(0, "i"))
+            case 4 if datatype == _QBINT4:
+                return FourBit(self._group_scales(table, [dims[0], dims[1] // table.number(2, "i")]).astype(FLOAT32))
+        raise UnsupportedError(f"it has quantisation of kind {kind} on XNNPACK datatype {datatype}")
+
+    def _group_scales(self, table: Table, shape: list[int]) -> Array:
+        if table.number(4):
+            return self._constant(table.number(4), BFLOAT16, shape)
+        if len(table.raw(3)):
+            return np.frombuffer(table.raw(3, 2), BFLOAT16).reshape(shape)
+        # Before ExecuTorch 0.7 they were float32, which the runtime scaled up by half a step and cut to bfloat16.
+        nudged = np.frombuffer(table.raw(0, 4), FLOAT32) * np.float32(1.00389105)
+        cut: Array = (nudged.view(np.uint32) >> 16).astype(np.uint16).view(BFLOAT16)
+        return cut.reshape(shape)
+
+    def _constant(self, index: int, dtype: DType, shape: list[int]) -> Array:
+        entry = self._buffers[index]
+        if self._constants is None:
+            data: memoryview | None = entry.raw(0)
+        elif key := entry.string(2):
+            data = self._named_data(key)
+        else:
+            data = span(self._constants, entry.number(0, "Q"), entry.number(1, "Q"), f"XNNPACK constant {index}")
+        if data is None:
+            return np.broadcast_to(np.ones((), dtype), shape)
+        data = span(data, 0, math.prod(shape) * dtype.itemsize, f"XNNPACK constant {index}")
+        return np.frombuffer(data, dtype).reshape(shape)

@@ -1,0 +1,102 @@
+"""Scaled dot-product attention, on onnxruntime's fused kernel where the operands allow it."""
+
+import math
+
+import numpy as np
+
+from torchless._dtypes import BOOL, FLOAT32, limits
+from torchless._errors import UnsupportedError
+from torchless._ops.promotion import common
+from torchless._ops.registry import lowers
+from torchless._trace import Scalar, Size, Tensor, arange, as_tensor, broadcast_shapes, matmul, op, static, where
+
+
+@lowers("aten.scaled_dot_product_attention", promote=common("query", "key", "value"))
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: Scalar | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    if dropout_p:
+        raise UnsupportedError("dropout_p is not supported; call model.eval() before exporting")
+    if is_causal and attn_mask is not None:
+        causal = causal_mask(query.shape[-2], key.shape[-2])
+        attn_mask, is_causal = (
+            (attn_mask & causal if attn_mask.dtype == BOOL else where(causal, attn_mask, -math.inf)),
+            False,
+        )
+    if _fits_fused_kernel(query, key, value, enable_gqa) and (
+        scale is None or (isinstance(scale, float) and scale > 0)
+    ):
+        mask = None if attn_mask is None else _fused_mask(attn_mask, query.shape[2], key.shape[2])
+        shape = [*query.shape[:3], value.shape[3]]
+        return op.Attention(query, key, value, mask, is_causal=is_causal, scale=scale, shape=shape)
+    if enable_gqa:
+        key, value = (_repeat_heads(tensor, query.shape[-3]) for tensor in (key, value))
+    if is_causal:
+        attn_mask = causal_mask(query.shape[-2], key.shape[-2])
+    factor = 1.0 / op.Sqrt(as_tensor(query.shape[-1], query.dtype)) if scale is None else as_tensor(scale, query.dtype)
+    scores = matmul(query * factor, key.transpose(-1, -2))
+    if attn_mask is not None:
+        scores = where(attn_mask, scores, -math.inf) if attn_mask.dtype == BOOL else scores + attn_mask.to(scores.dtype)
+    if scores.shape[-1] == 0:
+        return matmul(scores, value)
+    # A query that may see nothing gets zeros, where a softmax would give NaN.
+    blind = op.ReduceMin(scores.eq(-math.inf), [-1])
+    return matmul(where(blind, 0.0, op.Softmax(scores, axis=-1)), value)
+
+
+@lowers("aten._scaled_dot_product_flash_attention_for_cpu")
+def flash_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    attn_mask: Tensor | None = None,
+    scale: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The second result, the log of each softmax's denominator, is dead code unless gradients are wanted."""
+    result = attention(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa=True)
+    dtype = FLOAT32 if query.dtype.itemsize < 4 else query.dtype
+    scores = matmul(query.to(dtype), _repeat_heads(key, query.shape[1]).to(dtype).transpose(-1, -2))
+    scores *= static(query.shape[-1]) ** -0.5 if scale is None else scale
+    if attn_mask is not None:
+        scores += attn_mask.to(dtype)
+    if is_causal:
+        scores = where(causal_mask(query.shape[-2], key.shape[-2]), scores, -math.inf)
+    return result, op.ReduceLogSumExp(scores, [-1], keepdims=False)
+
+
+def causal_mask(queries: Size, keys: Size, start: Size = 0) -> Tensor:
+    """True where query `i` may see the key: up to `start + i`."""
+    return arange(queries, start).unsqueeze(1) >= arange(keys)
+
+
+def _fits_fused_kernel(query: Tensor, key: Tensor, value: Tensor, grouped: bool) -> bool:
+    if not query.ndim == key.ndim == value.ndim == 4 or query.dtype != FLOAT32 or 0 in (*query.shape, *key.shape):
+        return False
+    # It does not broadcast, except the heads of grouped-query attention.
+    same_heads = key.shape[1] == value.shape[1] and (grouped or key.shape[1] in (1, query.shape[1]))
+    return same_heads and query.shape[0] == key.shape[0] == value.shape[0]
+
+
+def _fused_mask(mask: Tensor, queries: Size, keys: Size) -> Tensor:
+    if mask.dtype != BOOL:
+        # The kernel treats the lowest float as minus infinity; to PyTorch a row of them is an even mix of all keys.
+        lowest = limits(FLOAT32)[0]
+        mask = mask.to(FLOAT32)
+        mask = where(mask.eq(lowest), float(np.nextafter(np.float32(lowest), np.float32(0))), mask)
+    return mask.expand([*broadcast_shapes(mask.shape[:-2], [1, 1]), queries, keys])
+
+
+def _repeat_heads(tensor: Tensor, heads: Size) -> Tensor:
+    *batch, own, length, width = tensor.shape
+    return (
+        tensor.unsqueeze(-3).expand([*batch, own, heads // own, length, width]).reshape([*batch, heads, length, width])
+    )

@@ -1,0 +1,214 @@
+"""Quantising and dequantising.
+
+onnxruntime turns DequantizeLinear -> operator -> QuantizeLinear into an integer kernel. But QuantizeLinear divides by
+the scale where PyTorch multiplies by its reciprocal, and can be one step off. So integers that anyone gets to see
+are computed PyTorch's way, and QuantizeLinear is used when they are only dequantised again.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from torchless._dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, Array, DType, limits
+from torchless._machine import int8_products_saturate
+from torchless._ops.registry import lowers
+from torchless._trace import Scalar, Tensor, as_tensor, notes, op, where
+
+_SMALLEST_SCALE = 6.1e-5
+
+
+@dataclass(frozen=True)
+class _Quantized:
+    source: Tensor
+    parameters: tuple[float, int]
+    range: tuple[int, int]
+
+
+def multipliable(weight: Tensor, zero_points: int | Array) -> tuple[Tensor, Tensor]:
+    """A weight and its zero points, moved to uint8 on a processor that multiplies only those without error."""
+    if weight.dtype == INT8 and weight.data is not None and int8_products_saturate():
+        return as_tensor(weight.data.view(np.uint8) ^ 128, UINT8), as_tensor(zero_points + 128, UINT8)
+    return weight, as_tensor(zero_points, weight.dtype)
+
+
+def _quantize(input: Tensor, scale: Tensor, zero_point: Tensor, quant_min: int, quant_max: int, dtype: DType) -> Tensor:
+    steps = op.Round(input.to(FLOAT32) * (1.0 / scale.to(FLOAT32)))
+    wide = FLOAT64 if dtype.itemsize > 2 else FLOAT32
+    return op.Clip(steps.to(wide) + zero_point.to(wide), quant_min, quant_max).to(dtype)
+
+
+def _dequantize(input: Tensor, scale: Tensor, zero_point: Tensor | None, dtype: DType | None) -> Tensor:
+    centred = input if zero_point is None else input.to(INT64) - zero_point.to(INT64)
+    return (centred.to(FLOAT32) * scale.to(FLOAT32)).to(dtype or FLOAT32)
+
+
+def _along(parameter: Tensor, axis: int, rank: int) -> Tensor:
+    return parameter.reshape([-1, *[1] * (rank - 1 - axis % rank)])
+
+
+def _by_token(parameter: Tensor, input: Tensor) -> Tensor:
+    return parameter.reshape([*input.shape[:-1], 1])
+
+
+@lowers(
+    *(f"quantized_decomposed.quantize_per_tensor.{overload}" for overload in ("default", "tensor", "tensor2", "Tensor"))
+)
+def quantize_per_tensor(
+    input: Tensor, scale: Scalar, zero_point: Scalar, quant_min: int, quant_max: int, dtype: DType
+) -> Tensor:
+    parameters = as_tensor(scale, FLOAT32).reshape([]), as_tensor(zero_point, INT64).reshape([])
+    result = _quantize(input, *parameters, quant_min, quant_max, dtype)
+    if isinstance(scale, float) and isinstance(zero_point, int):
+        notes()[result.value] = _Quantized(
+            input.to(FLOAT32), (float(np.float32(scale)), zero_point), (quant_min, quant_max)
+        )
+    return result
+
+
+@lowers(
+    *(
+        f"quantized_decomposed.dequantize_per_tensor.{overload}"
+        for overload in ("default", "tensor", "tensor2", "Tensor")
+    )
+)
+def dequantize_per_tensor(
+    input: Tensor,
+    scale: Scalar,
+    zero_point: Scalar,
+    quant_min: int,
+    quant_max: int,
+    dtype: DType,
+    out_dtype: DType | None = None,
+) -> Tensor:
+    step = as_tensor(scale, FLOAT32).reshape([])
+    low, high = limits(input.dtype) if input.dtype in (INT8, UINT8) else (0, 0 if input.dtype == INT32 else -1)
+    if not isinstance(zero_point, int) or not low <= zero_point <= high:
+        return _dequantize(input, step, as_tensor(zero_point, INT64).reshape([]), out_dtype)
+    if input.data is not None or input.dtype == INT32:
+        weight, zero = multipliable(input, zero_point)
+        return op.DequantizeLinear(weight, step, zero).to(out_dtype or FLOAT32)
+    zero = as_tensor(zero_point - low, UINT8)  # the fast kernels take unsigned activations
+    known = notes().get(input.value)
+    if (
+        isinstance(known, _Quantized)
+        and isinstance(scale, float)
+        and known.parameters == (float(np.float32(scale)), zero_point)
+    ):
+        levels = op.QuantizeLinear(known.source, step, zero)
+        if known.range != (low, high):
+            levels = op.Clip(levels, known.range[0] - low, known.range[1] - low)
+    else:
+        levels = input.to(UINT8) ^ 128 if input.dtype == INT8 else input
+    return op.DequantizeLinear(levels, step, zero).to(out_dtype or FLOAT32)
+
+
+@lowers("quantized_decomposed.quantize_per_channel")
+def quantize_per_channel(
+    input: Tensor, scales: Tensor, zero_points: Tensor, axis: int, quant_min: int, quant_max: int, dtype: DType
+) -> Tensor:
+    return _quantize(
+        input, _along(scales, axis, input.ndim), _along(zero_points, axis, input.ndim), quant_min, quant_max, dtype
+    )
+
+
+@lowers("quantized_decomposed.dequantize_per_channel")
+def dequantize_per_channel(
+    input: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None,
+    axis: int,
+    quant_min: int,
+    quant_max: int,
+    dtype: DType,
+    out_dtype: DType | None = None,
+) -> Tensor:
+    symmetric = zero_points is None or (zero_points.data is not None and not zero_points.data.any())
+    if symmetric and input.dtype in (INT8, INT32) and scales.data is not None:
+        steps, (weight, zeros) = (
+            as_tensor(scales.data.reshape(-1), FLOAT32),
+            multipliable(input, np.zeros(scales.data.size)),
+        )
+        return op.DequantizeLinear(weight, steps, zeros, axis=axis % input.ndim).to(out_dtype or FLOAT32)
+    offsets = None if zero_points is None else _along(zero_points, axis, input.ndim)
+    return _dequantize(input, _along(scales, axis, input.ndim), offsets, out_dtype)
+
+
+@lowers("quantized_decomposed.quantize_per_token")
+def quantize_per_token(
+    input: Tensor, scales: Tensor, zero_points: Tensor, quant_min: int, quant_max: int, dtype: DType
+) -> Tensor:
+    return _quantize(input, _by_token(scales, input), _by_token(zero_points, input), quant_min, quant_max, dtype)
+
+
+@lowers("quantized_decomposed.dequantize_per_token")
+def dequantize_per_token(
+    input: Tensor,
+    scales: Tensor,
+    zero_points: Tensor,
+    quant_min: int,
+    quant_max: int,
+    dtype: DType,
+    output_dtype: DType = FLOAT32,
+) -> Tensor:
+    return _dequantize(input, _by_token(scales, input), _by_token(zero_points, input), output_dtype)
+
+
+@lowers("quantized_decomposed.dequantize_per_channel_group")
+def dequantize_groups(
+    w_int8: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None,
+    quant_min: int,
+    quant_max: int,
+    dtype: DType,
+    group_size: int = 128,
+    output_dtype: DType = FLOAT32,
+) -> Tensor:
+    """The scales have a value, or one for each group, for each row of the last dimension."""
+    rows = w_int8.shape[:-1]
+    groups = scales.shape[-1] if scales.ndim == w_int8.ndim else 1
+    real = w_int8.to(FLOAT32).reshape([*rows, groups, w_int8.shape[-1] // groups])
+    if zero_points is not None:
+        real -= zero_points.to(FLOAT32).reshape([*rows, groups, 1])
+    return (real * scales.to(FLOAT32).reshape([*rows, groups, 1])).reshape(w_int8.shape).to(output_dtype)
+
+
+def _choose(rows: Tensor, quant_min: int, quant_max: int) -> tuple[Tensor, Tensor]:
+    """ExecuTorch's scale and zero point for each row, as float64 and int64."""
+    low, high = (op.Min(op.ReduceMin(rows, [-1]), 0.0).to(FLOAT64), op.Max(op.ReduceMax(rows, [-1]), 0.0).to(FLOAT64))
+    scale = (high - low) / (quant_max - quant_min)
+    scale = where(abs(1.0 / scale.to(FLOAT32)).eq(np.inf), 0.1, scale)
+    zero_point = op.Clip(op.Round((quant_min - low / scale).to(FLOAT32)), quant_min, quant_max)
+    return op.Max(scale, float(np.float32(_SMALLEST_SCALE))), zero_point.to(INT64)
+
+
+@lowers("quantized_decomposed.choose_qparams.Tensor")
+def choose_qparams(input: Tensor, quant_min: int, quant_max: int, eps: float, dtype: DType) -> tuple[Tensor, Tensor]:
+    return _choose(input.flatten(), quant_min, quant_max)
+
+
+@lowers("executorch_prim.choose_qparams_per_token")
+def choose_qparams_per_token(input: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
+    """ExecuTorch's kernel, whose floor on the scale is not that of PyTorch's operator of the same name."""
+    return _choose(input, -128, 127)
+
+
+@lowers("quantized_decomposed.add")
+def add(
+    a: Tensor,
+    a_scale: float,
+    a_zero_point: int,
+    a_quant_min: int,
+    a_quant_max: int,
+    b: Tensor,
+    b_scale: float,
+    b_zero_point: int,
+    b_quant_min: int,
+    b_quant_max: int,
+    out_scale: float,
+    out_zero_point: int,
+    out_quant_min: int,
+    out_quant_max: int,
+) -> Tensor:
+    total = (a.to(FLOAT32) - a_zero_point) * a_scale + (b.to(FLOAT32) - b_zero_point) * b_scale
+    return quantize_per_tensor(total, out_scale, out_zero_point, out_quant_min, out_quant_max, a.dtype)

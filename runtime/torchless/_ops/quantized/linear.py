@@ -1,0 +1,92 @@
+"""Matrix products whose weights stay 8 or 4 bits wide."""
+
+import math
+
+import numpy as np
+
+from torchless._dtypes import FLOAT32, INT32, UINT8, DType
+from torchless._errors import UnsupportedError
+from torchless._ops.quantized.affine import dequantize_groups, multipliable
+from torchless._ops.registry import lowers
+from torchless._trace import Tensor, as_tensor, matmul, op, static
+
+_INT8_COMPUTE, _FLOAT32_COMPUTE = 4, 1  # MatMulNBits' accuracy levels
+
+
+def _quantize_rows(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """XNNPACK's dynamic quantisation, as uint8 levels with a scale and a zero point for each row."""
+    if rows.shape[0] == 1:
+        levels, scale, zero_point = op.several("DynamicQuantizeLinear", rows, shapes=[rows.shape, [], []])
+        return levels, scale, zero_point
+    low = op.Min(op.ReduceMin(rows, [1], keepdims=False), 0.0)
+    high = op.Max(op.ReduceMax(rows, [1], keepdims=False), 0.0)
+    scale = op.Max((high - low) / 255.0, float(np.finfo(np.float32).tiny))
+    zero_point = op.QuantizeLinear(-low, scale, axis=0)
+    return op.QuantizeLinear(rows, scale, zero_point, axis=0), scale, zero_point
+
+
+@lowers("xnnpack.round_per_token")
+def round_per_token(input: Tensor, dims: int) -> Tensor:
+    """What is left of `input` once each row of its last `dims` dimensions has been quantised."""
+    rows = input.reshape([math.prod(input.shape[: input.ndim - dims]), math.prod(input.shape[input.ndim - dims :])])
+    return op.DequantizeLinear(*_quantize_rows(rows), axis=0).reshape(input.shape)
+
+
+@lowers("xnnpack.linear_dynamic")
+def linear_dynamic(input: Tensor, weight: Tensor, scales: Tensor, bias: Tensor | None) -> Tensor:
+    """int8 weights of `[out, in]`, with a scale for each output, times activations quantised token by token."""
+    levels, scale, zero_point = _quantize_rows(input.reshape([-1, weight.shape[1]]))
+    # MatMulInteger takes no zero point for each row, so their share is taken off afterwards.
+    totals = as_tensor(np.asarray(weight.data).sum(axis=1, dtype=np.int32), INT32)
+    matrix, centre = multipliable(weight.transpose(0, 1), 0)
+    product = op.MatMulInteger(levels, matrix, None, centre) - zero_point.to(INT32).reshape([-1, 1]) * totals
+    result = product.to(FLOAT32) * scale.reshape([-1, 1]) * scales
+    return (result if bias is None else result + bias).reshape([*input.shape[:-1], weight.shape[0]])
+
+
+@lowers("xnnpack.linear_4bit")
+def linear_4bit(
+    input: Tensor, packed: Tensor, scales: Tensor, bias: Tensor | None, width: int, is_rounded: bool
+) -> Tensor:
+    """XNNPACK packs its nibbles as MatMulNBits does. An input that `is_rounded` to 8 bits is multiplied as such."""
+    outputs, groups = static(scales.shape[0]), static(scales.shape[1])
+    block = math.gcd(width // groups, 128) if groups > 1 else 32
+    if block < 16:
+        raise UnsupportedError(f"4-bit groups of {width // groups} are not supported")
+    blocks, data = -(-width // block), np.asarray(packed.data)
+    if padding := blocks * block // 2 - data.shape[1]:
+        data = np.pad(data, [(0, 0), (0, padding)], constant_values=0x88)
+    steps = np.repeat(np.asarray(scales.data), blocks // groups, axis=1)
+    return op.microsoft(
+        "MatMulNBits",
+        *(
+            input,
+            as_tensor(data.reshape(outputs, blocks, block // 2), UINT8),
+            as_tensor(steps, FLOAT32),
+            None,
+            None,
+            bias,
+        ),
+        dtype=FLOAT32,
+        shape=[*input.shape[:-1], outputs],
+        K=width,
+        N=outputs,
+        bits=4,
+        block_size=block,
+        accuracy_level=_INT8_COMPUTE if is_rounded else _FLOAT32_COMPUTE,
+    )
+
+
+@lowers("quantized_decomposed.mixed_mm")
+def mixed_mm(input: Tensor, weight: Tensor, weight_scales: Tensor, weight_zero_points: Tensor | None) -> Tensor:
+    """The weight is `[in, out]`, with a scale for each input."""
+    real = dequantize_groups(weight, weight_scales, weight_zero_points, 0, 0, weight.dtype)
+    return matmul(input.to(FLOAT32), real).to(input.dtype)
+
+
+@lowers("quantized_decomposed.mixed_linear")
+def mixed_linear(
+    input: Tensor, weight: Tensor, weight_scales: Tensor, weight_zero_points: Tensor | None, dtype: DType | None = None
+) -> Tensor:
+    real = dequantize_groups(weight, weight_scales, weight_zero_points, 0, 0, weight.dtype)
+    return matmul(input.to(FLOAT32), real.transpose(0, 1)).to(dtype or input.dtype)

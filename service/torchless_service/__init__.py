@@ -1,0 +1,1 @@
+"""The torchless server and the `torchless` command. Its interface is HTTP and the command line, not Python."""

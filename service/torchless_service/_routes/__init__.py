@@ -1,0 +1,1 @@
+"""The routes. Each decodes its request, calls one plain method and encodes the answer."""

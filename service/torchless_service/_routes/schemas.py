@@ -1,0 +1,130 @@
+"""The shapes of requests and answers. Those with tensors in them only document: `_wire` reads and writes them."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from torchless_service._wire.requests import NPY, SAFETENSORS
+from torchless_service._wire.responses import BINARY, JSON
+
+
+class Problem(BaseModel):
+    error: str
+    code: str = Field(examples=["InvalidArgument"])
+
+
+class LoadRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid", protected_namespaces=())
+
+    path: str = Field(min_length=1, description="Under a `--model-root`, or relative to one.")
+    data: list[str] | None = Field(None, description="Files of external weights.")
+    model_name: str | None = Field(None, description="Which model of an archive that holds several.")
+    methods: list[str] | None = Field(None, description="Load only these.")
+
+
+class ModuleInfo(BaseModel):
+    handle: str
+    format: str
+    methods: list[str]
+    stateful: bool
+
+
+class ModuleList(BaseModel):
+    modules: list[ModuleInfo]
+
+
+class OutputCount(BaseModel):
+    num_outputs: int
+
+
+class TaggedValue(BaseModel):
+    tag: Literal["None", "Tensor", "Double", "Int", "Bool", "String"]
+    value: bool | int | float | str | None = None
+    dtype: str | None = None
+    shape: list[int] | None = None
+    data: list[bool | int | float | Literal["NaN", "Infinity", "-Infinity"]] | None = Field(
+        None, description="Row-major."
+    )
+    nbytes: int | None = Field(None, description="In place of `data`, when the bytes follow the JSON.")
+
+
+class Inputs(BaseModel):
+    inputs: list[TaggedValue]
+
+
+class Outputs(BaseModel):
+    outputs: list[TaggedValue]
+
+
+class StepReport(BaseModel):
+    index: int
+    operator: str
+    seconds: float
+    inputs: list[dict[str, Any]]
+    outputs: list[dict[str, Any]]
+
+
+class RunInfo(BaseModel):
+    run: str
+    steps_taken: int
+    finished: bool
+    steps: list[StepReport] | None = None
+    outputs: list[TaggedValue] | None = None
+
+
+_FILE = {"type": "string", "format": "binary"}
+_FILES: dict[str, Any] = {media_type: {"schema": _FILE} for media_type in (BINARY, NPY, SAFETENSORS)}
+_SEVEN = ["..#####.", ".....##.", ".....#..", "..#####.", "....#...", "...##...", "...#....", "...#...."]
+_PIXELS = [[16 * (pixel == "#") for pixel in row] for row in _SEVEN]
+_CALL = {
+    "schema": {
+        "type": "object",
+        "additionalProperties": False,
+        "properties": {
+            "inputs": {"type": ["array", "object"], "description": "Tagged or bare values, in order or keyed by name."},
+            "num_outputs": {
+                "type": "integer",
+                "description": "The call is refused if the method gives another number.",
+            },
+            "outputs": {"type": "array", "items": {"type": "string"}, "description": "Send back only these."},
+        },
+    },
+    "examples": {
+        "tagged": {
+            "summary": "A seven, as a tagged value",
+            "value": {
+                "inputs": [
+                    {
+                        "tag": "Tensor",
+                        "dtype": "float32",
+                        "shape": [1, 8, 8],
+                        "data": [p for row in _PIXELS for p in row],
+                    }
+                ]
+            },
+        },
+        "bare": {"summary": "The same, by name", "value": {"inputs": {"pixels": [_PIXELS]}, "outputs": ["digit"]}},
+    },
+}
+_UPLOAD = {
+    "type": "object",
+    "required": ["program"],
+    "properties": {
+        "program": _FILE,
+        "data": {"type": "array", "items": _FILE},
+        "model_name": {"type": "string"},
+        "methods": {"type": "array", "items": {"type": "string"}},
+    },
+}
+
+CALL_BODY = {"requestBody": {"content": {JSON: _CALL, **_FILES}}}
+CALL_ANSWER: dict[int | str, dict[str, Any]] = {200: {"model": Outputs, "content": _FILES}}
+LOAD_BODY = {
+    "requestBody": {
+        "required": True,
+        "content": {
+            JSON: {"schema": LoadRequest.model_json_schema(), "example": {"path": "digits.pte"}},
+            "multipart/form-data": {"schema": _UPLOAD},
+        },
+    }
+}

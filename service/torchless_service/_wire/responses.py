@@ -1,0 +1,76 @@
+"""The body of an answer, in the form that `Accept` asks for."""
+
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import orjson
+import safetensors.numpy
+
+from torchless import InvalidArgumentError, Step, Value
+from torchless_service._wire import values
+from torchless_service._wire.requests import HEADER_LENGTH, NPY, SAFETENSORS
+from torchless_service._wire.tensors import Array
+
+JSON, BINARY = "application/json", "application/octet-stream"
+
+
+@dataclass(frozen=True)
+class Body:
+    content: bytes
+    media_type: str = JSON
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+def dump_json(content: object) -> bytes:
+    return orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def negotiate(accept: str, specs: Sequence[Mapping[str, Any]]) -> str:
+    """The media type for these outputs. It is settled before the call, so that a refusal changes nothing."""
+    offers = []
+    for offer in accept.lower().replace(" ", "").split(","):
+        media_type, _, quality = offer.partition(";q=")
+        if (media_type := media_type.partition(";")[0]) in (JSON, BINARY, NPY, SAFETENSORS):
+            offers.append((media_type, quality or "1"))
+    # A quality is 0 or 1 and up to three decimals, so text compares as its number does.
+    chosen = max(offers, key=lambda offer: offer[1])[0] if offers else JSON
+    if chosen == NPY and (len(specs) != 1 or specs[0].get("dtype") == "bfloat16"):
+        found = ", ".join(f"{spec['name']}: {spec.get('dtype', spec['tag'])}" for spec in specs)
+        raise InvalidArgumentError(
+            f'.npy holds one output, and no bfloat16, but there is [{found}]; use "outputs" or {SAFETENSORS}'
+        )
+    if chosen in (NPY, SAFETENSORS) and (unfit := [spec for spec in specs if spec["tag"] in ("None", "String")]):
+        raise InvalidArgumentError(
+            f'{chosen} cannot hold {unfit[0]["name"]}, a {unfit[0]["tag"]}; leave it out with "outputs"'
+        )
+    return chosen
+
+
+def encode_outputs(outputs: Mapping[str, Value], media_type: str) -> Body:
+    if media_type == NPY:
+        stream = io.BytesIO()
+        np.save(stream, np.asarray(next(iter(outputs.values()))))
+        return Body(stream.getvalue(), NPY)
+    if media_type == SAFETENSORS:
+        return Body(
+            safetensors.numpy.save({name: np.asarray(v, order="C") for name, v in outputs.items()}), SAFETENSORS
+        )
+    if media_type == JSON:
+        return Body(dump_json({"outputs": [values.encode(value) for value in outputs.values()]}))
+    chunks: list[Array] = []
+    head = dump_json({"outputs": [values.encode(value, chunks) for value in outputs.values()]})
+    return Body(b"".join([head, *(chunk.data for chunk in chunks)]), BINARY, {HEADER_LENGTH: str(len(head))})
+
+
+def describe_step(step: Step, in_full: bool) -> values.Json:
+    show = values.encode if in_full else values.summarize
+    return {
+        "index": step.index,
+        "operator": step.operator,
+        "seconds": step.seconds,
+        "inputs": [show(value) for value in step.inputs],
+        "outputs": [show(value) for value in step.outputs],
+    }

@@ -1,0 +1,123 @@
+"""Tagged values. A request may leave out whatever the method's metadata already says."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from torchless import InvalidArgumentError, Value
+from torchless_service._wire import tensors
+from torchless_service._wire.tensors import DTYPES, Array, shown
+
+Json: TypeAlias = dict[str, Any]
+
+_TAGS = ["None", "Tensor", "Double", "Int", "Bool", "String"]  # in the order of their numbers
+_SCALAR_TAGS = {type(None): "None", float: "Double", int: "Int", bool: "Bool", str: "String"}
+_KEYS = {"Tensor": {"tag", "name", "dtype", "shape", "data", "nbytes"}, "None": {"tag", "name", "value"}}
+
+
+def decode(given: object, spec: Mapping[str, Any], take_bytes: Callable[[int], memoryview]) -> Value:
+    """`spec` is the input's metadata. Whether the value suits the method is for the module to say."""
+    if not isinstance(given, dict):
+        return _bare(given, spec)
+    tag = _tag(given, spec)
+    if unknown := given.keys() - _KEYS.get(tag, _KEYS["None"]):
+        raise InvalidArgumentError(f"a value tagged {tag} has no key {shown(min(unknown))}")
+    if tag == "Tensor":
+        return _tensor(given, spec, take_bytes)
+    if (value := _scalar(tag, given.get("value"))) is None and (tag != "None" or given.get("value") is not None):
+        raise InvalidArgumentError(f"a value tagged {tag} cannot be {shown(given.get('value'))}")
+    return value
+
+
+def encode(value: Value, chunks: list[Array] | None = None) -> Json:
+    """With `chunks`, a tensor's bytes are appended to it instead of being spelled out."""
+    if not isinstance(value, np.ndarray):
+        return {"tag": _SCALAR_TAGS[type(value)]} | ({} if value is None else {"value": spelled(value)})
+    head = {"tag": "Tensor", "dtype": value.dtype.name, "shape": list(value.shape)}
+    flat = np.ascontiguousarray(value).reshape(-1)
+    if chunks is not None:
+        chunks.append(flat.view(np.uint8))
+        return head | {"nbytes": flat.nbytes}
+    if flat.dtype.kind not in "biu" and flat.itemsize == 2:
+        flat = flat.astype(np.float32)
+    return head | {"data": flat if np.isfinite(flat).all() else spelled(flat.tolist())}
+
+
+def summarize(value: Value) -> Json:
+    """A value for a person to look at: a tensor's range and its first elements, in place of all its data."""
+    if not isinstance(value, np.ndarray):
+        return encode(value)
+    flat = value.reshape(-1) if value.dtype.kind in "biu" else value.reshape(-1).astype(np.float64)
+    finite = flat[np.isfinite(flat)]
+    return encode(value, []) | {
+        "min": finite.min().item() if finite.size else None,
+        "max": finite.max().item() if finite.size else None,
+        "nan": int(np.isnan(flat).sum()),
+        "infinite": int(np.isinf(flat).sum()),
+        "first": spelled(flat[:8].tolist()),
+    }
+
+
+def spelled(item: Any) -> Any:
+    """The same JSON, with strings for the numbers that JSON cannot hold."""
+    if isinstance(item, float) and not math.isfinite(item):
+        return "NaN" if math.isnan(item) else "Infinity" if item > 0 else "-Infinity"
+    if isinstance(item, dict):
+        return {key: spelled(inner) for key, inner in item.items()}
+    return [spelled(inner) for inner in item] if isinstance(item, list) else item
+
+
+def _bare(given: Any, spec: Mapping[str, Any]) -> Value:
+    if spec["tag"] == "Tensor" and given is not None:
+        return tensors.from_lists(given, DTYPES[spec["dtype"]], None)
+    if isinstance(given, list):
+        raise InvalidArgumentError(f"expected {spec['tag']}, got a list")
+    value = _scalar(spec["tag"], given)
+    return given if value is None else value
+
+
+def _tag(given: Json, spec: Mapping[str, Any]) -> str:
+    if "tag" not in given:
+        if not given.keys() & {"data", "nbytes", "value"}:
+            raise InvalidArgumentError(f"expected a value with a tag, got an object with the keys {shown(list(given))}")
+        return str(spec["tag"]) if "value" in given else "Tensor"
+    for number, tag in enumerate(_TAGS):
+        if str(given["tag"]).lower() in (tag.lower(), str(number)):
+            return tag
+    raise InvalidArgumentError(f"unknown tag {shown(given['tag'])}; the tags are {', '.join(_TAGS)}")
+
+
+def _scalar(tag: str, given: Any) -> bool | int | float | str | None:
+    """`given` as a scalar of that tag, or None if it is not one."""
+    if tag == "Double":
+        return tensors.to_double(given)
+    if tag == "Int" and tensors.is_whole(given):
+        return int(given)
+    return given if _SCALAR_TAGS.get(type(given)) == tag else None
+
+
+def _tensor(given: Json, spec: Mapping[str, Any], take_bytes: Callable[[int], memoryview]) -> Array:
+    if spec["tag"] != "Tensor":
+        raise InvalidArgumentError(f"expected {spec['tag']}, got a Tensor")
+    name, shape = given.get("dtype", spec["dtype"]), given.get("shape")
+    if (dtype := DTYPES.get(str(name).lower())) is None:
+        raise InvalidArgumentError(
+            f"expected {spec['dtype']}, got dtype {shown(name)}; the dtypes are {', '.join(DTYPES)}"
+        )
+    if shape is not None and not (
+        isinstance(shape, list) and len(shape) <= tensors.MAX_RANK and all(map(_is_count, shape))
+    ):
+        raise InvalidArgumentError(f"shape must be a list of sizes, none negative, but is {shown(shape)}")
+    if ("data" in given) == ("nbytes" in given):
+        raise InvalidArgumentError('a Tensor needs either "data" or, if it is sent as bytes, "nbytes"')
+    if "data" in given:
+        return tensors.from_lists(given["data"], dtype, shape)
+    if shape is None or not _is_count(given["nbytes"]):
+        raise InvalidArgumentError('a binary tensor needs a "shape", and a count of bytes in "nbytes"')
+    return tensors.from_bytes(take_bytes(given["nbytes"]), dtype, shape)
+
+
+def _is_count(item: object) -> bool:
+    return type(item) is int and 0 <= item < 2**63
