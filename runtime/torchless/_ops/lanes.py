@@ -24,6 +24,8 @@ def reduce(name: str, tensor: Tensor, axes: Sequence[int], keepdim: bool) -> Ten
     """One of ONNX's Reduce operators, except that no axes means no reduction."""
     if not axes:
         return tensor
+    if name == "ReduceMean" and not keepdim:  # onnxruntime 1.32's norm fusions take for granted that it keeps dims
+        return op.Squeeze(reduce(name, tensor, axes, True), axes, shape=reduced_shape(tensor, axes, False))
     return op.several(name, tensor, axes, keepdims=keepdim, shapes=[reduced_shape(tensor, axes, keepdim)])[0]
 
 

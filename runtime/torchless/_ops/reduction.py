@@ -131,9 +131,8 @@ def logsumexp(self: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
 
 
 def _precise(terms: Tensor, axes: Sequence[int]) -> Tensor:
-    """The terms in float64 if lanes are long. Of varying lengths, only that of a whole tensor is assumed to be."""
-    length = lane_length(terms, axes)
-    long = bounds(length)[1] > _LONG_LANE and (isinstance(length, int) or len(axes) == terms.ndim)
+    """The terms in float64 if lanes are long, or may be."""
+    long = bounds(lane_length(terms, axes))[1] > _LONG_LANE
     return terms.to(FLOAT64) if long and terms.dtype == FLOAT32 else terms
 
 
