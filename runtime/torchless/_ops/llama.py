@@ -35,7 +35,7 @@ from torchless._trace.control import Round
 
 def _position(start: Size, count: Size, capacity: Size) -> Size:
     check(start >= 0, "the position is negative")
-    check(start + count <= capacity, f"the position and the new tokens exceed the cache's capacity of {capacity}")
+    check(start <= capacity - count, f"the position and the new tokens exceed the cache's capacity of {capacity}")
     return larger(smaller(start, capacity - count), 0)
 
 
@@ -81,7 +81,7 @@ def _attend(
         count = start + tokens
         mask = causal_mask(tokens, count, start) if is_causal and tokens != 1 else None
     else:  # every key counts, but those after the last that the mask admits add nothing
-        admitted = op.ReduceMax(mask.to(FLOAT32), [0], keepdims=False).ne(-math.inf)
+        admitted = op.ReduceMax(mask.ne(-math.inf), [0], keepdims=False)
         count = op.ReduceMax(where(admitted, arange(capacity, 1), 1), keepdims=False).item(low=1)
         mask = mask.narrow(1, 0, count)
     key, value = (tensor.transpose(1, 2) for tensor in keys_and_values(count))
@@ -165,6 +165,8 @@ def gated_delta_rule(
     query: Tensor, key: Tensor, value: Tensor, decay: Tensor, beta: Tensor, initial_state: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The layout is `[batch, heads, sequence, width]`, and the state's `[batch, heads, key width, value width]`."""
+    if decay.ndim != key.ndim:
+        raise UnsupportedError("one decay for a whole head is not supported, only one for each channel")
 
     def token(index: Tensor, carried: list[Tensor]) -> Round:
         q, k, v, fading, rate = (tensor.take(2, index.to(INT64)) for tensor in (query, key, value, decay, beta))
