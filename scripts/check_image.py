@@ -38,7 +38,10 @@ def succeeds(*command: str) -> bool:
 def with_docker(port: int, models: str) -> None:
     run("docker", "build", "--tag", IMAGE, ".")
     run("docker", "run", "--rm", "--entrypoint", "python3", IMAGE, "-c", IS_CLEAN)
-    check(["docker", "run", "--rm", "--publish", f"127.0.0.1:{port}:8000", "--volume", f"{models}:/models:ro", IMAGE], port)
+    check(
+        ["docker", "run", "--rm", "--publish", f"127.0.0.1:{port}:8000", "--volume", f"{models}:/models:ro", IMAGE],
+        port,
+    )
 
 
 def with_buildah(port: int, models: str) -> None:
@@ -69,7 +72,14 @@ def make_base() -> None:
     mirrors = output("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian").split()
     with tempfile.TemporaryDirectory() as parent:
         root = f"{parent}/root"
-        run("debootstrap", "--variant=minbase", "--include=python3,python3-venv,ca-certificates", "trixie", root, mirrors[0])
+        run(
+            "debootstrap",
+            "--variant=minbase",
+            "--include=python3,python3-venv,ca-certificates",
+            "trixie",
+            root,
+            mirrors[0],
+        )
         container = output(*BUILDAH, "from", "scratch")
         run(*BUILDAH, "add", container, root, "/")
         run(*BUILDAH, "commit", "--rm", container, BASE)

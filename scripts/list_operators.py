@@ -24,9 +24,13 @@ def page() -> str:
             namespaces[namespace][name].append(overload)
     sections = [_HEAD]
     for namespace, names in namespaces.items():
-        entries = [f"`{name}`" + ("" if found == ["default"] else f"[{'|'.join(found)}]") for name, found in names.items()]
+        entries = [
+            f"`{name}`" + ("" if found == ["default"] else f"[{'|'.join(found)}]") for name, found in names.items()
+        ]
         listing = textwrap.fill(", ".join(entries), 120, break_long_words=False)
-        sections.append(f"## {namespace}: {len(names)} operators, {sum(map(len, names.values()))} overloads\n\n{listing}\n")
+        sections.append(
+            f"## {namespace}: {len(names)} operators, {sum(map(len, names.values()))} overloads\n\n{listing}\n"
+        )
     return "\n".join(sections)
 
 

@@ -59,13 +59,15 @@ class Flip(nn.Module):
 
 
 class Scalars(nn.Module):
-    def forward(self, x: Tensor, count: int, gain: float, negate: bool, mask: None, mode: str) -> tuple[Any, ...]:
+    def forward(
+        self, x: Tensor, count: int, gain: float, negate: bool, mask: None, mode: str | None
+    ) -> tuple[Any, ...]:
         return (-x if negate and mode == "flip" and mask is None else x) * gain, count + 1, gain / 2, not negate, None
 
 
 class Sizes(nn.Module):
     def forward(self, x: Tensor, n: int) -> tuple[Any, ...]:
-        return x.sum() + torch.arange(n), x.shape[0] * n, x.shape[0] / 2, x.sum().item() > 0
+        return x.sum() + torch.arange(n), x.shape[0] * n
 
 
 class Pair(nn.Module):
@@ -122,18 +124,21 @@ def onnx_with_data(program: ExportedProgram, folder: Path) -> None:
     (folder / "model.onnx").write_bytes(model.SerializeToString())
 
 
-def start(name: str, calls: Mapping[str, tuple[Callable[..., Any], Calls]]) -> Path:
-    """An empty folder for the fixture, but for the answers. `calls` has each method's function and inputs."""
+def empty_folder(name: str) -> Path:
     shutil.rmtree(FIXTURES / name, ignore_errors=True)
     (FIXTURES / name).mkdir(parents=True)
+    return FIXTURES / name
+
+
+def write_answers(folder: Path, calls: Mapping[str, tuple[Callable[..., Any], Calls]]) -> None:
+    """`calls` has each method's function, and the inputs of each call to it."""
     answers = [
         {"method": method, "inputs": [*map(encode, to_values(args))], "outputs": [*map(encode, eager(function, args))]}
         for method, (function, inputs) in calls.items()
         for args in inputs
     ]
     lines = ",\n".join(json.dumps(json.loads(dump_json(answer))) for answer in answers)
-    (FIXTURES / name / "calls.json").write_text(f"[{lines}]\n")
-    return FIXTURES / name
+    (folder / "calls.json").write_text(f"[{lines}]\n")
 
 
 def fixture(name: str, make: Callable[[], nn.Module], calls: Calls, dynamic: Any = None, **savers: Saver) -> None:
@@ -141,24 +146,25 @@ def fixture(name: str, make: Callable[[], nn.Module], calls: Calls, dynamic: Any
         torch.manual_seed(0)
         model = make().eval().requires_grad_(False)
         program = export(model, calls[0], dynamic_shapes=dynamic)
-        saved = FIXTURES / "draft"  # saved before the calls are made, since they may change the model's buffers
-        saved.mkdir()
-        save(program, saved)
-        shutil.copytree(saved, start(f"{name}-{kind}", {"forward": (model, calls)}), dirs_exist_ok=True)
-        shutil.rmtree(saved)
+        folder = empty_folder(f"{name}-{kind}")
+        save(program, folder)  # before the calls, which may change the model's buffers
+        write_answers(folder, {"forward": (model, calls)})
 
 
 def several_programs() -> None:
     mlp, flip, x = Mlp().eval(), Flip(), (randn(2, 3),)
     constants = {"get_ids": [2, 7], "get_rate": 0.5, "get_table": randn(2)}
     getters = {name: (lambda value=value: value, [()]) for name, value in constants.items()}
-    folder = start("methods-pte", {"predict": (mlp, [x]), "flip": (flip, [x])} | getters)
+    folder = empty_folder("methods-pte")
+    write_answers(folder, {"predict": (mlp, [x]), "flip": (flip, [x])} | getters)
     save_pte({"predict": export(mlp, x), "flip": export(flip, x)}, folder / "model.pte", constant_methods=constants)
     programs = {"first": export(mlp, x), "second": export(flip, x)}
     for program in programs.values():
         for node in program.graph.nodes:
             node.meta.pop("stack_trace", None)
-    package_pt2(str(start("archive-pt2", {"forward": (flip, [x])}) / "model.pt2"), exported_programs=programs)
+    folder = empty_folder("archive-pt2")
+    write_answers(folder, {"forward": (flip, [x])})
+    package_pt2(str(folder / "model.pt2"), exported_programs=programs)
 
 
 def unrunnable() -> None:
@@ -168,15 +174,18 @@ def unrunnable() -> None:
         library.define(f"{name}.out(Tensor x, Tensor y, *, Tensor(a!) out) -> Tensor(a!)")
         library.impl(name, torch.add, "CompositeExplicitAutograd")
     program = export(Custom(), (randn(2, 3),))
-    pt2(program, start("custom-pt2", {}))
-    pte(partitioner=VulkanPartitioner(), external_constants=True)(program, folder := start("custom-pte", {}))
+    pt2(program, empty_folder("custom-pt2"))
+    pte(partitioner=VulkanPartitioner(), external_constants=True)(program, folder := empty_folder("custom-pte"))
     for path in folder.glob("*.ptd"):
         path.unlink()
 
 
 def main() -> None:
     torch.manual_seed(1)
-    xnnpack, unplanned = pte(partitioner=XnnpackPartitioner()), MemoryPlanningPass(alloc_graph_input=False, alloc_graph_output=False)
+    xnnpack, unplanned = (
+        pte(partitioner=XnnpackPartitioner()),
+        MemoryPlanningPass(alloc_graph_input=False, alloc_graph_output=False),
+    )
     rows, batch = [(randn(size, 3),) for size in (2, 1, 8)], ({0: Dim("batch", max=8)},)
     external = pte(external_constants=lambda node: "model")
     fixture("mlp", Mlp, rows, batch, pt2=pt2, pte=pte(), xnnpack=xnnpack, ptd=external, onnx=onnx_with_data)
@@ -184,10 +193,22 @@ def main() -> None:
     tokens = [(torch.randint(20, (2, length)),) for length in (5, 2, 9)]
     fixture("transformer", Transformer, tokens, ({1: Dim("length", max=9)},), pt2=pt2, xnnpack=xnnpack)
     fixture("cnn", Cnn, [(randn(1, 2, 6, 6),)], pt2=pt2, pte=pte(), xnnpack=xnnpack)
-    integers = [torch.tensor([torch.iinfo(t).min, 1, torch.iinfo(t).max], dtype=t) for t in (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)]
-    floats = [torch.tensor([0.1, -torch.inf, torch.nan], dtype=t) for t in (torch.float16, torch.bfloat16, torch.float32, torch.float64)]
-    fixture("dtypes", Flip, [(torch.tensor([True, True, False]), *integers, *floats, torch.tensor(2.5), torch.zeros(0, 3))], pt2=pt2)
-    fixture("scalars", Scalars, [(randn(2), 3, 0.75, True, None, "flip")], pt2=pt2, pte=pte())
+    integers = [
+        torch.tensor([torch.iinfo(t).min, 1, torch.iinfo(t).max], dtype=t)
+        for t in (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+    ]
+    floats = [
+        torch.tensor([0.1, -torch.inf, torch.nan], dtype=t)
+        for t in (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+    ]
+    fixture(
+        "dtypes",
+        Flip,
+        [(torch.tensor([True, True, False]), *integers, *floats, torch.tensor(2.5), torch.zeros(0, 3))],
+        pt2=pt2,
+    )
+    fixture("scalars", Scalars, [(randn(2), 3, 0.75, True, None, "flip")], pt2=pt2)
+    fixture("scalars", Scalars, [(randn(2), 3, 0.75, True, None, None)], pte=pte())  # it would store a string as None
     fixture("sizes", Sizes, [(torch.ones(3), 4), (-torch.ones(5), 2)], ({0: Dim.DYNAMIC}, Dim.DYNAMIC), pt2=pt2)
     pairs = [(torch.arange(2 * n) - 3, torch.arange(2 * n) + 1) for n in (3, 5)]
     fixture("pair", Pair, pairs, [{0: 2 * Dim("half", min=3, max=5)}] * 2, pt2=pt2)

@@ -1,19 +1,19 @@
 """`load` and `inspect`."""
 
 import os
-import shutil
-import tempfile
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import msgspec
+
 from torchless._compiling import Compiler, run_job
-from torchless._engine.cache import File, entry_for, require_file
+from torchless._engine import cache
 from torchless._engine.executable import Executable
 from torchless._engine.manifest import Request
 from torchless._engine.session import Provider, Target
-from torchless._errors import InvalidArgumentError
+from torchless._errors import InvalidArgumentError, LoadError
 from torchless._formats.detect import onnx_companions
 from torchless._module import Module
 
@@ -46,20 +46,22 @@ def load(
         NotFoundError: A file, model or method does not exist.
         LoadError: The file is damaged, or needs something that is missing, all of which the message names.
     """
-    target, files = Target.of(providers, threads), [File.of(item) for item in _paths(path, data)]
+    target, files = Target.of(providers, threads), [cache.File.of(item) for item in _paths(path, data)]
     request = Request(tuple(file.name for file in files[1:]), model_name, tuple(sorted(methods)) if methods else None)
-    entry = entry_for([file.digest for file in files], request, [name for name, _ in target.providers])
-    if (executable := _executables.get((entry, target))) is None:
-        if not entry.is_dir():
-            draft = Path(tempfile.mkdtemp(prefix="draft-", dir=entry.parent))
-            try:
-                run_job(compiler, "build", draft, files, request)
-                if compiler is not None:
-                    run_job(compiler, "try_out", draft, target)
-                _publish(draft, entry)
-            finally:
-                shutil.rmtree(draft, ignore_errors=True)
-        executable = _executables.setdefault((entry, target), Executable(entry, target))
+    entry = cache.entry_for([file.digest for file in files], request, [name for name, _ in target.providers])
+
+    def build(draft: Path) -> None:
+        run_job(compiler, "build", draft, files, request)
+        if compiler is not None:
+            run_job(compiler, "try_out", draft, target)
+
+    executable = _executables.get((entry, target)) or _from_cache(entry, target)
+    if executable is None:
+        cache.evict(entry)
+        pin = cache.fill(entry, build)
+        executable = Executable(entry, target)
+        del pin  # the executable has its own
+    executable = _executables.setdefault((entry, target), executable)
     return Module(executable, compiler)
 
 
@@ -80,16 +82,16 @@ def _paths(path: StrPath, data: Sequence[StrPath]) -> list[Path]:
     program = Path(path)
     given = list(dict.fromkeys([Path(data)] if isinstance(data, str | os.PathLike) else map(Path, data or ())))
     for item in (program, *given):
-        require_file(item)
+        cache.require_file(item)
     names = [item.name for item in given]
     if len(set(names)) < len(names):
         raise InvalidArgumentError(f"data files are told apart by name, and these repeat one: {names}")
     return [program, *given, *(item for item in onnx_companions(program) if item.name not in names)]
 
 
-def _publish(draft: Path, entry: Path) -> None:
+def _from_cache(entry: Path, target: Target) -> Executable | None:
+    """None if the entry is absent or damaged. If the fault is not the entry's, building it again will meet it too."""
     try:
-        draft.rename(entry)
-    except OSError:
-        if not entry.is_dir():  # if it is, another process has just compiled the same program
-            raise
+        return Executable(entry, target)
+    except (OSError, msgspec.DecodeError, LoadError):
+        return None

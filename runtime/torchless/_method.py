@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from torchless._dtypes import DTYPES, Array
-from torchless._engine.inputs import check_count, check_guards, check_input, example_shape
+from torchless._engine.inputs import check_guards, check_input, check_inputs, example_shape
 from torchless._engine.stepper import Step, Stepper
 from torchless._errors import InvalidArgumentError, InvalidStateError
 from torchless._meta import MethodMeta
@@ -57,9 +57,7 @@ class Method:
 
     def set_inputs(self, values: Sequence[Value]) -> None:
         self._require_start("set inputs")
-        check_count(self._signature, len(values))
-        for index, value in enumerate(values):
-            check_input(self._signature, index, value)
+        check_inputs(self._signature, values)
         for index, value in enumerate(values):
             self.set_input(value, index)
 

@@ -1,20 +1,28 @@
 """The disk cache of compiled programs, keyed by the files' contents and by everything else that shapes the result."""
 
+import fcntl
 import functools
 import hashlib
 import os
+import re
+import shutil
 import tempfile
 import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnxruntime
 import platformdirs
 
-from torchless._errors import InvalidStateError, NotFoundError
+from torchless._errors import InvalidArgumentError, InvalidStateError, NotFoundError
 from torchless._machine import int8_products_saturate
 
 _SETTLED_NS = 2 * 10**9
+_DEFAULT_LIMIT_GB = 20.0
+_DRAFT = "draft-"
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,63 @@ def entry_for(*identity: object) -> Path:
         repr((_compiler_version(), onnxruntime.__version__, int8_products_saturate(), identity)).encode()
     )
     return cache_folder() / key.hexdigest()[:32]
+
+
+class Pin:
+    """Keeps every process from evicting a folder for as long as this object lives. Raises FileNotFoundError."""
+
+    def __init__(self, folder: Path) -> None:
+        descriptor = os.open(folder, os.O_RDONLY)
+        weakref.finalize(self, os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        if not os.path.samestat(os.fstat(descriptor), folder.stat()):  # evicted and rebuilt while we waited
+            raise FileNotFoundError(folder)
+        with suppress(OSError):  # the cache may be read-only
+            os.utime(descriptor)
+
+
+def fill(entry: Path, build: Callable[[Path], None]) -> Pin:
+    """Has `build` fill a folder, which then becomes `entry`, and makes room for it."""
+    draft = Path(tempfile.mkdtemp(prefix=_DRAFT, dir=entry.parent))
+    try:
+        pin = Pin(draft)
+        build(draft)
+        try:
+            draft.rename(entry)
+        except OSError:  # another process has just compiled the same program
+            pin = Pin(entry)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    _trim(entry.parent)
+    return pin
+
+
+def evict(entry: Path) -> None:
+    """Removes an entry, unless it is pinned."""
+    with suppress(BlockingIOError, FileNotFoundError):
+        descriptor = os.open(entry, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(entry)
+        finally:
+            os.close(descriptor)
+
+
+def _trim(folder: Path) -> None:
+    """Evicts the entries that were loaded longest ago until the rest fit the limit, and drafts that a crash left."""
+    try:
+        room = float(os.environ.get("TORCHLESS_CACHE_GB") or _DEFAULT_LIMIT_GB) * 1e9
+    except ValueError as error:
+        raise InvalidArgumentError(f"TORCHLESS_CACHE_GB must be a number: {error}") from error
+    entries = []
+    for entry in folder.iterdir():
+        with suppress(FileNotFoundError):
+            if re.fullmatch(rf"[0-9a-f]{{32}}|{_DRAFT}\w+", entry.name) and entry.is_dir():
+                entries.append((entry.stat().st_mtime, sum(file.stat().st_size for file in entry.iterdir()), entry))
+    for used_at, size, entry in sorted(entries, reverse=True):
+        room -= size
+        if time.time() - used_at > 60 if entry.name.startswith(_DRAFT) else room < 0:
+            evict(entry)
 
 
 @functools.cache

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from torchless._dtypes import BFLOAT16, Array
+from torchless._engine.cache import Pin
 from torchless._engine.inputs import check_inputs
 from torchless._engine.manifest import FAILURE, CompiledMethod, Graph, Manifest, boundary_dtype
 from torchless._engine.session import Session, Target
@@ -46,6 +47,7 @@ class Executable:
 
     def __init__(self, folder: Path, target: Target) -> None:
         self.folder, self.target = folder, target
+        self._pin = Pin(folder)  # state's start values, and the graphs for stepping, are read from it later
         self.manifest = Manifest.read(folder)
         self.runners = {name: Runner(method.graph, folder, target) for name, method in self.manifest.methods.items()}
 

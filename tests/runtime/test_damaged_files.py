@@ -1,0 +1,73 @@
+"""Whatever is wrong with a file, reading it ends in a report or in one of our errors."""
+
+import zipfile
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import torchless
+from tests.programs import FIXTURES, arguments, program
+
+NAMES = ["mlp-pt2", "mlp-pte", "mlp-onnx", "mlp-ptd", "cnn-xnnpack", "control-pte", "counter-pte"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("share", [0.001, 0.1, 0.5, 0.97])
+def test_a_truncated_file_is_refused(name, share, tmp_path):
+    data = program(name).read_bytes()
+    (tmp_path / "model").write_bytes(data[: int(len(data) * share)])
+    with pytest.raises(torchless.LoadError):
+        torchless.load(tmp_path / "model", **arguments(name))
+
+
+@pytest.mark.parametrize(("name", "file"), [("mlp-ptd", "model.ptd"), ("mlp-onnx", "model.onnx.data")])
+def test_truncated_data_is_refused(name, file, tmp_path):
+    (tmp_path / file).write_bytes((FIXTURES / name / file).read_bytes()[:-900])
+    with pytest.raises(torchless.LoadError, match="truncated"):
+        torchless.load(program(name), [tmp_path / file])
+
+
+def test_a_flipped_bit_in_an_archives_weights_is_noticed(tmp_path):
+    data = bytearray(program("mlp-pt2").read_bytes())
+    with zipfile.ZipFile(program("mlp-pt2")) as archive:
+        weight = archive.read(next(name for name in archive.namelist() if name.endswith("weight_0")))
+    data[data.index(weight)] ^= 1
+    (tmp_path / "model.pt2").write_bytes(data)
+    with pytest.raises(torchless.LoadError, match="checksum"):
+        torchless.load(tmp_path / "model.pt2")
+
+
+EDITS = st.lists(st.tuples(st.integers(0, 6000), st.integers(0, 255)), min_size=1, max_size=3)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@settings(max_examples=60)
+@given(edits=EDITS)
+def test_changed_bytes_raise_only_our_errors(name, edits, tmp_path_factory):
+    data, path = bytearray(program(name).read_bytes()), tmp_path_factory.mktemp("damaged") / "model"
+    for position, byte in edits:
+        data[position % len(data)] = byte
+    path.write_bytes(data)
+    with suppress(torchless.LoadError):
+        report = torchless.inspect(path, **arguments(name))
+        assert report["runnable"] == (not report["missing"])
+
+
+@pytest.mark.parametrize("name", ["control-pt2", "counter-pt2", "pair-pt2"])
+@settings(max_examples=60)
+@given(position=st.integers(0, 10**6), replacement=st.sampled_from([b"-7", b"99999", b"null", b'"x"', b"[]", b"{}"]))
+def test_a_changed_graph_raises_only_our_errors(name, position, replacement, tmp_path_factory):
+    path = tmp_path_factory.mktemp("damaged") / "model"
+    with zipfile.ZipFile(program(name)) as old, zipfile.ZipFile(path, "w") as new:
+        for entry in old.namelist():
+            data = old.read(entry)
+            if entry.endswith("models/model.json"):
+                digits = [at for at in range(len(data)) if data[at - 1 : at] == b" " and data[at : at + 1].isdigit()]
+                at = digits[position % len(digits)]
+                data = data[:at] + replacement + data[at:].lstrip(b"0123456789")
+            new.writestr(entry, data)
+    with suppress(torchless.LoadError):
+        report = torchless.inspect(path)
+        assert report["runnable"] == (not report["missing"])

@@ -1,0 +1,124 @@
+"""A real `torchless serve`, and the manual's examples against it."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx2
+import pytest
+
+from tests.programs import ROOT, program
+
+BIN = Path(sys.executable).parent
+
+
+@contextmanager
+def serving(*arguments):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command, environment = [BIN / "torchless", "serve", *arguments], os.environ | {"TORCHLESS_PORT": str(port)}
+    with (
+        subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process,
+        httpx2.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client,
+    ):
+        try:
+            yield process, client
+        finally:
+            process.terminate()
+
+
+def wait_for(client, process, probe):
+    while process.poll() is None:
+        with suppress(httpx2.TransportError):
+            if client.get(f"/v2/health/{probe}").status_code == 200:
+                return
+        time.sleep(0.02)
+    pytest.fail(process.stderr.read())
+
+
+@pytest.fixture(scope="module")
+def demo():
+    with serving("--demo") as (process, client):
+        wait_for(client, process, "ready")
+        yield client
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/http.md"])
+def test_the_manuals_calls_give_the_answers_shown(demo, page):
+    examples = re.findall(r"```sh\n(curl .*?)\n```\n\n```json\n(.*?)\n```", (ROOT / page).read_text(), re.DOTALL)
+    assert examples
+    for command, shown in examples:
+        script = command.replace("127.0.0.1:8000", f"127.0.0.1:{demo.base_url.port}")
+        answer = subprocess.check_output(script, shell=True, env=os.environ | {"NO_PROXY": "127.0.0.1"}, cwd=ROOT)
+        assert json.loads(answer) == json.loads(shown)
+
+
+def test_every_openapi_example_works(demo):
+    tried = 0
+    for path, verbs in demo.get("/openapi.json").json()["paths"].items():
+        for verb, operation in verbs.items():
+            in_path = [p for p in operation.get("parameters", []) if p["in"] == "path"]
+            if not all("examples" in parameter for parameter in in_path):
+                continue
+            url = path.format(**{p["name"]: p["examples"]["demo"]["value"] for p in in_path})
+            content = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
+            for body in [example["value"] for example in content.get("examples", {}).values()] or [
+                content.get("example")
+            ]:
+                answer = demo.request(verb, url, json=body)
+                assert str(answer.status_code) in operation["responses"], (verb, url, answer.text)
+                assert answer.is_success
+                tried += 1
+    assert tried >= 18
+
+
+def test_both_demo_programs_read_a_digit(demo):
+    one = [[0, 0, 0, 12, 16, 4, 0, 0]] * 8
+    for handle in ("digits", "digits-pte"):
+        assert demo.post(f"/v1/modules/{handle}/forward", json={"inputs": [[one]]}).json()["outputs"][0]["data"] == [1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it finds the compiler's process in /proc")
+def test_a_slow_load_stalls_nothing_and_keeps_readiness_off(tmp_path, empty_cache):
+    for name in ("mlp-pt2", "mlp-ptd"):
+        shutil.copytree(program(name).parent, tmp_path / "models", dirs_exist_ok=True)
+    with serving(tmp_path / "models") as (process, client):
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+        while not children.read_text():
+            time.sleep(0.005)
+        compiler = int(children.read_text().split()[0])
+        while b"worker" not in Path(f"/proc/{compiler}/cmdline").read_bytes():
+            time.sleep(0.005)
+        os.kill(compiler, signal.SIGSTOP)
+        try:
+            wait_for(client, process, "live")
+            assert [client.get(url).status_code for url in ("/v2/health/ready", "/v1/modules/model.pte")] == [503, 503]
+            assert client.post("/v1/modules", json={"path": str(program("mlp-pt2"))}).status_code == 403
+        finally:
+            os.kill(compiler, signal.SIGCONT)
+        wait_for(client, process, "ready")
+        assert [module["handle"] for module in client.get("/v1/modules").json()["modules"]] == [
+            "model.pt2",
+            "model.pte",
+        ]
+        assert b"onnx_cpp2py_export" not in Path(f"/proc/{process.pid}/maps").read_bytes()
+        process.terminate()
+        assert f"http://127.0.0.1:{client.base_url.port}" in process.communicate()[1]
+    assert not Path(f"/proc/{compiler}").exists()
+
+
+def test_a_program_named_at_start_that_cannot_load_stops_the_server():
+    with serving(program("custom-pt2")) as (process, _):
+        log = process.communicate(timeout=60)[1]
+    assert process.returncode == 1
+    assert "example.first" in log
+    assert "Traceback" not in log
