@@ -138,14 +138,11 @@ class Builder:
             for result in results
         ]
 
-    def before_reshape(self, tensor: Tensor) -> Tensor:
-        """What `tensor` is a reshape of, or else itself."""
+    def operand(self, tensor: Tensor, op_type: str) -> Tensor:
+        """The first input of the node that made `tensor`, if that is an `op_type`, or else `tensor` itself."""
         node = tensor.value.producer()
-        return (
-            self._tensors[node.inputs[0]]
-            if node is not None and node.op_type == "Reshape" and node.inputs[0]
-            else tensor
-        )
+        first = node.inputs[0] if node is not None and node.op_type == op_type else None
+        return tensor if first is None else self._tensors[first]
 
     def before_transpose(self, tensor: Tensor) -> tuple[Tensor, Sequence[int]] | None:
         """What `tensor` is a permutation of, and which."""

@@ -97,7 +97,7 @@ class Tensor:
             return current().constant(self.data.reshape(sizes))
         # With -1 for the only varying size, the shape is a constant and costs no nodes.
         target = [-1 if [index] == varying and 0 not in sizes else size for index, size in enumerate(sizes)]
-        source = current().before_reshape(self)
+        source = current().operand(self, "Reshape")
         if source.shape == tuple(sizes):
             return source
         return _emit("Reshape", source, size_vector(target), allowzero=1, shape=sizes)

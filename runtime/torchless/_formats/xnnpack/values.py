@@ -64,7 +64,10 @@ class Values:
         for _ in range(extra):
             value = self.call("aten.unsqueeze", value, 0)
         present = [*range(extra), *(axis + extra for axis in self._held[id_].order)]
-        return self._permuted(value, [present.index(axis) for axis in order])
+        value = self._permuted(value, [present.index(axis) for axis in order])
+        if value is not self._held[id_].value and isinstance(self.tensors[id_].quantization, PerTensor):
+            return self._rounded(id_, value)  # changes nothing, but an integer kernel must directly follow the pair
+        return value
 
     def hold(self, id_: int, value: Value, order: Order | None) -> None:
         self._held[id_] = Held(value, tuple(range(self.rank(id_))) if order is None else order)
@@ -73,10 +76,7 @@ class Values:
         """Defines a tensor as `value`, clamped, and rounded as the tensor's type demands."""
         tensor = self.tensors[id_]
         if isinstance(tensor.quantization, PerTensor):
-            scale, zero_point, least, most, dtype = self._parameters(id_)
-            ends = [round(min(max(end / scale + zero_point, least), most)) for end in (low, high)]
-            levels = self.call("quantized_decomposed.quantize_per_tensor", value, scale, zero_point, *ends, dtype)
-            value = self.call("quantized_decomposed.dequantize_per_tensor", levels, *self._parameters(id_))
+            value = self._rounded(id_, value, low, high)
         elif (low, high) == (0, math.inf):
             value = self.call("aten.relu", value)
         elif (low, high) != (-math.inf, math.inf):
@@ -104,6 +104,12 @@ class Values:
         if not same_rank:
             value = self.call("aten.reshape", value, [1] * len(dim_order))
         self.call("aten.clone", value, output=result)
+
+    def _rounded(self, id_: int, value: Value, low: float = -math.inf, high: float = math.inf) -> Value:
+        scale, zero_point, least, most, dtype = self._parameters(id_)
+        ends = [round(min(max(end / scale + zero_point, least), most)) for end in (low, high)]
+        levels = self.call("quantized_decomposed.quantize_per_tensor", value, scale, zero_point, *ends, dtype)
+        return self.call("quantized_decomposed.dequantize_per_tensor", levels, *self._parameters(id_))
 
     def _permuted(self, value: Value, dims: list[int]) -> Value:
         return value if dims == sorted(dims) else self.call("aten.permute", value, dims)

@@ -12,9 +12,8 @@ import numpy as np
 from torchless._dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, Array, DType, limits
 from torchless._machine import int8_products_saturate
 from torchless._ops.registry import lowers
-from torchless._trace import Scalar, Tensor, as_tensor, notes, op, where
-
-_SMALLEST_SCALE = 6.1e-5
+from torchless._trace import Scalar, Tensor, as_tensor, notes, op
+from torchless._trace.context import current
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,13 @@ def _quantize(input: Tensor, scale: Tensor, zero_point: Tensor, quant_min: int, 
 def _dequantize(input: Tensor, scale: Tensor, zero_point: Tensor | None, dtype: DType | None) -> Tensor:
     centred = input if zero_point is None else input.to(INT64) - zero_point.to(INT64)
     return (centred.to(FLOAT32) * scale.to(FLOAT32)).to(dtype or FLOAT32)
+
+
+def _product_behind(source: Tensor, drops_negatives: bool) -> Tensor:
+    """A linear layer reshapes its product, and gets an integer kernel only if that is quantised before the reshape."""
+    operand = current().operand
+    product = operand(operand(source, "Relu") if drops_negatives else source, "Reshape")
+    return source if operand(product, "Gemm") is product else product
 
 
 def _along(parameter: Tensor, axis: int, rank: int) -> Tensor:
@@ -94,7 +100,7 @@ def dequantize_per_tensor(
         and isinstance(scale, float)
         and known.parameters == (float(np.float32(scale)), zero_point)
     ):
-        levels = op.QuantizeLinear(known.source, step, zero)
+        levels = op.QuantizeLinear(_product_behind(known.source, zero_point == low), step, zero).reshape(input.shape)
         if known.range != (low, high):
             levels = op.Clip(levels, known.range[0] - low, known.range[1] - low)
     else:
@@ -153,6 +159,22 @@ def dequantize_per_token(
     return _dequantize(input, _by_token(scales, input), _by_token(zero_points, input), output_dtype)
 
 
+@lowers("quantized_decomposed.quantize_per_channel_group")
+def quantize_groups(
+    input: Tensor,
+    scales: Tensor,
+    zero_points: Tensor,
+    quant_min: int,
+    quant_max: int,
+    dtype: DType,
+    group_size: int = 128,
+) -> Tensor:
+    wide = FLOAT64 if FLOAT64 in (input.dtype, scales.dtype) else FLOAT32
+    steps = input.reshape([scales.numel, -1]).to(wide) * (1.0 / scales.reshape([-1, 1])).to(wide)
+    levels = op.Round(steps + zero_points.reshape([-1, 1]).to(steps.dtype))
+    return op.Clip(levels, quant_min, quant_max).to(dtype).reshape(input.shape)
+
+
 @lowers("quantized_decomposed.dequantize_per_channel_group")
 def dequantize_groups(
     w_int8: Tensor,
@@ -171,26 +193,6 @@ def dequantize_groups(
     if zero_points is not None:
         real -= zero_points.to(FLOAT32).reshape([*rows, groups, 1])
     return (real * scales.to(FLOAT32).reshape([*rows, groups, 1])).reshape(w_int8.shape).to(output_dtype)
-
-
-def _choose(rows: Tensor, quant_min: int, quant_max: int) -> tuple[Tensor, Tensor]:
-    """ExecuTorch's scale and zero point for each row, as float64 and int64."""
-    low, high = (op.Min(op.ReduceMin(rows, [-1]), 0.0).to(FLOAT64), op.Max(op.ReduceMax(rows, [-1]), 0.0).to(FLOAT64))
-    scale = (high - low) / (quant_max - quant_min)
-    scale = where(abs(1.0 / scale.to(FLOAT32)).eq(np.inf), 0.1, scale)
-    zero_point = op.Clip(op.Round((quant_min - low / scale).to(FLOAT32)), quant_min, quant_max)
-    return op.Max(scale, float(np.float32(_SMALLEST_SCALE))), zero_point.to(INT64)
-
-
-@lowers("quantized_decomposed.choose_qparams.Tensor")
-def choose_qparams(input: Tensor, quant_min: int, quant_max: int, eps: float, dtype: DType) -> tuple[Tensor, Tensor]:
-    return _choose(input.flatten(), quant_min, quant_max)
-
-
-@lowers("executorch_prim.choose_qparams_per_token")
-def choose_qparams_per_token(input: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
-    """ExecuTorch's kernel, whose floor on the scale is not that of PyTorch's operator of the same name."""
-    return _choose(input, -128, 127)
 
 
 @lowers("quantized_decomposed.add")
