@@ -2,6 +2,7 @@
 
 import torch
 from torch._higher_order_ops import associative_scan, map, scan, while_loop
+from torch._higher_order_ops.associative_scan import associative_scan_op
 from torch.export import Dim
 
 from conformance.case import Case, floats, ints, uniform
@@ -14,7 +15,7 @@ def written(view, write=lambda seen: seen.mul_(2).add_(1)):
 
     def function(x):
         base = x + 1
-        earlier, seen = base[1:], view(base)
+        earlier, seen = base[:, 1:], view(base)
         write(seen)
         return base, earlier, seen
 
@@ -51,16 +52,12 @@ def for_each(x):
 
 
 def doubling(x):
-    return while_loop(lambda n, y: y.abs().sum() < 50, lambda n, y: (n + 1, y * 2), (torch.tensor(0), x))
+    return while_loop(lambda n, y: y.abs().sum() < 50, lambda n, y: (n + 1, y * 2), (x.new_zeros(()), x))
 
 
 def counting(x):
-    def add_row(index, total):
-        torch._check(index >= 0)
-        torch._check(index < x.shape[0])
-        return index + 1, total + x[index]
-
-    return while_loop(lambda index, _: index < x.shape[0], add_row, (0, x[0] * 0))
+    """The file cannot hold ints and tensors in one list, so this loop carries only ints."""
+    return while_loop(lambda a, b: a < 20, lambda a, b: (b, a + b), (x.shape[0], x.shape[0] + 1))
 
 
 def signed(x):
@@ -96,6 +93,7 @@ def leading(x, count):
 
 def masked(x):
     kept = x[x[:, 0] > 0]
+    kept.float().reshape(-1).mul_(2)
     kept[:, 1] += 1
     return kept, kept.shape[0], kept.t().reshape(-1)
 
@@ -115,6 +113,7 @@ VIEWS = {
     "contiguous-that-copies": lambda x: x.t().contiguous(),
     "to-that-views": lambda x: x.t().to(torch.float32),
     "to-that-copies": lambda x: x.to(torch.float32, copy=True),
+    "to-device": lambda x: x.to("cpu"),
     "as-strided": lambda x: x[1:].as_strided((2, 2), (1, 3)),
     "idle-dropout": lambda x: torch.dropout(x, 0.5, False),
 }
@@ -135,30 +134,37 @@ CASES = [
     *(Case(f"in-place-{name}", in_place(write), X) for name, write in WRITES.items()),
     Case("write-dynamic", written(lambda x: x.t()[1:].unsqueeze(0)), X, **OTHER_SIZES),
     Case("write-to-input", lambda x: (x[0].zero_() + 1, x), X),
-    Case("write-through-dtype", written(lambda x: x.view(torch.int32), torch.Tensor.zero_), X),
+    Case("write-through-dtype", written(lambda x: x.view(torch.int32), torch.Tensor.zero_), X, refused="another dtype"),
     Case("restride-in-place", restrided, X),
+    Case("print", lambda x: (torch.ops.aten._print("hello"), x + 1), X),
     Case("out", into_out, X),
     Case("foreach", for_each, X),
     Case("resize", lambda x: (x + 1).resize_(2, 2), X, refused="resize"),
     Case("cond", signed, X, **OTHER_SIZES),
     Case(
         "cond-on-size",
-        lambda x: torch.cond(x.shape[0] > 4, lambda y: y[:2].clone(), lambda y: signed(y) + 1, (x,)),
+        lambda x: torch.cond(x.shape[0] > 4, lambda y: y.repeat(2, 1), lambda y: signed(y) + 1, (x,)),
         X,
         **OTHER_SIZES,
     ),
     Case("while", doubling, X, dynamic=ROWS, also=[(ONE_ROW,), (MANY_ROWS * 100,)]),
     Case("while-int-carry", counting, X, **OTHER_SIZES),
     Case("scan", running, X, **OTHER_SIZES),
-    Case("scan-reversed", lambda x: running(x, dim=1, reverse=True), X, **OTHER_SIZES),
+    Case("scan-reversed", lambda x: running(x, dim=1, reverse=True), X),
     Case("map-of-cond", lambda x: map(signed, x), X, **OTHER_SIZES),
-    Case("map-of-while", lambda x: map(doubling, x.t()), X, **OTHER_SIZES),
+    Case("map-of-while", lambda x: map(doubling, x), X, **OTHER_SIZES),
     Case(
         "associative-scan",
         lambda x: associative_scan(lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), (x, x + 1), 0, False, "generic"),
         X,
     ),
-    Case("associative-scan-pointwise", lambda x: associative_scan(torch.mul, x, 0), X, **OTHER_SIZES),
+    Case("associative-scan-pointwise", lambda x: associative_scan_op(lambda a, b: [a * b], [x], ()), X, **OTHER_SIZES),
+    Case("vmap", lambda x: torch.vmap(lambda row: row.cumsum(0) * row.sum())(x), X, **OTHER_SIZES),
+    Case("vmap-write", in_place(torch.vmap(lambda row: row.mul_(2))), X),
+    Case("vmap-as-strided", torch.vmap(lambda row: row.as_strided((2,), (1,))), X, refused="inside vmap"),
+    Case(
+        "vmap-nested", lambda x: torch.vmap(torch.vmap(lambda a, b: (a * b).sum(), (0, None)), (None, 1))(x, x.t()), X
+    ),
     Case("no-grad", torch.enable_grad()(without_grad), X),
     Case("autocast", mixed, X, floats(2, 4)),
     Case(

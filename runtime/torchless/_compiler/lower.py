@@ -12,16 +12,28 @@ import numpy as np
 from torchless._dtypes import BOOL, FLOAT64, INT64, DType
 from torchless._engine.manifest import boundary_dtype
 from torchless._errors import Error, Missing, UnsupportedError
-from torchless._graph.ir import COND, LOOP, MARK, Argument, Node, Region, TensorType, Value, map_values, values_in
+from torchless._graph.ir import (
+    COND,
+    LOOP,
+    MARK,
+    REFUSED,
+    Argument,
+    Node,
+    Region,
+    TensorType,
+    Value,
+    map_values,
+    values_in,
+)
 from torchless._ops import LOWERINGS
-from torchless._trace import Builder, Size, SymInt, Tensor, as_tensor, branch, loop
+from torchless._trace import Builder, Size, SymInt, Tensor, as_tensor, branch, check, loop, same_size
 from torchless._trace.control import Round
 
 SCALAR_DTYPES: dict[Any, DType] = {bool: BOOL, int: INT64, float: FLOAT64}
 
 
 def unknown_operators(region: Region) -> list[Missing]:
-    known = LOWERINGS.keys() | {COND, LOOP, MARK}
+    known = LOWERINGS.keys() | {COND, LOOP, MARK, REFUSED}
     return [Missing("operator", op) for op in sorted({node.op for node in region.walk()} - known)]
 
 
@@ -80,6 +92,8 @@ class Lowerer:
     def _lower(self, node: Node) -> None:
         if node.op == MARK:
             return
+        if node.op == REFUSED:
+            self.missing.append(Missing("feature", "aliasing", node.args[0]))
         if node.op not in LOWERINGS and node.op not in (COND, LOOP):
             raise UnavailableError
         call = node.mapped(self._value)
@@ -99,6 +113,7 @@ class Lowerer:
         for output, result in zip(node.outputs, results, strict=False):
             if node.casts and isinstance(output.type, TensorType):
                 result = as_tensor(result, output.type.dtype)
+                _require_fit(result, output.type)
             self._bind(output, self._checked(output, result))
 
     def _bind(self, value: Value, result: Any) -> None:
@@ -171,6 +186,13 @@ class UnavailableError(Exception):
 def to_tensor(value: Any) -> Tensor:
     """A tensor as it is, and a scalar as a 0-d tensor that loses nothing."""
     return value if isinstance(value, Tensor) else as_tensor(value, SCALAR_DTYPES.get(type(value), INT64))
+
+
+def _require_fit(result: Tensor, out: TensorType) -> None:
+    """ExecuTorch cannot resize an `out` of fixed shape, and what follows it was exported for that shape alone."""
+    for size, fixed in zip(result.shape, out.shape, strict=False):
+        if isinstance(size, SymInt) and isinstance(fixed, int):
+            check(same_size(size, fixed), f"its result must have the shape {list(out.shape)}")
 
 
 def _is_empty(value: Value) -> bool:

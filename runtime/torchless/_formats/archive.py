@@ -1,12 +1,15 @@
 """A zip file in memory, whose stored entries are read without a copy."""
 
 import io
+import re
 import struct
 import zipfile
 import zlib
 
 from torchless._errors import InvalidProgramError
 from torchless._formats.source import span
+
+_MACOS_CLUTTER = re.compile(r"(^|/)(__MACOSX/|\._)")
 
 
 class Archive:
@@ -19,7 +22,7 @@ class Archive:
         except zipfile.BadZipFile as error:
             raise InvalidProgramError(f"the zip archive is damaged ({error}); is it truncated?") from error
         entries = {info.filename.replace("\\", "/"): info for info in self._zip.infolist() if not info.is_dir()}
-        self.entries = {name: info for name, info in entries.items() if not name.startswith("__MACOSX/")}
+        self.entries = {name: info for name, info in entries.items() if not _MACOS_CLUTTER.search(name)}
 
     def enter(self, marker: str) -> bool:
         """Moves to the outermost folder that has an entry called `marker`, if there is one."""

@@ -29,7 +29,18 @@ _WRITTEN_ARGUMENT = {
     "llama.update_cache.default": 1,
     "llama.update_cache_with_indices.default": 1,
 }
-_FUNCTIONAL_NAMES = {"normal": "normal_functional"}
+# An in-place operator is its functional one with an underscore after the name, except for these.
+_FUNCTIONAL = {
+    "aten.bernoulli_.float": "aten.bernoulli.p",
+    "aten.float_power_.Scalar": "aten.float_power.Tensor_Scalar",
+    "aten.float_power_.Tensor": "aten.float_power.Tensor_Tensor",
+    "aten.floor_divide_.Tensor": "aten.floor_divide.default",
+    "aten.ldexp_.default": "aten.ldexp.Tensor",
+    "aten.normal_.default": "aten.normal_functional.default",
+    "aten.pow_.Scalar": "aten.pow.Tensor_Scalar",
+    "aten.pow_.Tensor": "aten.pow.Tensor_Tensor",
+    "aten.transpose_.default": "aten.transpose.int",
+}
 
 
 def name_of(op: str) -> str:
@@ -47,7 +58,7 @@ def functional_form(op: str) -> tuple[str, int] | None:
     if name.startswith("__i") and name.endswith("__"):
         return f"aten.__{name.removeprefix('__i')}.{overload}", 0
     if name.endswith("_") and not name.endswith("__"):
-        return f"aten.{_FUNCTIONAL_NAMES.get(name[:-1], name[:-1])}.{overload}", 0
+        return _FUNCTIONAL.get(op, f"aten.{name[:-1]}.{overload}"), 0
     return None
 
 
@@ -69,7 +80,11 @@ def viewed(node: Node, index: int) -> Value | None:
 
 def require_certain(node: Node) -> None:
     """Refuses a maybe-view whose file does not record enough to tell. Only asked when the answer matters."""
-    if name_of(node.op) in RESHAPES | CONVERSIONS and None in (layout_of(node.args[0]), layout_of(node.outputs[0])):
+    if name_of(node.op) not in RESHAPES | CONVERSIONS:
+        return
+    ends = node.args[0], node.outputs[0]
+    both_contiguous = all(isinstance(end.type, TensorType) and end.type.contiguous for end in ends)
+    if None in map(layout_of, ends) and not both_contiguous:
         raise UnsupportedError(f"cannot tell whether {node.op} copies, and its memory is written to; add a .clone()")
 
 
@@ -97,11 +112,11 @@ def _copies(node: Node) -> bool:
         return False
     if before.dtype != after.dtype or node.kwargs.get("copy"):
         return True
+    if name in CONVERSIONS and before.shape != after.shape:
+        return True
     if before.layout is None or after.layout is None:
         return False
-    if name in RESHAPES:
-        return _runs(before.layout) != _runs(after.layout)
-    return before.shape != after.shape or _runs(before.layout) != _runs(after.layout)
+    return _runs(before.layout) != _runs(after.layout)
 
 
 def _runs(layout: Layout) -> list[tuple[int, int]]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from torchless._errors import UnsupportedError
 from torchless._graph import aliasing
-from torchless._graph.ir import COND, LOOP, Argument, Instruction, Node, Region, TensorType, Value, map_values
+from torchless._graph.ir import COND, LOOP, REFUSED, Argument, Instruction, Node, Region, TensorType, Value, map_values
 
 # Normalisations that update their running statistics without saying so in their name, by the flag that turns it on.
 _TRACKS_STATISTICS = {
@@ -59,7 +59,10 @@ class _Rewriter:
     def rewrite(self, region: Region) -> Region:
         for node in region.nodes:
             self.instruction = node.instruction
-            self._visit(node.mapped(self._canonical))
+            try:
+                self._visit(node.mapped(self._canonical))
+            except UnsupportedError as error:
+                self.nodes.append(Node(REFUSED, [str(error)], {}, node.outputs, self.instruction))
         return Region(
             list(region.inputs), self.nodes, map_values(region.outputs, lambda v: self._read(self._canonical(v)))
         )
@@ -71,11 +74,11 @@ class _Rewriter:
             self._loop(node)
         elif node.op == "llama.sdpa_with_kv_cache.default":
             self._update_and_attend(node)
-        elif "out" in node.kwargs:
-            raise UnsupportedError(f"{node.op}: out= is not supported; export with `.run_decompositions({{}})`")
         elif (form := aliasing.functional_form(node.op)) is None:
             self._call(node)
         elif aliasing.name_of(form[0]) in aliasing.RESTRIDING:
+            if node.args[0].data is not None and form[0] != "aten.detach.default":
+                raise UnsupportedError(f"{node.op} would change the shape of the buffer {node.args[0].name}")
             self._call(replace(node, op=form[0]))
             self.renamed[node.args[0]] = node.outputs[0]
         else:
@@ -93,7 +96,10 @@ class _Rewriter:
         call = node.mapped(self._read)
         self.nodes.append(call)
         for index, output in enumerate(node.outputs):
-            if (parent := aliasing.viewed(node, index)) is not None:
+            parent = aliasing.viewed(node, index)
+            if parent is not None and aliasing.name_of(node.op) in aliasing.DROPOUTS:
+                self.renamed[output] = parent  # the very same tensor, although export records a new one
+            elif parent is not None:
                 owner = self._owner(parent)
                 self.views[output] = _View(parent, owner, call, index, self._read(parent))
                 self.taken_from[output] = self._read(owner)
@@ -135,7 +141,7 @@ class _Rewriter:
         old, call, name = self._read(view.parent), view.node, aliasing.name_of(view.node.op)
         if call.op == "aten.view.dtype":
             raise UnsupportedError("writing through a view of another dtype is not supported")
-        if name in aliasing.RESHAPING_VIEWS | aliasing.RESHAPES | aliasing.CONVERSIONS | aliasing.DROPOUTS:
+        if name in aliasing.RESHAPING_VIEWS | aliasing.RESHAPES | aliasing.CONVERSIONS:
             return self._emit("aten.reshape_as.default", [new, old], old.like())
         if name in ("select", "slice"):
             return self._emit(f"aten.{name}_scatter.default", [old, new, *call.args[1:]], old.like(), call.kwargs)

@@ -22,6 +22,8 @@ The body takes `(index, *carried)` and gives `(condition, *carried, *stacked)`. 
 """
 MARK = "control.mark"
 """Does nothing. It stands for an instruction that needs no work, so that stepping still stops there."""
+REFUSED = "control.refused"
+"""`(reason,)`. It stands for a node whose mutation could not be removed, so that the nodes after it are still tried."""
 
 Dim: TypeAlias = int | str | None
 """A size, the file's name for a varying size (equal names are equal sizes), or None for any varying size."""
@@ -41,6 +43,8 @@ class TensorType:
     dtype: DType
     shape: tuple[Dim, ...]
     layout: Layout | None = None
+    contiguous: bool = False
+    """It is known to be, although it has no layout because its sizes depend on data."""
 
 
 @dataclass(eq=False)

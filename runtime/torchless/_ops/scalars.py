@@ -80,6 +80,11 @@ def assert_tensor_metadata(
         check(same_size(found, wanted), "a tensor does not have the size that it was exported with")
 
 
+@lowers("aten._print")
+def print_nothing(s: str) -> None:
+    """A server has nowhere to print to."""
+
+
 def _is_size(*scalars: Scalar) -> bool:
     return all(isinstance(scalar, int | SymInt) for scalar in scalars)
 
@@ -121,20 +126,25 @@ for _name, _on_sizes, _on_tensors in (
     lowers(f"python.{_name}")(_arithmetic(_on_sizes, _on_tensors))
 
 
-def _divisor(b: Size) -> Size:
-    """`b`, made safe to divide by. A -1 that is not a constant is refused too, because it can overflow."""
+def _divisible(a: Size, b: Size) -> tuple[Size, Size]:
+    """A pair with the same quotient that is safe to divide: the least int64 over -1 would kill the process."""
+    if b == -1:
+        return -a, 1
     if b != 0 and (isinstance(b, int) or bounds(b)[0] > 0):
-        return b
+        return a, b
     divisor = as_tensor(b, INT64)
-    valid = divisor.ne(0) & divisor.ne(-1)
-    check(valid, "integer division by zero or by a varying -1")
-    return where(valid, divisor, 1).item(low=1 if bounds(b)[0] >= 0 else -math.inf)
+    check(divisor.ne(0), "integer division by zero")
+    if bounds(b)[0] >= 0:
+        return a, larger(b, 1)
+    sign = where(divisor.eq(-1), divisor, 1)
+    return a * sign.item(), where(divisor.eq(0), 1, divisor * sign).item()
 
 
 @lowers("python.floordiv")
 def floor_divide(a: Any, b: Any) -> Scalar:
     if _is_size(a, b):
-        return -a if b == -1 else a // _divisor(b)  # type: ignore[no-any-return]
+        dividend, divisor = _divisible(a, b)
+        return dividend // divisor
     return _scalar(op.Floor(as_tensor(true_divide(a, b), FLOAT64)))
 
 
@@ -150,9 +160,10 @@ def modulo(a: Any, b: Any) -> Scalar:
 @lowers("executorch_prim.truncdiv")
 def truncating_divide(a: Size, b: Size) -> Size:
     """C's division, which ExecuTorch uses for `floordiv.int`."""
+    a, b = _divisible(a, b)
     if bounds(a)[0] >= 0 and bounds(b)[0] >= 0:
-        return a // _divisor(b)
-    return -a if b == -1 else as_tensor(a, INT64).truncated_div(_divisor(b)).item()
+        return a // b
+    return as_tensor(a, INT64).truncated_div(b).item()
 
 
 @lowers("executorch_prim.truncmod")

@@ -7,7 +7,7 @@ from torchless._dtypes import BOOL, INT64
 from torchless._errors import UnsupportedError
 from torchless._trace.builder import NO_FAILURE
 from torchless._trace.context import current
-from torchless._trace.size import Size
+from torchless._trace.size import Atom, Size, SymInt
 from torchless._trace.tensor import Tensor, as_tensor
 
 Round: TypeAlias = tuple[Tensor | bool, Sequence[Tensor], Sequence[Tensor]]
@@ -47,6 +47,7 @@ def loop(
     """
     builder = current()
     messages, shapes = len(builder.messages), [list[Size | None](tensor.shape) for tensor in carried]
+    earlier = set(builder.atoms.values())
     while True:
         del builder.messages[messages:]
         with builder.nested() as scope:
@@ -76,7 +77,17 @@ def loop(
     results = builder.emit_typed("Loop", inputs, {"body": scope.graph}, types)
     if scope.failures:
         builder.scope.failures.append(results[len(carried)])
-    return results[: len(carried)], results[len(carried) + 1 :]
+    stacks = zip(results[len(carried) + 1 :], stacked, strict=True)
+    return results[: len(carried)], [_with_row_sizes(stack, row, earlier) for stack, row in stacks]
+
+
+def _with_row_sizes(stack: Tensor, row: Tensor, earlier: set[Atom]) -> Tensor:
+    """After no rounds, onnxruntime gives 0 for every size that varies. Those known before the loop are put back."""
+    sizes = [
+        size if isinstance(size, SymInt) and all(map(earlier.issuperset, size.terms)) else found
+        for size, found in zip(row.shape, stack.shape[1:], strict=True)
+    ]
+    return stack.reshape([stack.shape[0], *sizes])
 
 
 def _common_shape(first: Tensor, second: Tensor) -> list[Size | None]:

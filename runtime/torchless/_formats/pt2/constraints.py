@@ -4,17 +4,19 @@ They are written as sympy's text and as Python's. Both are parsed with `ast` and
 """
 
 import ast
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 
 from torchless._errors import UnsupportedError
 from torchless._expressions import FUNCTIONS, Call, Expression, Size, evaluate, sizes_in
-from torchless._formats.pt2.schema import Json
+from torchless._formats.pt2.schema import Json, text_of
 from torchless._formats.pytree import Path
 
 _OPERATORS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
     ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.And: "and", ast.Or: "or",
+    ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^",
 }  # fmt: skip
 _CALLS = {name: name for name in FUNCTIONS} | {
     "Add": "+", "Mul": "*", "Pow": "**", "PowByNatural": "**", "FloorDiv": "//", "CleanDiv": "//", "Mod": "%",
@@ -94,6 +96,23 @@ class Constraints:
         if (name := _symbol_name(node)) is not None and name not in self._symbols:
             raise _UnboundError
         return None if name is None else self._symbols[name]
+
+
+def is_contiguous(meta: Json) -> bool:
+    """For a tensor whose sizes depend on data. Its strides are tried with some large number for each symbol."""
+    numbers: dict[str, int] = {}
+
+    def leaf(node: ast.expr) -> int | None:
+        return None if (name := _symbol_name(node)) is None else numbers.setdefault(name, 720 * (len(numbers) + 7))
+
+    try:
+        sizes, strides = (
+            [evaluate(_parse(str(text_of(item)), leaf), lambda _: 0) for item in meta[key]]
+            for key in ("sizes", "strides")
+        )
+    except (UnsupportedError, ArithmeticError):
+        return False
+    return all(size == 1 or strides[axis] == math.prod(sizes[axis + 1 :]) for axis, size in enumerate(sizes))
 
 
 def _is_bound(limit: float | None) -> bool:

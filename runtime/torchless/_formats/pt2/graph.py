@@ -9,7 +9,10 @@ from typing import Any
 
 from torchless._dtypes import FLOAT32, HALVES
 from torchless._errors import InvalidProgramError, Missing, UnsupportedError
+from torchless._formats.pt2.constraints import is_contiguous
 from torchless._formats.pt2.schema import STRIDED, Json, dtype_of, member, tensor_type
+from torchless._formats.pt2.variants import plain_calls
+from torchless._formats.pt2.vmap import as_loops
 from torchless._graph.aliasing import name_of
 from torchless._graph.ir import COND, LOOP, Argument, Instruction, Node, Region, TensorType, Value, map_values
 
@@ -44,21 +47,23 @@ class GraphReader:
 
     def read(self, inputs: Sequence[Argument]) -> list[Argument]:
         self._values = {argument_name(given): value for given, value in zip(self.graph["inputs"], inputs, strict=True)}
+        start = len(self.nodes)
         for node in self.graph["nodes"]:
             try:
                 self._node(node)
             except UnsupportedError as error:
                 self.tally.missing.append(Missing("operator", _operator(node["target"]), str(error)))
                 self._values |= {name: Value(name or "") for name in map(argument_name, _flat(node["outputs"]))}
+        self.nodes[start:] = as_loops(self.nodes[start:])
         return [self._argument(output) for output in self.graph["outputs"]]
 
     def declare(self, argument: Json) -> Value:
         """A new value with the type that the graph records for `argument`."""
         kind, name = member(argument)[0], argument_name(argument) or ""
-        if kind == "as_tensor":
-            meta = self.graph["tensor_values"].get(name)
-            return Value(name, tensor_type(meta) if meta else None)
-        return Value(name, _SCALARS.get(kind.rpartition("_")[2]))
+        if kind != "as_tensor" or not (meta := self.graph["tensor_values"].get(name)):
+            return Value(name, _SCALARS.get(kind.rpartition("_")[2]))
+        recorded = tensor_type(meta)
+        return Value(name, recorded if recorded.layout else replace(recorded, contiguous=is_contiguous(meta)))
 
     def _node(self, node: Json) -> None:
         op = _operator(node["target"])
@@ -87,6 +92,8 @@ class GraphReader:
                 self._scan(body, carried, rows, extra, outputs)
             case "higher_order.map_impl", [body, rows, extra]:
                 self._scan(body, [], rows, extra, outputs)
+            case "higher_order.associative_scan", [combine, rows, extra]:
+                self._associative_scan(combine, rows, extra, outputs)
             case "unique_consecutive", [Value(type=TensorType(shape=sizes)), *_] if isinstance(
                 recorded := outputs[0].type, TensorType
             ):
@@ -100,7 +107,7 @@ class GraphReader:
                 self._add(op, args[:1], outputs, dict(zip(names[1:], args[1:], strict=True)))
 
     def _add(self, op: str, args: list[Argument], outputs: list[Value], kwargs: dict[str, Any] | None = None) -> None:
-        self.nodes.append(Node(op, args, kwargs or {}, outputs, self._instruction))
+        self.nodes += plain_calls(Node(op, args, kwargs or {}, outputs, self._instruction))
 
     def _subgraph(self, graph: Json, nodes: list[Node]) -> GraphReader:
         return replace(self, graph=graph, nodes=nodes, parent=self._instruction)
@@ -149,6 +156,20 @@ class GraphReader:
             region.nodes.insert(0, Node("aten.select_copy.int", [source, 0, index], {}, [row], self._instruction))
         region.outputs.insert(0, True)
         self._add(LOOP, [count, None, carried, region], outputs)
+
+    def _associative_scan(self, combine: Json, rows: list[Value], extra: list[Any], outputs: list[Value]) -> None:
+        """Combines from left to right. The first round has nothing to combine with."""
+        count, index, is_first = Value("count", int), Value("index", int), Value("is_first", bool)
+        firsts, totals, current, results = ([Value(row.name) for row in rows] for _ in range(4))
+        body = Region([index, *totals], [], [True, *results, *results])
+        self._add("aten.sym_size.int", [rows[0], 0], [count])
+        for source, first, row in zip(rows, firsts, current, strict=True):
+            self._add("aten.select_copy.int", [source, 0, 0], [first])
+            body.nodes.append(Node("aten.select_copy.int", [source, 0, index], {}, [row], self._instruction))
+        branches = [Region([], [], list(current)), self._region([], combine, [*totals, *current, *extra])]
+        body.nodes.append(Node("python.eq.default", [index, 0], {}, [is_first], self._instruction))
+        body.nodes.append(Node(COND, [is_first, *branches], {}, results, self._instruction))
+        self._add(LOOP, [count, None, firsts, body], [*(total.like() for total in totals), *outputs])
 
     def _argument(self, argument: Json) -> Argument:
         kind, value = member(argument)

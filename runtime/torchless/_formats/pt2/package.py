@@ -14,7 +14,6 @@ from torchless._formats.source import strided
 
 _SCHEMAS = range(5, 9)
 _FLAT_GRAPH = "serialized_exported_program.json"
-_SAVE_AGAIN = "save the ExportedProgram again with `torch.export.save`"
 
 
 @dataclass(frozen=True)
@@ -35,16 +34,14 @@ def open_package(archive: Archive, model_name: str | None) -> Package:
     if "byteorder" in archive.entries and bytes(archive.read("byteorder")) != b"little":
         raise UnsupportedError("the archive was written on a big-endian machine")
     names = [name[7:-5] for name in archive.entries if name.startswith("models/") and name.endswith(".json")]
-    if not names and any(name.startswith("data/aotinductor/") for name in archive.entries):
-        raise UnsupportedError(f"this is an AOTInductor package, which holds native code and no graph; {_SAVE_AGAIN}")
+    if not names:
+        raise _not_an_export(archive)
     name = _choose(names, model_name)
     program = _graph(archive, f"models/{name}.json")
     return Package(program, _tensors(archive, "weights", name) | _tensors(archive, "constants", name))
 
 
 def _choose(names: list[str], wanted: str | None) -> str:
-    if not names:
-        raise InvalidProgramError(f"the archive holds no model; {_SAVE_AGAIN}")
     if wanted is None and len(names) > 1 and "model" not in names:
         raise UnsupportedError(
             f"the archive holds several models, {names}; choose one with model_name", "InvalidArgument"
@@ -105,10 +102,12 @@ def _saved(archive: Archive, entry: str) -> dict[str, Array | UnsupportedError]:
 
 def _not_an_export(archive: Archive) -> UnsupportedError | InvalidProgramError:
     export = "export the model with `torch.export.save(torch.export.export(model, example_inputs), 'model.pt2')`"
+    if any("data/aotinductor/" in name for name in archive.entries):
+        return UnsupportedError(f"this is an AOTInductor package, which holds native code and no graph; {export}")
     if inner := [name for name in archive.entries if name.endswith((".pt2", ".pte", ".onnx"))]:
         return InvalidProgramError(f"this is a zip file with {inner[0]!r} inside it; unzip it first")
     if archive.enter("constants.pkl"):
         return UnsupportedError(f"this is TorchScript, which is not supported; {export}")
     if archive.enter("data.pkl"):
         return InvalidProgramError(f"this is a `torch.save` checkpoint, which holds no graph; {export}")
-    return InvalidProgramError("this zip file is not a .pt2 archive: it has no `archive_format` entry")
+    return InvalidProgramError(f"this zip file is not a .pt2 archive with an exported program in it; {export}")

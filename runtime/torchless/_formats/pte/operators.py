@@ -2,33 +2,11 @@
 
 import re
 
+from torchless._formats.out_variants import without_out
 from torchless._formats.pte.plan import KernelCall, ListSlot, Plan, TensorSlot
 from torchless._graph.aliasing import functional_form
 
-# An out variant's overload is its functional one plus `_out`, except for these.
 _FUNCTIONAL = {
-    "aten::add.out": "aten.add.Tensor",
-    "aten::sub.out": "aten.sub.Tensor",
-    "aten::mul.out": "aten.mul.Tensor",
-    "aten::div.out": "aten.div.Tensor",
-    "aten::div.out_mode": "aten.div.Tensor_mode",
-    "aten::all.all_out": "aten.all.default",
-    "aten::all.out": "aten.all.dim",
-    "aten::any.all_out": "aten.any.default",
-    "aten::any.out": "aten.any.dim",
-    "aten::arange.start_out": "aten.arange.start_step",
-    "aten::max.dim_max": "aten.max.dim",
-    "aten::max.unary_out": "aten.max.default",
-    "aten::min.dim_min": "aten.min.dim",
-    "aten::min.unary_out": "aten.min.default",
-    "aten::mean.dtype_out": "aten.mean.default",
-    "aten::mean.out": "aten.mean.dim",
-    "aten::prod.int_out": "aten.prod.dim_int",
-    "aten::sum.IntList_out": "aten.sum.dim_IntList",
-    "aten::sort.values": "aten.sort.default",
-    "aten::sort.values_stable": "aten.sort.stable",
-    "aten::topk.values": "aten.topk.default",
-    "aten::var.out": "aten.var.dim",
     "aten::empty.out": "aten.zeros.default",
     "dim_order_ops::_empty_dim_order.out": "aten.zeros.default",
     "dim_order_ops::_to_dim_order_copy.out": "aten._to_copy.default",
@@ -59,7 +37,7 @@ def functional_name(call: KernelCall) -> str:
         return _FUNCTIONAL[spelling(call)]
     if call.name.startswith("executorch_prim::") and call.overload == "Scalar":
         return f"python.{call.name.partition('::')[2]}.default"
-    return f"{call.name.replace('::', '.')}.{re.sub('_?out$', '', call.overload) or 'default'}"
+    return without_out(f"{call.name.replace('::', '.')}.{call.overload}")
 
 
 def takes_dtype(op: str) -> bool:
