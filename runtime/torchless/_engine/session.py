@@ -16,6 +16,7 @@ CPU = "CPUExecutionProvider"
 
 _UNSOUND_OPTIMIZERS = [
     "DivMulFusion",  # 1.32 turns `1 / a * b` into `b / a` for integers too
+    "FuseReluClip",  # 1.32 fails the load when the bounds are float64 or int32
     "LayerNormFusionL1",  # 1.32 takes any power for the square; most of the pattern still fuses, as an RMS norm
     "LayerNormFusionL2",
     "NoopElimination",  # 1.32 reads constants as float32, so it drops a float64 `x + 1e-60` or `x * (1 + 1e-9)`

@@ -1,9 +1,11 @@
 """Elementwise sums, products, signs and rounding."""
 
 import math
+import operator
 from dataclasses import replace
 
 from torchless._dtypes import BOOL
+from torchless._ops.fences import combined
 from torchless._ops.promotion import common, exact, floating
 from torchless._ops.registry import lowers
 from torchless._trace import Scalar, Tensor, as_tensor, op, where
@@ -11,7 +13,7 @@ from torchless._trace import Scalar, Tensor, as_tensor, op, where
 
 @lowers("aten.add.Tensor", "aten.add.Scalar", promote=common("self", "other"))
 def add(self: Tensor, other: Tensor, alpha: Scalar = 1) -> Tensor:
-    return self if fixed_number(other) == 0 else self + scaled(other, alpha)
+    return self if fixed_number(other) == 0 else combined(operator.add, self, scaled(other, alpha))
 
 
 @lowers(
@@ -36,7 +38,7 @@ def mul(self: Tensor, other: Tensor) -> Tensor:
     if node is not None and node.op_type == "Reciprocal" and node.inputs[0]:
         # onnxruntime only fuses an RMS norm that divides by the root, and models multiply by its rsqrt.
         return self / replace(other, value=node.inputs[0])
-    return self if fixed_number(other) == 1 else self * other
+    return self if fixed_number(other) == 1 else combined(operator.mul, self, other, scales=True)
 
 
 @lowers("aten.reciprocal", promote=floating("self"))

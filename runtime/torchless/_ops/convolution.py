@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from torchless._dtypes import FLOAT32, HALVES
 from torchless._errors import InvalidProgramError
 from torchless._ops.arguments import per_axis
+from torchless._ops.fences import convolution_weight
 from torchless._ops.patches import batched, fold, sliding, unfold
 from torchless._ops.registry import lowers
 from torchless._trace import Size, Tensor, matmul, op
@@ -29,7 +30,7 @@ def convolve(
     counts = [window.count(size) for window, size in zip(windows, input.shape[2:], strict=True)]
     shape = [batch, channels, *counts]
     if _has_kernel(input, weight, [*stride, *before, *after, *dilation, groups]):
-        pads = [*before, *after]
+        pads, weight = [*before, *after], convolution_weight(weight)
         return op.Conv(input, weight, bias, strides=stride, pads=pads, dilations=dilation, group=groups, shape=shape)
     depth = math.prod(weight.shape[1:])
     patches = unfold(input, windows).reshape([batch, groups, depth, math.prod(counts)])

@@ -1,8 +1,11 @@
 """Quotients and remainders."""
 
+import operator
+
 from torchless._dtypes import FLOATS, INT32, UINT8
 from torchless._errors import InvalidProgramError
 from torchless._ops.arithmetic import fixed_number, trunc
+from torchless._ops.fences import combined
 from torchless._ops.promotion import common, exact, floating, promote_types, result_type
 from torchless._ops.registry import lowers
 from torchless._trace import Tensor, any_true, broadcast, check, loop, op, same_size, where
@@ -15,7 +18,7 @@ from torchless._trace.control import Round
     promote=floating("self", "other"),
 )  # fmt: skip
 def true_divide(self: Tensor, other: Tensor) -> Tensor:
-    return self if fixed_number(other) == 1 else self / other
+    return self if fixed_number(other) == 1 else combined(operator.truediv, self, other, scales=True)
 
 
 @lowers("aten.div.Tensor_mode", "aten.div.Scalar_mode", "aten.divide.Tensor_mode", "aten.divide.Scalar_mode")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from torchless._dtypes import FLOAT64
 from torchless._ops.arithmetic import fixed_number
+from torchless._ops.fences import combined
 from torchless._ops.promotion import common, floating, result_type
 from torchless._ops.registry import lowers
 from torchless._trace import Scalar, Tensor, any_true, as_tensor, broadcast, full, loop, op, where
@@ -38,7 +39,7 @@ _CHEAP_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
 def power(self: Tensor, exponent: Tensor) -> Tensor:
     fixed = fixed_number(exponent)
     if self.is_float:
-        return _CHEAP_POWERS[fixed](self) if fixed in _CHEAP_POWERS else op.Pow(self, exponent)
+        return _CHEAP_POWERS[fixed](self) if fixed in _CHEAP_POWERS else combined(op.Pow, self, exponent)
     # onnxruntime's Pow of integers goes through float64, which drops low bits and does not wrap.
     return _repeated_product(self, int(fixed)) if fixed is not None and fixed >= 0 else _integer_power(self, exponent)
 
