@@ -8,8 +8,12 @@ from typing import Any
 
 import onnx
 import torch
+from executorch import exir
 from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.devtools import BundledProgram
+from executorch.devtools.bundled_program.config import MethodTestCase, MethodTestSuite
+from executorch.devtools.bundled_program.serialize import serialize_from_bundled_program_to_flatbuffer
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from torch import Tensor, nn, randn
@@ -73,6 +77,11 @@ class Sizes(nn.Module):
 class Pair(nn.Module):
     def forward(self, left: Tensor, right: Tensor) -> dict[str, Tensor]:
         return {"sum": left + right, "quotient": left // right}
+
+
+class Divide(nn.Module):
+    def forward(self, left: Tensor, right: Tensor) -> Tensor:
+        return left // (right - 1)
 
 
 class Counter(nn.Module):
@@ -167,6 +176,19 @@ def several_programs() -> None:
     package_pt2(str(folder / "model.pt2"), exported_programs=programs)
 
 
+def bundled() -> None:
+    """Its sets carry state from one to the next, and ones are no valid input for `divide`."""
+    counts, pair = [(randn(2), torch.tensor([row])) for row in (0, 2)], (torch.tensor([7, -7]), torch.tensor([2, 2]))
+    counter = Counter()
+    programs = {"forward": export(counter, counts[0]), "divide": export(Divide(), pair)}
+    config = exir.ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(["total"])])
+    manager = exir.to_edge(programs, constant_methods={"get_version": 3}).to_executorch(config)
+    suite = MethodTestSuite("forward", [MethodTestCase(inputs, [counter(*inputs)]) for inputs in counts])
+    folder = empty_folder("bundled-bpte")
+    (folder / "model.bpte").write_bytes(serialize_from_bundled_program_to_flatbuffer(BundledProgram(manager, [suite])))
+    write_answers(folder, {"forward": (Counter(), counts), "divide": (Divide(), [pair])})
+
+
 def unrunnable() -> None:
     library = torch.library.Library("example", "DEF")
     for name in ("first", "second"):
@@ -219,6 +241,7 @@ def main() -> None:
     fixture("logarithm", Logarithm, [(torch.tensor([1.0, 3.0]),)], pt2=pt2)
     several_programs()
     unrunnable()
+    bundled()
 
 
 if __name__ == "__main__":

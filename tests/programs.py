@@ -14,7 +14,9 @@ RUNNABLE = sorted(path.parent.name for path in FIXTURES.glob("*/calls.json"))
 
 
 def program(name):
-    return next(path for path in sorted((FIXTURES / name).glob("model.*")) if path.suffix in (".pt2", ".pte", ".onnx"))
+    return next(
+        path for path in sorted((FIXTURES / name).glob("model.*")) if path.suffix in (".pt2", ".pte", ".bpte", ".onnx")
+    )
 
 
 def arguments(name):

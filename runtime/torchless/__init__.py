@@ -12,9 +12,10 @@ from torchless._loading import inspect, load
 from torchless._meta import MethodMeta
 from torchless._method import Method
 from torchless._module import Module
-from torchless._signature import Value
+from torchless._signature import Bundle, Value
 
 __all__ = [
+    "Bundle",
     "Compiler",
     "Error",
     "InvalidArgumentError",

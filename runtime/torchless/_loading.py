@@ -70,7 +70,8 @@ def inspect(
 ) -> dict[str, Any]:
     """Says what a program is and whether it will run, without making a session or touching the compiled cache.
 
-    Returns `{"format", "runnable", "missing": [{"kind", "name", "reason"}], "methods": {name: MethodMeta}}`.
+    Returns `{"format", "runnable", "missing": [{"kind", "name", "reason"}], "methods": {name: MethodMeta},
+    "bundled_inputs": {name: [{"inputs", "expected"}]}}`, the last with dtypes and shapes as text.
     Raises as `load` does if the file cannot be read at all.
     """
     program, *rest = _paths(path, data)

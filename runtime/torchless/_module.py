@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, Sequence
-from typing import Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -12,14 +12,15 @@ import numpy as np
 from torchless._compiling import Compiler, run_job
 from torchless._dtypes import DTYPES, Array
 from torchless._engine.executable import Executable
-from torchless._engine.inputs import example_inputs
+from torchless._engine.inputs import check_inputs, example_inputs
 from torchless._engine.manifest import CompiledMethod, Stored
 from torchless._engine.script import Script
 from torchless._engine.stepper import Stepper
 from torchless._errors import InvalidArgumentError, InvalidStateError, NotFoundError
 from torchless._meta import MethodMeta
 from torchless._method import Method
-from torchless._signature import Value
+from torchless._signature import Bundle, Value
+from torchless._verification import HOW_TO_BUNDLE, Report, verify
 
 
 class Module:
@@ -65,13 +66,7 @@ class Module:
 
         Raises InvalidArgumentError, with state as it was, if the inputs do not fit or the method fails on them.
         """
-        executable, compiled = self._open(), self._compiled(method)
-        if not compiled.graph.state:
-            return executable.run(compiled, inputs, [])
-        with self._lock:
-            outputs = self._open().run(compiled, inputs, self._state)
-            self._version += bool(compiled.graph.updates)
-            return outputs
+        return self._run(method, inputs)
 
     def get_attribute(self, name: str, method: str = "forward") -> Array:
         """A copy of a named buffer as it stands now."""
@@ -80,6 +75,50 @@ class Module:
     def method(self, name: str = "forward") -> Method:
         """A new `Method`: ExecuTorch's interface, with inputs that stay set, and stepping."""
         return Method(self, self._compiled(name).signature)
+
+    def bundled_inputs(self) -> dict[str, list[Bundle]]:
+        """The sets of inputs that the program's file carries, for each method that has any."""
+        executable = self._open()
+        methods = executable.manifest.methods
+        return {name: [b.read(executable.folder) for b in m.bundled] for name, m in methods.items() if m.bundled}
+
+    def bundled_tensors(self) -> Iterator[tuple[str, int, Array]]:
+        """Every tensor in those sets, inputs before expected outputs, with its method and the index of its set."""
+        for method, bundles in self.bundled_inputs().items():
+            for index, bundle in enumerate(bundles):
+                values = (*bundle.inputs, *(bundle.expected or ()))
+                yield from ((method, index, value) for value in values if isinstance(value, np.ndarray))
+
+    def run_bundled(self, method: str = "forward") -> list[list[Value]]:
+        """The outputs for each of a method's sets, run in order on fresh state. NotFoundError if it has none."""
+        self.method_meta(method)
+        if not (bundles := self.bundled_inputs().get(method)):
+            raise NotFoundError(f"{method} has no bundled inputs; {HOW_TO_BUNDLE[self.format]}")
+        with self.clone() as scratch:
+            return [scratch.run(method, *bundle.inputs) for bundle in bundles]
+
+    def verify(
+        self,
+        supplied: Mapping[str, Sequence[Bundle]] | None = None,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+    ) -> Report:
+        """Runs the bundled sets, then the `supplied` ones, then every other method on ones. Each kind has fresh state.
+
+        Returns `{"ok", "results"}`, with a `status` in each result: `passed`, `failed`, `ran` with nothing to
+        compare, or `skipped`. Floats must be within `atol + rtol * |expected|`, and everything else must be equal.
+        """
+        for method, bundles in (supplied or {}).items():
+            for bundle in bundles:
+                check_inputs(self._compiled(method).signature, bundle.inputs)
+        signatures, bundled = (
+            {name: self._compiled(name).signature for name in self.method_names},
+            self.bundled_inputs(),
+        )
+        report = verify(lambda: self.clone()._run, signatures, bundled, supplied or {}, rtol, atol)
+        advice = f"The program has no bundled inputs; {HOW_TO_BUNDLE[self.format]}."
+        return report if bundled or supplied else report | {"advice": advice}
 
     def reset(self) -> None:
         """Puts state back to its start."""
@@ -112,6 +151,15 @@ class Module:
         if method not in methods:
             raise NotFoundError(f"no method {method!r}; the program has {list(methods)}")
         return methods[method]
+
+    def _run(self, method: str, inputs: Sequence[Value], options: Any = None) -> list[Value]:
+        executable, compiled = self._open(), self._compiled(method)
+        if not compiled.graph.state:
+            return executable.run(compiled, inputs, [], options)
+        with self._lock:
+            outputs = self._open().run(compiled, inputs, self._state, options)
+            self._version += bool(compiled.graph.updates)
+            return outputs
 
     def _attribute(self, name: str, method: str, pending: Mapping[int, Value]) -> Array:
         executable, attributes = self._open(), self._compiled(method).attributes

@@ -1,5 +1,8 @@
 """What a method takes and gives, as its file records it. `None` means that the file does not say."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import EllipsisType
 from typing import TypeAlias
 
 import msgspec
@@ -11,6 +14,14 @@ Literal: TypeAlias = bool | int | float | str | None
 Value: TypeAlias = Array | Literal
 
 SCALAR_TAGS: dict[type, str] = {type(None): "None", bool: "Bool", int: "Int", float: "Double", str: "String"}
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """One set of inputs for a method, and the outputs that it should give, if known. `...` stands for any output."""
+
+    inputs: Sequence[Value]
+    expected: Sequence[Value | EllipsisType] | None = None
 
 
 class Spec(msgspec.Struct, frozen=True):

@@ -17,7 +17,7 @@ from starlette.requests import ClientDisconnect
 
 import torchless
 from torchless_service._errors import status_of
-from torchless_service._routes import calls, health, modules, runs, schemas
+from torchless_service._routes import calls, health, modules, runs, schemas, verification
 from torchless_service._server import Server
 from torchless_service._settings import Settings
 
@@ -46,7 +46,7 @@ def create_app(
         redoc_url=None,
         responses={"4XX": {"model": schemas.Problem}, "5XX": {"model": schemas.Problem}},
     )
-    for routes in (modules, calls, runs, health):
+    for routes in (modules, calls, verification, runs, health):
         app.include_router(routes.router)
     for kind in (torchless.Error, HTTPException, RequestValidationError, ValidationError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _answer_error)

@@ -15,10 +15,10 @@ _MAX_HANDLE = 128
 
 
 class Entry:
-    """A module, with what a request needs to know of it."""
+    """A module, with what a request needs to know of it. A clone has no `warm_up` of its own."""
 
-    def __init__(self, module: torchless.Module, is_clone: bool = False) -> None:
-        self.module, self.is_clone = module, is_clone
+    def __init__(self, module: torchless.Module, warm_up: dict[str, Any] | None) -> None:
+        self.module, self.warm_up, self.is_clone = module, warm_up, warm_up is None
         self.metas = {name: module.method_meta(name) for name in module.method_names}
         self.format = module.format
         self.turn = asyncio.Lock()
@@ -33,7 +33,13 @@ class Entry:
 
     def describe(self, handle: str) -> dict[str, Any]:
         stateful = any(meta["stateful"] for meta in self.metas.values())
-        return {"handle": handle, "format": self.format, "methods": list(self.metas), "stateful": stateful}
+        return {
+            "handle": handle,
+            "format": self.format,
+            "methods": list(self.metas),
+            "stateful": stateful,
+            "warm_up": self.warm_up,
+        }
 
 
 class Registry:

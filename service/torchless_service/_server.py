@@ -10,6 +10,7 @@ import torchless
 from torchless_service._registry import Entry, Registry
 from torchless_service._runs import Runs
 from torchless_service._settings import Settings, Source
+from torchless_service._wire.values import spelled
 
 _log = logging.getLogger("uvicorn.error")
 _SWEEP_INTERVAL_S = 5.0
@@ -37,7 +38,14 @@ class Server:
                 threads=self.settings.threads,
                 compiler=self._compiler,
             )
-            return Entry(module)
+            warm_up = module.verify()
+            failures = [result for result in warm_up["results"] if result["status"] == "failed"]
+            for failure in failures:
+                reason = f"{failure['method']} failed on {failure['source']} inputs: {failure['error']}"
+                if (source.verify or self.settings.verify) and failure["source"] != "ones":  # ones may be invalid
+                    raise torchless.LoadError(reason, "VerificationFailed")
+                _log.warning("Warming up %r: %r", source.path.name, reason)
+            return Entry(module, spelled(warm_up))
 
         return await to_thread.run_sync(load, limiter=self.slow_threads)
 

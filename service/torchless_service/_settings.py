@@ -13,6 +13,7 @@ class Source:
     data: Sequence[Path] = ()
     model_name: str | None = None
     methods: Sequence[str] | None = None
+    verify: bool = False
 
 
 @dataclass(frozen=True)
@@ -25,3 +26,5 @@ class Settings:
     idle_timeout_s: float = 600.0
     """After this long without a request, a clone or a stepped run is dropped."""
     max_runs: int = 16
+    verify: bool = False
+    """Treat every load as if it had asked to be verified."""

@@ -4,13 +4,14 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
+from pydantic import TypeAdapter
 from starlette.datastructures import FormData, UploadFile
 
 from torchless import InvalidArgumentError
 from torchless_service._errors import ForbiddenError
 from torchless_service._settings import Source
 
-_PARTS = ("program", "data", "model_name", "methods")
+_PARTS = ("program", "data", "model_name", "methods", "verify")
 
 
 def under_root(given: str, roots: Sequence[Path]) -> Path:
@@ -39,7 +40,8 @@ def save_upload(form: FormData, folder: Path) -> Source:
         )
     program, *data = (_save(part, folder / str(index)) for index, part in enumerate([*programs, *form.getlist("data")]))
     model_name = str(form.get("model_name") or "") or None
-    return Source(program, data, model_name, [str(name) for name in form.getlist("methods")] or None)
+    methods = [str(name) for name in form.getlist("methods")] or None
+    return Source(program, data, model_name, methods, TypeAdapter(bool).validate_python(form.get("verify", False)))
 
 
 def _save(part: UploadFile | str, folder: Path) -> Path:

@@ -23,7 +23,7 @@ def test_reads_what_other_releases_of_torch_saved(path):
     assert_same(torchless.load(path).forward(*inputs), outputs)
 
 
-@pytest.mark.parametrize("name", sorted(set(RUNNABLE) - {"pair-pt2"}))
+@pytest.mark.parametrize("name", sorted(set(RUNNABLE) - {"bundled-bpte"}))
 def test_example_inputs_are_accepted(name):
     module = load(name)
     for method in module.method_names:

@@ -86,7 +86,7 @@ def test_put_replaces_a_module_only_if_the_new_one_loads(client):
 def test_delete_waits_for_running_calls():
     async def scenario():
         registry = Registry(lambda: 0.0)
-        handle = registry.add(Entry(load("mlp-pt2")))
+        handle = registry.add(Entry(load("mlp-pt2"), None))
         async with registry.use(handle) as entry:
             removal = asyncio.create_task(registry.remove(handle))
             await asyncio.sleep(0)

@@ -2,29 +2,26 @@
 
 import secrets
 import shutil
-import threading
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import onnxruntime
 
 from torchless._compiler.onnx_files import OnnxFile
 from torchless._compiler.programs import Translation
 from torchless._compiler.weights import WeightStore
 from torchless._engine.cache import File
 from torchless._engine.executable import Executable
-from torchless._engine.inputs import example_inputs
+from torchless._engine.inputs import described
 from torchless._engine.manifest import Manifest, Request
 from torchless._engine.session import Target
-from torchless._errors import InvalidArgumentError, refusal
+from torchless._errors import refusal
 from torchless._formats.detect import format_of
 from torchless._formats.source import Source, mapped
 from torchless._meta import MethodMeta
-
-_WARM_UP_S = 10.0
+from torchless._module import Module
+from torchless._signature import Bundle
 
 
 def inspect(
@@ -37,6 +34,7 @@ def inspect(
         "runnable": not missing,
         "missing": [{"kind": item.kind, "name": item.name, "reason": item.reason} for item in missing],
         "methods": {name: MethodMeta(s, None, name in opened.stateful) for name, s in opened.signatures.items()},
+        "bundled_inputs": {name: [*map(_outline, bundles)] for name, bundles in opened.bundled.items()},
     }
 
 
@@ -62,15 +60,13 @@ def cut(folder: Path, method: str, script: Path) -> None:
 
 
 def try_out(folder: Path, target: Target) -> None:
-    """Makes each method's session and runs it once, so that what would crash onnxruntime does it here."""
-    executable = Executable(folder, target)
-    for method in executable.manifest.methods.values():
-        options = onnxruntime.RunOptions()
-        deadline = threading.Timer(_WARM_UP_S, setattr, (options, "terminate", True))
-        deadline.start()
-        with suppress(InvalidArgumentError):  # ones need not be valid inputs
-            executable.run(method, example_inputs(method.signature), executable.fresh_state(), options)
-        deadline.cancel()
+    """Makes each method's session and warms it up, so that what would crash onnxruntime does it here."""
+    Module(Executable(folder, target), None).verify()
+
+
+def _outline(bundle: Bundle) -> dict[str, list[str]]:
+    parts = {"inputs": bundle.inputs, "expected": bundle.expected}
+    return {key: [*map(described, values)] for key, values in parts.items() if values is not None}
 
 
 def _open(source: Source) -> Translation | OnnxFile:

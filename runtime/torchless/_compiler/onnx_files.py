@@ -18,7 +18,7 @@ from torchless._engine.manifest import CompiledMethod, Graph, Manifest, Request
 from torchless._errors import InvalidProgramError, Missing
 from torchless._expressions import Call, Expression, Size
 from torchless._formats.source import Source, malformed_as, span
-from torchless._signature import Signature, Spec
+from torchless._signature import Bundle, Signature, Spec
 from torchless._trace.tensor import SMALL
 
 _DTYPE_NAMES = {int(ir.DataType.from_numpy(dtype)): name for name, dtype in DTYPES.items()}
@@ -32,6 +32,7 @@ class OnnxFile:
         source.chosen(["forward"])
         self._data = source.data
         self.missing: list[Missing] = []
+        self.bundled: dict[str, list[Bundle]] = {}
         try:
             self._model = model = onnx.load_model_from_string(bytes(source.program))
         except DecodeError as error:

@@ -25,6 +25,7 @@ class Translation:
         self._program = program = read_program(source)
         self.format = program.format
         self.signatures = {name: method.signature for name, method in program.methods.items()}
+        self.bundled = {name: method.bundled for name, method in program.methods.items() if method.bundled}
         self.missing = [item for method in program.methods.values() for item in method.missing]
         with malformed_as("the program's graph"):
             self._bodies = functional = {
@@ -45,7 +46,8 @@ class Translation:
             fed = iter(graph.inputs)
             inputs = tuple(None if spec.frozen else next(fed) for spec in method.signature.inputs)
             attributes = {key: self._attribute(value, weights) for key, value in method.attributes.items()}
-            methods[name] = CompiledMethod(method.signature, msgspec.structs.replace(graph, inputs=inputs), attributes)
+            graph, bundled = msgspec.structs.replace(graph, inputs=inputs), map(weights.bundle, method.bundled)
+            methods[name] = CompiledMethod(method.signature, graph, attributes, tuple(bundled))
         return Manifest(
             request, self.format, methods, tuple(weights.start_value(np.asarray(v.data)) for v in self._state)
         )

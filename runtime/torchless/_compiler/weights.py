@@ -1,13 +1,15 @@
 """Keeps weights out of the protobuf. Most already lie in the entry's copy of the user's files, and stay there."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from torchless._dtypes import Array
-from torchless._engine.manifest import Stored
+from torchless._engine.manifest import Stored, StoredBundle
+from torchless._signature import Bundle
 from torchless._trace.tensor import SMALL
 
 _ALIGNMENT = 64
@@ -39,6 +41,12 @@ class WeightStore:
         one = array[(slice(1),) * array.ndim] if not any(array.strides) else array
         is_zero = not np.ascontiguousarray(one).reshape(-1).view(np.uint8).any()
         return Stored(array.dtype.name, array.shape) if is_zero else self.store(array)
+
+    def bundle(self, bundle: Bundle) -> StoredBundle:
+        def stored(values: Sequence[Any]) -> tuple[Any, ...]:
+            return tuple(self.store(value) if isinstance(value, np.ndarray) else value for value in values)
+
+        return StoredBundle(stored(bundle.inputs), None if bundle.expected is None else stored(bundle.expected))
 
     def external(self, name: str | None, array: Array) -> ir.TensorProtocol:
         """The array as an ONNX tensor that refers to the entry's files, unless it is small."""

@@ -96,11 +96,14 @@ def _misfit(spec: Spec, value: Array) -> str | None:
     return None
 
 
-def _mismatch(index: int, spec: Spec, value: object) -> str:
+def described(value: object) -> str:
+    """A tensor's dtype and shape, or a scalar's tag and value."""
     if isinstance(value, np.ndarray):
-        found = f"{value.dtype}{list(value.shape)}"
-    elif type(value) in SCALAR_TAGS:
-        found = SCALAR_TAGS[type(value)] + ("" if value is None else f" {value!r:.80}")
-    else:
-        found = f"a {type(value).__module__}.{type(value).__name__}".replace("builtins.", "")
-    return f"input {index} ({spec.name}): expected {spec}, got {found}"
+        return f"{value.dtype}{list(value.shape)}"
+    if type(value) in SCALAR_TAGS:
+        return SCALAR_TAGS[type(value)] + ("" if value is None else f" {value!r:.80}")
+    return f"a {type(value).__module__}.{type(value).__name__}".replace("builtins.", "")
+
+
+def _mismatch(index: int, spec: Spec, value: object) -> str:
+    return f"input {index} ({spec.name}): expected {spec}, got {described(value)}"

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from torchless._dtypes import BFLOAT16, DTYPES, FLOAT32, Array, DType
-from torchless._signature import Signature
+from torchless._signature import Bundle, Literal, Signature, Value
 
 MANIFEST = "manifest"
 FAILURE = "failure"
@@ -58,11 +58,23 @@ class Graph(msgspec.Struct, frozen=True):
     checks: tuple[str, ...] = ()
 
 
+class StoredBundle(msgspec.Struct, frozen=True):
+    inputs: tuple[Stored | Literal, ...]
+    expected: tuple[Stored | Literal, ...] | None
+
+    def read(self, folder: Path) -> Bundle:
+        def values(items: tuple[Stored | Literal, ...]) -> list[Value]:
+            return [item.read(folder) if isinstance(item, Stored) else item for item in items]
+
+        return Bundle(values(self.inputs), None if self.expected is None else values(self.expected))
+
+
 class CompiledMethod(msgspec.Struct, frozen=True):
     signature: Signature
     graph: Graph
     attributes: dict[str, int | Stored] = {}
     """An index into the program's state, or a constant."""
+    bundled: tuple[StoredBundle, ...] = ()
 
 
 class Request(msgspec.Struct, frozen=True):

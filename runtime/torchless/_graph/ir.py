@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from torchless._dtypes import Array, DType
 from torchless._errors import Missing
-from torchless._signature import Signature
+from torchless._signature import Bundle, Signature
 
 COND = "control.cond"
 """`(predicate, then: Region, otherwise: Region)`. The regions have no inputs."""
@@ -125,6 +125,7 @@ class Method:
     attributes: dict[str, Value] = field(default_factory=dict)
     missing: list[Missing] = field(default_factory=list)
     """What the reader could not decode. The body cannot be compiled unless this is empty."""
+    bundled: list[Bundle] = field(default_factory=list)
 
 
 @dataclass

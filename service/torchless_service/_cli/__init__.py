@@ -8,6 +8,7 @@ import torchless
 from torchless_service._cli.inspect import inspect
 from torchless_service._cli.run import run
 from torchless_service._cli.serve import serve
+from torchless_service._cli.verify import verify
 
 
 class _Commands(click.Group):
@@ -20,7 +21,9 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from error
 
 
-@click.group(cls=_Commands, commands=[serve, inspect, run], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands, commands=[serve, inspect, run, verify], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="torchless")
 def main() -> None:
     """Runs PyTorch's exported programs (.pt2, .pte, .onnx) without PyTorch."""

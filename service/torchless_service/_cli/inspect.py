@@ -38,6 +38,9 @@ def _lines(program: Path, report: Mapping[str, Any]) -> Iterator[str]:
         for kind in ("input", "output"):
             for spec in meta[f"{kind}s"]:
                 yield f"  {kind:9}  {spec['name']:{width}}  {_type(spec)}"
+        for index, bundle in enumerate(report["bundled_inputs"].get(name, ())):
+            expected = f" -> {', '.join(bundle['expected'])}" if "expected" in bundle else ""
+            yield f"  {'' if index else 'bundled':9}  {', '.join(bundle['inputs'])}{expected}"
         if meta["backends"]:
             yield "  backends   " + ", ".join(
                 f"{name} x{meta['backends'].count(name)}" for name in sorted({*meta["backends"]})

@@ -30,6 +30,7 @@ _SUFFIXES = (".pt2", ".pte", ".bpte", ".onnx")
     "--idle-timeout", "idle_timeout_s", default=600.0, type=click.FloatRange(0), help="Seconds, for clones and runs."
 )
 @option("--max-runs", default=16, type=click.IntRange(0), help="Stepped runs open at once.")
+@option("--verify", is_flag=True, help="Refuse any program that fails on its bundled inputs.")
 def serve(
     programs: Sequence[Path],
     demo: bool,
@@ -41,6 +42,7 @@ def serve(
     threads: int | None,
     idle_timeout_s: float,
     max_runs: int,
+    verify: bool,
 ) -> None:
     """Serve programs over HTTP. Each of PROGRAMS is a file or a folder of them, and a file's stem is its handle."""
     import uvicorn  # here, so that the other commands and --help need not wait for the web stack
@@ -51,7 +53,9 @@ def serve(
     if demo:
         sources = {"digits": Source(DEMO / "digits.pt2"), "digits-pte": Source(DEMO / "digits.pte")} | sources
     roots = [root.absolute() for root in model_roots] + ([DEMO] if demo else [])
-    settings = Settings(sources, roots, providers_of(provider, provider_options), threads, idle_timeout_s, max_runs)
+    settings = Settings(
+        sources, roots, providers_of(provider, provider_options), threads, idle_timeout_s, max_runs, verify
+    )
     failures: list[str] = []
 
     def stop(reason: str) -> None:

@@ -66,7 +66,7 @@ async def reset(handle: Handle, server: TheServer) -> Any:
 async def clone(handle: Handle, server: TheServer) -> Any:
     """A new handle on the same program, with fresh state. It expires when idle."""
     async with server.registry.use(handle) as original:
-        entry = await to_thread.run_sync(lambda: Entry(original.module.clone(), is_clone=True))
+        entry = await to_thread.run_sync(lambda: Entry(original.module.clone(), None))
     return entry.describe(server.registry.add(entry))
 
 
@@ -81,4 +81,4 @@ async def _load(request: Request, server: Server) -> Entry:
     path, *data = await to_thread.run_sync(
         lambda: [under_root(item, roots) for item in (asked.path, *(asked.data or ()))]
     )
-    return await server.load(Source(path, data, asked.model_name, asked.methods))
+    return await server.load(Source(path, data, asked.model_name, asked.methods, asked.verify))

@@ -20,6 +20,20 @@ class LoadRequest(BaseModel):
     data: list[str] | None = Field(None, description="Files of external weights.")
     model_name: str | None = Field(None, description="Which model of an archive that holds several.")
     methods: list[str] | None = Field(None, description="Load only these.")
+    verify: bool = Field(False, description="Refuse the program if it fails on its bundled inputs.")
+
+
+class Tolerances(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    rtol: float | None = None
+    atol: float | None = None
+
+
+class Verification(BaseModel):
+    ok: bool
+    results: list[dict[str, Any]]
+    advice: str | None = None
 
 
 class ModuleInfo(BaseModel):
@@ -27,6 +41,7 @@ class ModuleInfo(BaseModel):
     format: str
     methods: list[str]
     stateful: bool
+    warm_up: dict[str, Any] | None = Field(description="What `verify` reported when the program was loaded.")
 
 
 class ModuleList(BaseModel):
@@ -54,6 +69,10 @@ class Inputs(BaseModel):
 
 class Outputs(BaseModel):
     outputs: list[TaggedValue]
+
+
+class BundledSet(Inputs):
+    expected: list[TaggedValue] | None = None
 
 
 class StepReport(BaseModel):
@@ -113,12 +132,21 @@ _UPLOAD = {
         "program": _FILE,
         "data": {"type": "array", "items": _FILE},
         "model_name": {"type": "string"},
+        "verify": {"type": "boolean"},
         "methods": {"type": "array", "items": {"type": "string"}},
     },
 }
 
 CALL_BODY = {"requestBody": {"content": {JSON: _CALL, **_FILES}}}
 CALL_ANSWER: dict[int | str, dict[str, Any]] = {200: {"model": Outputs, "content": _FILES}}
+VERIFY_BODY = {
+    "requestBody": {
+        "content": {
+            JSON: {"schema": Tolerances.model_json_schema(), "example": {"atol": 0.001}},
+            SAFETENSORS: {"schema": _FILE},
+        }
+    }
+}
 LOAD_BODY = {
     "requestBody": {
         "required": True,

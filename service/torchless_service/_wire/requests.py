@@ -33,9 +33,9 @@ def decode_call(body: bytes, meta: MethodMeta, content_type: str = "", header_le
     """The form is known by the bytes, so curl's default Content-Type does no harm."""
     every_output = range(meta.num_outputs())
     if body.startswith(np.lib.format.MAGIC_PREFIX) or content_type.startswith(NPY):
-        return Call(_by_name(_npy(body, meta), meta), every_output)
-    if (body[8:9] == b"{" and int.from_bytes(body[:8], "little") <= len(body)) or content_type.startswith(SAFETENSORS):
-        return Call(_by_name(_safetensors(body), meta), every_output)
+        return Call(by_name(_npy(body, meta), meta), every_output)
+    if is_safetensors(body, content_type):
+        return Call(by_name(read_safetensors(body), meta), every_output)
     if header_length is not None and not (header_length.isdecimal() and int(header_length[:20]) <= len(body)):
         raise InvalidArgumentError(f"{HEADER_LENGTH} is {shown(header_length)}, but the body has {len(body)} bytes")
     split = len(body) if header_length is None else int(header_length[:20])
@@ -47,6 +47,11 @@ def decode_call(body: bytes, meta: MethodMeta, content_type: str = "", header_le
         raise InvalidArgumentError(f"num_outputs is {shown(count)}, but {meta.name()} gives {meta.num_outputs()}")
     outputs = every_output if request.get("outputs") is None else _chosen(request["outputs"], meta)
     return Call(decode_inputs(request.get("inputs", []), meta, memoryview(body)[split:]), outputs)
+
+
+def is_safetensors(body: bytes, content_type: str) -> bool:
+    has_header = body[8:9] == b"{" and int.from_bytes(body[:8], "little") <= len(body)
+    return has_header or content_type.startswith(SAFETENSORS)
 
 
 def parse_json(text: bytes | str) -> Any:
@@ -152,14 +157,15 @@ def _open_inputs(meta: MethodMeta) -> list[str]:
     return [spec["name"] for spec in meta["inputs"] if "value" not in spec and spec["tag"] != "None"]
 
 
-def _by_name(arrays: Mapping[str, Array], meta: MethodMeta) -> list[Value]:
+def by_name(arrays: Mapping[str, Array], meta: MethodMeta) -> list[Value]:
     _require_names(arrays, [spec["name"] for spec in meta["inputs"]], _open_inputs(meta))
-    inputs: list[Value] = []
-    for spec in meta["inputs"]:
-        array = arrays.get(spec["name"])
-        is_scalar = array is not None and spec["tag"] != "Tensor" and array.ndim == 0 and array.dtype.kind in "biuf"
-        inputs.append(spec.get("value") if array is None else array.item() if is_scalar else array)
-    return inputs
+    return [value_of(arrays[s["name"]], s) if s["name"] in arrays else s.get("value") for s in meta["inputs"]]
+
+
+def value_of(array: Array, spec: Mapping[str, Any]) -> Value:
+    """In a file of tensors, a number is a 0-d tensor."""
+    is_scalar = spec["tag"] != "Tensor" and array.ndim == 0 and array.dtype.kind in "biuf"
+    return array.item() if is_scalar else array
 
 
 def _npy(body: bytes, meta: MethodMeta) -> dict[str, Array]:
@@ -170,7 +176,7 @@ def _npy(body: bytes, meta: MethodMeta) -> dict[str, Array]:
     return {names[0]: read_npy(body)}
 
 
-def _safetensors(body: bytes) -> dict[str, Array]:
+def read_safetensors(body: bytes) -> dict[str, Array]:
     try:
         entries = safetensors.deserialize(body)
     except safetensors.SafetensorError as error:

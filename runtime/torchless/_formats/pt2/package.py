@@ -21,6 +21,7 @@ class Package:
     program: Json
     tensors: dict[str, Array | UnsupportedError]
     """Parameters, buffers and constants by name. One that cannot be read matters only if the graph takes it."""
+    samples: memoryview | None
 
 
 def open_package(archive: Archive, model_name: str | None) -> Package:
@@ -28,7 +29,7 @@ def open_package(archive: Archive, model_name: str | None) -> Package:
         _choose(["model"], model_name)
         program = _graph(archive, _FLAT_GRAPH)
         saved = [_saved(archive, name) for name in ("serialized_state_dict.pt", "serialized_constants.pt")]
-        return Package(program, saved[0] | saved[1])
+        return Package(program, saved[0] | saved[1], _optional(archive, "serialized_example_inputs.pt"))
     if not archive.enter("archive_format"):
         raise _not_an_export(archive)
     if "byteorder" in archive.entries and bytes(archive.read("byteorder")) != b"little":
@@ -38,7 +39,8 @@ def open_package(archive: Archive, model_name: str | None) -> Package:
         raise _not_an_export(archive)
     name = _choose(names, model_name)
     program = _graph(archive, f"models/{name}.json")
-    return Package(program, _tensors(archive, "weights", name) | _tensors(archive, "constants", name))
+    tensors = _tensors(archive, "weights", name) | _tensors(archive, "constants", name)
+    return Package(program, tensors, _optional(archive, f"data/sample_inputs/{name}.pt"))
 
 
 def _choose(names: list[str], wanted: str | None) -> str:
@@ -94,8 +96,12 @@ def _payload(name: str, payload: Json, data: memoryview) -> Array:
     return strided(data, meta.dtype, meta.layout.sizes, meta.layout.strides, meta.layout.offset, f"the weight {name}")
 
 
+def _optional(archive: Archive, entry: str) -> memoryview | None:
+    return archive.read(entry) if entry in archive.entries else None
+
+
 def _saved(archive: Archive, entry: str) -> dict[str, Array | UnsupportedError]:
-    data = archive.read(entry) if entry in archive.entries else None
+    data = _optional(archive, entry)
     saved = torch_save.load(data) if data else {}
     return {name: tensor for name, tensor in saved.items() if isinstance(tensor, np.ndarray)}
 

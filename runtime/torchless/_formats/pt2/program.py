@@ -14,6 +14,7 @@ from torchless._formats.archive import Archive
 from torchless._formats.pt2.constraints import Constraints
 from torchless._formats.pt2.graph import GraphReader, Tally
 from torchless._formats.pt2.package import Package, open_package
+from torchless._formats.pt2.samples import read_samples
 from torchless._formats.pt2.schema import Json, hint_of, member, text_of
 from torchless._formats.source import Source
 from torchless._graph.ir import Argument, Instruction, Method, Node, Program, Region, TensorType, Value
@@ -45,7 +46,8 @@ class _Reader:
         body = Region([value for value in users if isinstance(value, Value)], self._graph.nodes, outputs)
         buffers = [spec["buffer_name"] for kind, spec in specs if kind == "buffer"]
         attributes = {name: self._weights[name] for name in buffers if self._weights[name].data is not None}
-        return Method(self._signature(users, outputs, attributes), body, attributes, self._graph.tally.missing)
+        samples = read_samples(self._package.samples, pytree.leaf_paths(self._call["in_spec"]))
+        return Method(self._signature(users, outputs, attributes), body, attributes, self._graph.tally.missing, samples)
 
     def _input(self, kind: str, spec: Json, given: Json) -> Argument:
         if kind in _WEIGHT_NAMES:

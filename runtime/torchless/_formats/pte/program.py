@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from torchless._errors import InvalidProgramError, Missing
 from torchless._formats import pytree
+from torchless._formats.pte.bundled import read_bundles
 from torchless._formats.pte.container import Container
 from torchless._formats.pte.instructions import Translator
 from torchless._formats.pte.plan import KernelCall, ListSlot, Plan, TensorSlot
@@ -30,6 +31,9 @@ def read(source: Source) -> Program:
         keys = list(memory.absent)
         shown = ", ".join(keys[:3]) + (f" and {len(keys) - 3} more" if len(keys) > 3 else "")
         methods[0].missing.append(Missing("data", "a .ptd file", f"the program's weights are external: {shown}"))
+    bundles = read_bundles(source.program)
+    for method in methods:
+        method.bundled = bundles.get(method.signature.name, [])
     return Program("pte", {method.signature.name: method for method in methods})
 
 

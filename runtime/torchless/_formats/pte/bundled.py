@@ -1,0 +1,26 @@
+"""The test cases of a `.bpte`: `devtools/bundled_program/schema/bundled_program_schema.fbs`."""
+
+from torchless._formats.flatbuffer import Table
+from torchless._formats.pte.plan import TensorSlot
+from torchless._formats.source import strided
+from torchless._signature import Bundle, Value
+
+
+def read_bundles(data: memoryview) -> dict[str, list[Bundle]]:
+    """By method. A plain `.pte` has none."""
+    bundles: dict[str, list[Bundle]] = {}
+    for suite in Table.root(data).tables(1) if bytes(data[4:6]) == b"BP" else ():
+        for case in suite.tables(1):
+            inputs, expected = ([_value(*value.union(0)) for value in case.tables(slot)] for slot in (0, 1))
+            bundles.setdefault(suite.string(0), []).append(Bundle(inputs, expected or None))
+    return bundles
+
+
+def _value(kind: int, table: Table) -> Value:
+    if kind != 1:
+        scalar: Value = table.number(0, {2: "q", 3: "?", 4: "d"}[kind])
+        return scalar
+    sizes = tuple(table.numbers(1, "i"))
+    order = tuple(table.numbers(3, "B") or range(len(sizes)))
+    slot = TensorSlot(table.number(0, "b"), sizes, order, False, 0, None, None, False)
+    return strided(table.raw(2), slot.dtype, sizes, slot.layout.strides, 0, "a bundled tensor")

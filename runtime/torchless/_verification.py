@@ -1,0 +1,139 @@
+"""Runs a module on the inputs that its program carries, or on made-up ones, and compares what can be compared."""
+
+import math
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnxruntime
+
+from torchless._dtypes import DTYPES, HALVES
+from torchless._engine.inputs import described, example_inputs, example_shape
+from torchless._errors import Error, InvalidArgumentError
+from torchless._signature import Bundle, Signature, Value
+
+Report: TypeAlias = dict[str, Any]
+Run: TypeAlias = Callable[[str, Sequence[Value], Any], list[Value]]
+"""Takes a method's name, its inputs, and onnxruntime's RunOptions or None."""
+
+HOW_TO_BUNDLE = {
+    "pt2": "torch.export.save stores `example_inputs` if they are tensors in plain lists, tuples and dicts",
+    "pte": "wrap it in `executorch.devtools.BundledProgram` with a MethodTestSuite for each method, and save a .bpte",
+    "ptl": "call `torch.utils.bundled_inputs.augment_model_with_bundled_inputs(module, inputs)` before saving it",
+    "onnx": "an .onnx file cannot hold any, so give `verify` your own inputs and expected outputs",
+}
+
+# As (rtol, atol). Kernels that add in another order differ by this much after a few dozen layers.
+_TOLERANCE, _HALF_TOLERANCE = (1e-3, 1e-4), (3e-2, 3e-2)
+# Ones are a guess: they may send a loop round for ever, and an upper bound may be far beyond real use.
+_ONES_TIMEOUT_S, _ONES_MAX_BYTES = 10.0, 2**30
+
+
+def verify(
+    fresh_module: Callable[[], Run],
+    signatures: Mapping[str, Signature],
+    bundled: Mapping[str, Sequence[Bundle]],
+    supplied: Mapping[str, Sequence[Bundle]],
+    rtol: float | None,
+    atol: float | None,
+) -> Report:
+    if not all(tolerance is None or 0 <= tolerance < math.inf for tolerance in (rtol, atol)):
+        raise InvalidArgumentError(f"rtol and atol must be finite and not negative, but are {rtol} and {atol}")
+    results = []
+    for source, sets in (("bundled", bundled), ("supplied", supplied)):
+        run = fresh_module()
+        for method, bundles in sets.items():
+            for index, bundle in enumerate(bundles):
+                outcome = _attempt(run, signatures[method], bundle, rtol, atol)
+                results.append({"method": method, "source": source, "index": index} | outcome)
+    run = fresh_module()
+    for method, signature in signatures.items():
+        if not bundled.get(method) and not supplied.get(method):
+            source = "ones" if signature.inputs else "no arguments"
+            results.append({"method": method, "source": source, "index": 0} | _attempt_ones(run, signature))
+    return {"ok": all(result["status"] != "failed" for result in results), "results": results}
+
+
+def _attempt(run: Run, signature: Signature, bundle: Bundle, rtol: float | None, atol: float | None) -> Report:
+    try:
+        outputs = run(signature.name, bundle.inputs, None)
+    except Error as error:
+        return {"status": "failed", "error": str(error)}
+    if bundle.expected is None:
+        return {"status": "ran"}
+    if len(outputs) != len(bundle.expected):
+        return {"status": "failed", "error": f"got {len(outputs)} outputs, expected {len(bundle.expected)}"}
+    names = [spec.name for spec in signature.outputs]
+    differences = []
+    for index, (got, expected) in enumerate(zip(outputs, bundle.expected, strict=True)):
+        if expected is ...:
+            continue
+        where = f"output {index}" + (f" ({names[index]})" if index < len(names) else "")
+        if _kind(got) != _kind(expected):
+            return {"status": "failed", "error": f"{where}: got {described(got)}, expected {described(expected)}"}
+        if difference := _largest_difference(got, expected, rtol, atol):
+            differences.append((*difference, index, where))
+    if not differences:
+        return {"status": "passed"}
+    count, largest, index, where = max(differences, key=lambda item: (item[0] > 0, item[1]["error"]))
+    outcome = {"status": "failed" if count else "passed", "largest_error": {"output": index} | largest}
+    message = "{count} of its values differ, most at {at}: got {got}, expected {expected}"
+    return outcome | ({"error": f"{where}: {message.format(count=count, **largest)}"} if count else {})
+
+
+def _attempt_ones(run: Run, signature: Signature) -> Report:
+    tensors = [spec for spec in signature.inputs if spec.tag == "Tensor"]
+    if unknown := [spec.name for spec in tensors if spec.dtype is None or spec.shape is None]:
+        return {"status": "skipped", "error": f"the file does not say what dtype and shape {unknown[0]} has"}
+    if sum(math.prod(example_shape(s)) * DTYPES[str(s.dtype)].itemsize for s in tensors) > _ONES_MAX_BYTES:
+        return {"status": "skipped", "error": "inputs at their upper bounds would take more than 1 GiB"}
+    with _deadline(_ONES_TIMEOUT_S) as options:
+        try:
+            run(signature.name, example_inputs(signature), options)
+        except Error as error:
+            if options.terminate:
+                return {"status": "skipped", "error": f"it was stopped after {_ONES_TIMEOUT_S:g} s"}
+            return {"status": "failed", "error": str(error)}
+    return {"status": "ran"}
+
+
+@contextmanager
+def _deadline(seconds: float) -> Iterator[Any]:
+    options = onnxruntime.RunOptions()
+    timer = threading.Timer(seconds, setattr, (options, "terminate", True))
+    timer.start()
+    try:
+        yield options
+    finally:
+        timer.cancel()
+
+
+def _kind(value: Value) -> object:
+    """What must be equal before values are compared. For text, that is all of it."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape
+    return value if isinstance(value, str) else type(value)
+
+
+def _largest_difference(
+    got: Value, expected: Value, rtol: float | None, atol: float | None
+) -> tuple[int, Report] | None:
+    """How many elements are out of tolerance, and the worst of those, or if there are none, of all."""
+    found, wanted = np.asarray(got), np.asarray(expected)
+    if got is None or isinstance(got, str) or not found.size:
+        return None
+    if is_exact := found.dtype.kind in "biu":
+        close = same = found == wanted
+    else:
+        relative, absolute = _HALF_TOLERANCE if found.dtype in HALVES else _TOLERANCE
+        found, wanted = found.astype(np.float64), wanted.astype(np.float64)
+        same = (found == wanted) | (np.isnan(found) & np.isnan(wanted))
+        close = same | np.isclose(found, wanted, relative if rtol is None else rtol, absolute if atol is None else atol)
+    with np.errstate(all="ignore"):
+        gap = np.nan_to_num(abs(found.astype(np.float64) - wanted.astype(np.float64)), nan=math.inf, posinf=math.inf)
+    gap = np.where(same, 0.0, np.maximum(gap, 1.0) if is_exact else gap)
+    at = np.unravel_index(np.argmax(gap if close.all() else np.where(close, -1.0, gap)), found.shape)
+    largest = {"error": float(gap[at]), "at": [*map(int, at)], "got": found[at].item(), "expected": wanted[at].item()}
+    return int(np.count_nonzero(~close)), largest
