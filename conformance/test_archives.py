@@ -64,7 +64,7 @@ REZIPS = {
     "no-folder": lambda name: [name],
     "windows": lambda name: [f"m/{name}".replace("/", "\\")],
     "macos": lambda name: [f"m/{name}", f"__MACOSX/m/{name}"],
-    "macos-tar": lambda name: [f"m/{name}", "m/{0}{1}._{2}".format(*name.rpartition("/"))],
+    "macos-tar": lambda name: [f"m/{name}", "m/{}{}._{}".format(*name.rpartition("/"))],
 }
 
 

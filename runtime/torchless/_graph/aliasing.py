@@ -21,6 +21,9 @@ RESHAPES = frozenset({"reshape", "reshape_as", "flatten", "ravel"})
 CONVERSIONS = frozenset({"contiguous", "to", "type_as", "sum_to_size", "conj_physical"})
 """These give back their argument when it is already as asked."""
 DROPOUTS = frozenset({"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"})
+_PASS_THROUGH = frozenset(
+    "positive real conj resolve_conj resolve_neg flatten atleast_1d atleast_2d atleast_3d".split()
+)
 RESTRIDING = frozenset({"squeeze", "unsqueeze", "transpose", "t", "swapaxes", "swapdims", "detach", "as_strided"})
 """In place, these change how a tensor is seen and none of its elements."""
 
@@ -78,6 +81,12 @@ def viewed(node: Node, index: int) -> Value | None:
     return source if isinstance(source, Value) else None
 
 
+def is_same_tensor(node: Node, view: Value, parent: Value) -> bool:
+    """Whether `node` gave back its very argument, so that transposing one in place transposes both."""
+    passes = name_of(node.op) in CONVERSIONS | DROPOUTS | _PASS_THROUGH
+    return passes and layout_of(view) is not None and view.type == parent.type
+
+
 def require_certain(node: Node) -> None:
     """Refuses a maybe-view whose file does not record enough to tell. Only asked when the answer matters."""
     if name_of(node.op) not in RESHAPES | CONVERSIONS:
@@ -110,13 +119,15 @@ def _copies(node: Node) -> bool:
         return bool(node.argument(2, "train") and node.argument(1, "p"))
     if not isinstance(before, TensorType) or not isinstance(after, TensorType):
         return False
-    if before.dtype != after.dtype or node.kwargs.get("copy"):
+    if before.dtype != after.dtype or node.kwargs.get("copy") or (name == "sum_to_size" and not after.shape):
         return True
     if name in CONVERSIONS and before.shape != after.shape:
         return True
     if before.layout is None or after.layout is None:
         return False
-    return _runs(before.layout) != _runs(after.layout)
+    if name in RESHAPES:
+        return _runs(before.layout) != _runs(after.layout)
+    return before.layout.strides != after.layout.strides
 
 
 def _runs(layout: Layout) -> list[tuple[int, int]]:

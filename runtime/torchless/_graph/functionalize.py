@@ -97,8 +97,8 @@ class _Rewriter:
         self.nodes.append(call)
         for index, output in enumerate(node.outputs):
             parent = aliasing.viewed(node, index)
-            if parent is not None and aliasing.name_of(node.op) in aliasing.DROPOUTS:
-                self.renamed[output] = parent  # the very same tensor, although export records a new one
+            if parent is not None and aliasing.is_same_tensor(node, output, parent):
+                self.renamed[output] = parent
             elif parent is not None:
                 owner = self._owner(parent)
                 self.views[output] = _View(parent, owner, call, index, self._read(parent))
@@ -141,7 +141,7 @@ class _Rewriter:
         old, call, name = self._read(view.parent), view.node, aliasing.name_of(view.node.op)
         if call.op == "aten.view.dtype":
             raise UnsupportedError("writing through a view of another dtype is not supported")
-        if name in aliasing.RESHAPING_VIEWS | aliasing.RESHAPES | aliasing.CONVERSIONS:
+        if name in aliasing.RESHAPING_VIEWS | aliasing.RESHAPES | aliasing.CONVERSIONS | aliasing.DROPOUTS:
             return self._emit("aten.reshape_as.default", [new, old], old.like())
         if name in ("select", "slice"):
             return self._emit(f"aten.{name}_scatter.default", [old, new, *call.args[1:]], old.like(), call.kwargs)

@@ -2,7 +2,7 @@
 
 from torchless._dtypes import INT64, INTEGERS, DType
 from torchless._ops.registry import lowers
-from torchless._trace import Scalar, Tensor, as_tensor
+from torchless._trace import Scalar, Size, Tensor, as_tensor
 
 
 @lowers(
@@ -17,6 +17,11 @@ def alias(self: Tensor) -> Tensor:
 @lowers("aten.clone", "aten.contiguous")
 def clone(self: Tensor, *_placement: object) -> Tensor:
     return self
+
+
+@lowers("prims.copy_strided")
+def copy_strided(a: Tensor, stride: list[Size]) -> Tensor:
+    return a
 
 
 def convert(value: Scalar, dtype: DType) -> Tensor:
