@@ -35,12 +35,7 @@ def blocked_layout(x):
 
 
 FAULTS = [
-    Case(
-        "integer-reciprocal-times",
-        lambda a, b: torch.div(1, a, rounding_mode="trunc") * b,
-        ints(9, low=2, dtype=torch.uint8),
-        ints(9, low=10, high=99, dtype=torch.uint8),
-    ),
+    Case("reciprocal-overflows", lambda a, b: 1 / a * b, floats(9, scale=1e-40), floats(9, scale=1e-40)),
     Case("nearly-no-op", lambda x: ((x + 1e-60) * 1e60, (x + 1) * (1 + 1e-8)), torch.zeros(3, dtype=torch.float64)),
     Case("layer-norm-of-fourth-powers", lambda x: rms(centred(x), power=4) * WEIGHT + WEIGHT, floats(4, 4)),
     Case("rms-norm-without-keepdim", lambda x: rms(x, keepdim=False) * WEIGHT, floats(4, 4)),
