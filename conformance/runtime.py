@@ -28,7 +28,7 @@ def each(*layers):
     return Model(lambda self, x: [layer(x) for layer in self.layers], layers=torch.nn.ModuleList(layers))
 
 
-def executorch(path, data=None):
+def on_executorch(path, data=None):
     """A function that calls the program's `forward`, keeping its state."""
     module = _load_for_executorch(str(path), data and str(data))
     return lambda *inputs: copied(module.forward(inputs))

@@ -14,7 +14,7 @@ from torch.export import Dim
 import torchless
 from conformance.case import floats, ints
 from conformance.exporting import assert_same, eager, export, save_pte, to_values
-from conformance.runtime import Model, assert_runs_like, executorch, stepped
+from conformance.runtime import Model, assert_runs_like, on_executorch, stepped
 from torchless._formats.pte import operators
 from torchless._formats.pte.plan import KernelCall
 from torchless._graph.aliasing import functional_form
@@ -66,7 +66,7 @@ def test_static_views_read_the_latest_write_at_their_address(save):
         return first.view(2, 2, 3), second.view(-1) * 2, self.total.view(2, 6) + 1, x.view(-1)[:1].view(()) + 1
 
     path = save(Model(views, weight=floats(3, 4), total=torch.zeros(3, 4)), (floats(3, 4),))
-    assert_runs_like(executorch(path), path, [(floats(3, 4),) for _ in range(3)])
+    assert_runs_like(on_executorch(path), path, [(floats(3, 4),) for _ in range(3)])
 
 
 def nested_conds(x):
@@ -123,7 +123,7 @@ def test_control_flow(function, save):
 def test_a_size_that_the_export_fixed_is_enforced(save):
     path = save(lambda x: x.sum(0).mean(), (floats(4, 3),), [{0: BATCH}])
     with pytest.raises(RuntimeError):
-        executorch(path)(floats(4, 2))
+        on_executorch(path)(floats(4, 2))
     with pytest.raises(torchless.InvalidArgumentError, match=r"must have the shape \[3\]"):
         torchless.load(path).forward(*to_values(floats(4, 2)))
 
@@ -139,7 +139,7 @@ def test_arithmetic_on_sizes_and_items(save):
 
     calls = [(floats(n, 4), torch.tensor([n % 3])) for n in (8, 5, 2, 1)]
     path = save(sizes, calls[0], [{0: LENGTH}, None])
-    assert_runs_like(executorch(path), path, calls)
+    assert_runs_like(on_executorch(path), path, calls)
 
 
 def test_dynamic_images(save):

@@ -18,7 +18,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from conformance.case import floats, ints, uniform
 from conformance.exporting import export, save_pt2, save_pte
-from conformance.runtime import Model, assert_runs_like, each, executorch, within_steps
+from conformance.runtime import Model, assert_runs_like, each, on_executorch, within_steps
 
 QUANTIZED = torch.ops.quantized_decomposed
 FLOAT_KERNELS = {"Conv", "FusedConv", "NhwcFusedConv", "Gemm", "FusedGemm", "MatMul", "FusedMatMul"}
@@ -78,7 +78,7 @@ def test_static_weights_run_on_integer_kernels(kind, per_channel, tmp_path):
         path = save_pt2(program, tmp_path / "model.pt2")
     else:
         path = save_pte(program, tmp_path / "model.pte", XnnpackPartitioner() if kind == "xnnpack" else None)
-        oracle = executorch(path)
+        oracle = on_executorch(path)
     found = kernels(assert_runs_like(oracle, path, calls, compare=compare), tmp_path)
     assert found["QLinearConv"] == 4, found
     assert not FLOAT_KERNELS & found.keys(), found
@@ -92,20 +92,29 @@ def test_a_convolution_after_a_permutation_stays_on_integers(tmp_path):
     program = pt2e(Model(block, norm=nn.LayerNorm(4), conv=nn.Conv2d(4, 4, 3, groups=4)), calls)
     compare = within_steps(output_steps(program))
     path = save_pte(program, tmp_path / "model.pte", XnnpackPartitioner())
-    assert kernels(assert_runs_like(executorch(path), path, calls, compare=compare), tmp_path)["QLinearConv"] == 1
+    assert kernels(assert_runs_like(on_executorch(path), path, calls, compare=compare), tmp_path)["QLinearConv"] == 1
 
 
 def test_static_operators_without_weights(tmp_path):
     def net(self, x, y):
         total = x + y
-        pools = F.max_pool2d(total, 2, 2), F.adaptive_avg_pool2d(x, 1), F.avg_pool2d(total, 2, 2)
-        return total, (x + y).relu(), x * y, torch.cat([x, x * x], 1), F.hardtanh(x), *pools, self.deconv(x)
+        pools = F.max_pool2d(total, 2, 2), F.adaptive_avg_pool2d(total, 1), F.avg_pool2d(total, 2, 2)
+        return (
+            total,
+            (x + y).relu(),
+            x * y,
+            torch.cat([x, x * x], 1),
+            F.hardtanh(total),
+            total.sigmoid() * y,
+            *pools,
+            self.deconv(x),
+        )
 
     calls = [(floats(2, 4, 6, 6), floats(4, 1, 6))]
     program = pt2e(Model(net, deconv=nn.ConvTranspose2d(4, 6, 3, 2)), calls, is_per_channel=True)
     compare = within_steps(output_steps(program))
     path = save_pte(program, tmp_path / "model.pte", XnnpackPartitioner())
-    assert_runs_like(executorch(path), path, calls, compare=compare)
+    assert_runs_like(on_executorch(path), path, calls, compare=compare)
 
 
 def test_int8_inputs_and_outputs(tmp_path):
@@ -117,7 +126,7 @@ def test_int8_inputs_and_outputs(tmp_path):
     edge = edge.transform([QuantizeInputs(edge, [0]), QuantizeOutputs(edge, [0])]).to_backend(XnnpackPartitioner())
     (path := tmp_path / "model.pte").write_bytes(edge.to_executorch().buffer)
     calls = [(ints(2, 3, 8, 8, low=-128, high=128, dtype=torch.int8),)]
-    module = assert_runs_like(executorch(path), path, calls, compare=within_steps([1]))
+    module = assert_runs_like(on_executorch(path), path, calls, compare=within_steps([1]))
     assert kernels(module, tmp_path)["QLinearConv"] == 1
 
 
@@ -127,7 +136,7 @@ def test_dynamic_int8(tmp_path):
     calls = [(x[0].clone(), x) for x in (floats(2, 4, 3, 8), torch.zeros(2, 4, 3, 8), uniform(2, 4, 3, 8) + 1)]
     program = pt2e(model, calls, is_per_channel=True, is_dynamic=True)
     path = save_pte(program, tmp_path / "model.pte", XnnpackPartitioner())
-    found = kernels(assert_runs_like(executorch(path), path, calls), tmp_path)
+    found = kernels(assert_runs_like(on_executorch(path), path, calls), tmp_path)
     assert found["MatMulInteger"] + found["MatMulIntegerToFloat"] == 2, found
 
 
@@ -144,7 +153,7 @@ def test_four_bit_weights(tmp_path):
         quantize_(layer, Int8DynamicActivationIntxWeightConfig(weight_dtype=torch.int4, weight_granularity=granularity))
     calls = [(floats(1, length, 384),) for length in (5, 1)]
     path = save_pte(export(model, calls[0], [{1: Dim.AUTO(max=5)}]), tmp_path / "model.pte", XnnpackPartitioner())
-    found = kernels(assert_runs_like(executorch(path), path, calls, compare=within_rounding), tmp_path)
+    found = kernels(assert_runs_like(on_executorch(path), path, calls, compare=within_rounding), tmp_path)
     assert found["MatMulNBits"] == 4, found
 
 
@@ -156,7 +165,7 @@ def test_embeddings(tmp_path):
     calls = [(ints(2, length, low=0, high=9),) for length in (5, 1)]
     program = export(model, calls[0], [{1: Dim.AUTO(max=5)}])
     path = save_pte(program, tmp_path / "model.pte", do_quant_fusion_and_const_prop=True)
-    operators = assert_runs_like(executorch(path), path, calls).method_meta("forward")["operators"]
+    operators = assert_runs_like(on_executorch(path), path, calls).method_meta("forward")["operators"]
     assert operators == {f"quantized_decomposed::embedding_{bits}": 2 for bits in ("byte", "4bit", "2bit")}
 
 
@@ -184,4 +193,4 @@ def test_quantized_decomposed(kind, tmp_path):
     parameters = uniform(3, low=0.01, high=0.1, dtype=torch.float64), ints(3)
     calls = [(x, *parameters) for x in (floats(2, 3, 8), uniform(2, 3, 8), floats(2, 3, 8, scale=1e-4))]
     path = (save_pte if kind == "pte" else save_pt2)(export(operators, calls[0]), tmp_path / f"model.{kind}")
-    assert_runs_like(executorch(path) if kind == "pte" else operators, path, calls)
+    assert_runs_like(on_executorch(path) if kind == "pte" else operators, path, calls)

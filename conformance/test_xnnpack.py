@@ -9,7 +9,7 @@ from torch.export import Dim
 
 from conformance.case import floats
 from conformance.exporting import export, save_pte
-from conformance.runtime import Model, assert_runs_like, each, executorch
+from conformance.runtime import Model, assert_runs_like, each, on_executorch
 
 torch.manual_seed(0)
 
@@ -99,7 +99,7 @@ CASES = {
         [(floats(2, 3, 4), floats(2, 4, 4)), (floats(2, 1, 4), floats(2, 4, 4))],
         [{1: Dim.AUTO(max=3)}, None],
     ),
-    "indices": (lambda x: torch.max(x.abs(), 2, keepdim=True)[0], [(floats(2, 3, 4, 5),)], None),
+    "indices": (lambda x: torch.max(x.abs(), 2, keepdim=True), [(floats(2, 3, 4, 5),)], None),
     "channels-last": (
         each(nn.Conv2d(3, 4, 2), nn.ReLU(), nn.MaxPool2d(2), nn.Sequential(nn.Conv2d(3, 2, 1), nn.Flatten())),
         [(channels_last(floats(2, 3, 5, 6)),)],
@@ -122,5 +122,5 @@ CASES = {
 def test_matches_executorch(name, tmp_path):
     model, calls, dynamic = CASES[name]
     path = save_pte(export(model, calls[0], dynamic), tmp_path / "model.pte", XnnpackPartitioner())
-    module = assert_runs_like(executorch(path), path, calls)
+    module = assert_runs_like(on_executorch(path), path, calls)
     assert "XnnpackBackend" in module.method_meta("forward")["backends"]
