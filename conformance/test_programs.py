@@ -193,3 +193,11 @@ def test_inspect_names_everything_that_is_missing(tmp_path):
     assert not report["runnable"]
     for word in ("another dtype", "linalg_eigvalsh", "linalg_svdvals", "resize"):
         assert word in str(report["missing"])
+
+
+def test_a_squeeze_that_would_change_rank_fails_the_call(tmp_path):
+    program = export(torch.squeeze, (torch.ones(3, 1),), [{0: Dim.DYNAMIC}])
+    module = torchless.load(save_pt2(program, tmp_path / "model.pt2"))
+    assert_same(module.forward(*to_values(torch.ones(2, 1))), eager(torch.squeeze, (torch.ones(2, 1),)))
+    with pytest.raises(torchless.InvalidArgumentError, match="dimension 0 is 1 in this call"):
+        module.forward(*to_values(torch.ones(1, 1)))

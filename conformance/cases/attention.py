@@ -35,7 +35,42 @@ def masked_cases(name, *batch, dtype=torch.float32):
     yield Case(f"{name}-additive-mask", attention, *tensors, with_blind_row(-torch.inf).to(dtype), also=lowest)
 
 
+def tokens_first(function):
+    return lambda q, k, v, *mask: function(*(tensor.transpose(1, 2) for tensor in (q, k, v)), *mask).transpose(1, 2)
+
+
+def spelled_out(dim=-1, filler=0.0):
+    """Attention as export decomposes it, or with other arguments, something that only looks like it."""
+
+    def function(q, k, v, mask):
+        scores = torch.bmm((q * 0.5).flatten(0, 1), (k.mT * 0.7).flatten(0, 1)).view(2, 2, 5, 5) + mask
+        blind = ~(~(scores == -torch.inf)).any(-1, keepdim=True)
+        weights = torch.where(blind, torch.full_like(scores, filler), scores.softmax(dim))
+        return torch.bmm(weights.flatten(0, 1), v.flatten(0, 1))
+
+    return function
+
+
+ONE_BLIND_QUERY = torch.zeros(5, 5).index_fill(0, torch.tensor(1), -torch.inf)
+
 CASES = [
+    Case(
+        "tokens-first",
+        tokens_first(grouped),
+        *(floats(2, 3, 4, 8), floats(2, 5, 2, 8), floats(2, 5, 2, 6), bools(2, 1, 3, 5)),
+        dynamic=[{0: BATCH, 1: QUERIES}, {0: BATCH, 1: KEYS}, {0: BATCH, 1: KEYS}, {0: BATCH, 2: QUERIES, 3: KEYS}],
+        also=[
+            (floats(b, n, 4, 8), floats(b, 2, 2, 8), floats(b, 2, 2, 6), bools(b, 1, n, 2))
+            for b, n in [(1, 1), (3, 7)]
+        ],
+    ),
+    Case("tokens-first-causal", tokens_first(causal), *(floats(2, 5, 2, 8) for _ in range(3)), pte=True),
+    Case(
+        "decomposed-and-near-misses",
+        lambda *args: [function(*args) for function in (spelled_out(), spelled_out(dim=-2), spelled_out(filler=1.0))],
+        *operands(2, 2, queries=5),
+        ONE_BLIND_QUERY,
+    ),
     Case("plain", attention, *operands(2, 2), pte=True),
     Case("scale", lambda *x: [attention(*x, scale=scale) for scale in (0.1, 2, 0.0, -0.5)], *operands(2, 2)),
     Case("narrow-values", attention, floats(2, 2, 3, 8), floats(2, 2, 5, 8), floats(2, 2, 5, 4)),

@@ -59,6 +59,7 @@ FAULTS = [
 ]
 
 NEAR_MISSES = [
+    Case("log-of-a-small-sigmoid", lambda x: (x.sigmoid().log(), x * (1.7 * x).sigmoid()), torch.linspace(-40, 9, 50)),
     Case("pad-max-pool", lambda x: F.max_pool2d(F.pad(x, (1, 1, 1, 1)), 3, 1), uniform(1, 2, 5, 5, low=-2, high=-1)),
     Case("pad-avg-pool", lambda x: F.avg_pool2d(F.pad(x, (0, 2, 0, 2)), 2, ceil_mode=True), floats(1, 2, 5, 5)),
     Case("conv-plus-columns", lambda x: F.conv2d(x, KERNEL) + WEIGHT, floats(1, 2, 4, 4)),

@@ -1,5 +1,6 @@
 """Turns a region of the IR into an ONNX model that the engine can call."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,8 @@ from torchless._compiler.weights import WeightStore
 from torchless._engine.manifest import FAILURE, Graph, Update, boundary_dtype
 from torchless._errors import Missing
 from torchless._graph.ir import Region, Value, values_in
-from torchless._trace import Builder, Rows, Tensor
+from torchless._trace import Builder, Rows, Tensor, bounds, size_vector
+from torchless._trace.tensor import SMALL
 
 
 @dataclass(frozen=True)
@@ -71,17 +73,27 @@ def trace(
             builder.output(tensor.to(boundary_dtype(tensor.dtype)), name)
             return name
 
-        outputs = tuple(output(to_tensor(lowerer.read(v))) if isinstance(v, Value) else None for v in region.outputs)
-        updates = []
+        def result(tensor: Tensor) -> str:
+            if not (reshaped := builder.made_by(tensor, "Reshape")) or bounds(tensor.numel)[1] <= SMALL:
+                return output(tensor)
+            name = output(reshaped[0])
+            shapes[name] = output(size_vector(tensor.shape))
+            return name
+
+        shapes: dict[str, str] = {}
+        outputs = tuple(result(to_tensor(lowerer.read(v))) if isinstance(v, Value) else None for v in region.outputs)
+        updates, shared_output = [], functools.cache(output)  # the caches of all layers change at the same rows
         for owner, final in written.items():
             index, after = state.index(owner), lowerer.read(final)
             if (changes := _changed_rows(before[owner], after)) is None:
                 updates.append(Update(index, output(after)))
             else:
-                updates += [Update(index, output(rows.values), output(rows.indices), rows.dim) for rows in changes]
+                updates += [
+                    Update(index, output(rows.values), shared_output(rows.indices), rows.dim) for rows in changes
+                ]
         if builder.messages:
             builder.output(builder.first_failure(), FAILURE)
-        graph = Graph(None, inputs, outputs, fed, tuple(updates), tuple(builder.messages))
+        graph = Graph(None, inputs, outputs, fed, tuple(updates), tuple(builder.messages), shapes)
         return Traced(builder.finish(), graph, lowerer.traced)
 
 

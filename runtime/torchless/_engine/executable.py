@@ -22,7 +22,8 @@ class Runner:
         self.graph = graph
         self.session = Session(folder / graph.file, target) if graph.file else None
         updates = [name for update in graph.updates for name in (update.values, update.indices)]
-        self._fetched = [name for name in (*graph.outputs, *updates, FAILURE if graph.checks else None) if name]
+        names = (*graph.outputs, *updates, *graph.shapes.values(), FAILURE if graph.checks else None)
+        self._fetched = list(dict.fromkeys(filter(None, names)))
 
     def run(self, inputs: Sequence[Value], state: list[Array], options: Any = None) -> list[Array | None]:
         """The outputs, with None for those that are frozen. The caller holds whatever lock guards `state`."""
@@ -34,6 +35,7 @@ class Runner:
         results = dict(zip(self._fetched, self.session.run(self._fetched, feed, options), strict=True))
         if graph.checks and (failure := int(results[FAILURE])) < len(graph.checks):
             raise InvalidArgumentError(graph.checks[failure])
+        results.update({name: results[name].reshape(results[shape]) for name, shape in graph.shapes.items()})
         for update in graph.updates:
             if update.indices is None:
                 state[update.state] = results[update.values]

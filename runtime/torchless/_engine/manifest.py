@@ -56,6 +56,8 @@ class Graph(msgspec.Struct, frozen=True):
     """Graph inputs that are fed from state."""
     updates: tuple[Update, ...] = ()
     checks: tuple[str, ...] = ()
+    shapes: dict[str, str] = {}
+    """For an output that is yet to be reshaped, the output that has its shape. onnxruntime would copy it to do that."""
 
 
 class StoredBundle(msgspec.Struct, frozen=True):

@@ -21,6 +21,9 @@ _UNSOUND_OPTIMIZERS = [
     "LayerNormFusionL2",
     "NoopElimination",  # 1.32 reads constants as float32, so it drops a float64 `x + 1e-60` or `x * (1 + 1e-9)`
 ]
+_SLOW_ON_CPU = [
+    "SkipLayerNormFusion"
+]  # its kernel is slower than the Add and the norm that it replaces
 
 Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
 """A name such as `cpu` or `CUDAExecutionProvider`, alone or with the provider's options."""
@@ -58,9 +61,10 @@ class Session:
         if names != [CPU]:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         providers = [(name, dict(settings)) for name, settings in target.providers]
+        disabled = _UNSOUND_OPTIMIZERS + (_SLOW_ON_CPU if names == [CPU] else [])
         try:
             self._session = onnxruntime.InferenceSession(
-                model, options, providers, enable_fallback=False, disabled_optimizers=_UNSOUND_OPTIMIZERS
+                model, options, providers, enable_fallback=False, disabled_optimizers=disabled
             )
         except Exception as error:  # onnxruntime's errors have no common base
             raise UnsupportedError(f"onnxruntime cannot load the graph: {_reason(error, model)}") from error

@@ -10,6 +10,7 @@ from torchless._ops.comparison import clamp
 from torchless._ops.copies import convert
 from torchless._ops.elementary import expm1, log1p, sigmoid
 from torchless._ops.entropy import unit_uniform
+from torchless._ops.gates import as_gate
 from torchless._ops.promotion import common, floating
 from torchless._ops.registry import lowers
 from torchless._ops.special.error import ndtr
@@ -116,7 +117,7 @@ def gelu(self: Tensor, approximate: str = "none") -> Tensor:
 
 @lowers("aten.silu", promote=floating("self"))
 def silu(self: Tensor) -> Tensor:
-    return self * sigmoid(self)
+    return self * as_gate(sigmoid(self), self)
 
 
 @lowers("aten.glu", promote=floating("self"))

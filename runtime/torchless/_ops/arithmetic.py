@@ -2,13 +2,13 @@
 
 import math
 import operator
-from dataclasses import replace
 
-from torchless._dtypes import BOOL
+from torchless._dtypes import BOOL, FLOAT32
 from torchless._ops.fences import combined
+from torchless._ops.gates import as_gate
 from torchless._ops.promotion import common, exact, floating
 from torchless._ops.registry import lowers
-from torchless._trace import Scalar, Tensor, as_tensor, op, where
+from torchless._trace import Scalar, Tensor, as_tensor, made_by, op, where
 
 
 @lowers("aten.add.Tensor", "aten.add.Scalar", promote=common("self", "other"))
@@ -34,11 +34,14 @@ def rsub(self: Tensor, other: Tensor, alpha: Scalar = 1) -> Tensor:
     promote=common("self", "other"),
 )  # fmt: skip
 def mul(self: Tensor, other: Tensor) -> Tensor:
-    node = other.value.producer()
-    if node is not None and node.op_type == "Reciprocal" and node.inputs[0]:
+    if inverted := made_by(other, "Reciprocal"):
         # onnxruntime only fuses an RMS norm that divides by the root, and models multiply by its rsqrt.
-        return self / replace(other, value=node.inputs[0])
-    return self if fixed_number(other) == 1 else combined(operator.mul, self, other, scales=True)
+        return self / inverted[0]
+    if fixed_number(other) == 1:
+        return self
+    if self.value is other.value and self.dtype == FLOAT32:  # and it looks for the square as a power
+        return op.Pow(self, 2.0)
+    return combined(operator.mul, as_gate(self, other), as_gate(other, self), scales=True)
 
 
 @lowers("aten.reciprocal", promote=floating("self"))

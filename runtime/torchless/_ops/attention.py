@@ -8,7 +8,19 @@ from torchless._dtypes import BOOL, FLOAT32, limits
 from torchless._errors import UnsupportedError
 from torchless._ops.promotion import common
 from torchless._ops.registry import lowers
-from torchless._trace import Scalar, Size, Tensor, arange, as_tensor, broadcast_shapes, matmul, op, static, where
+from torchless._trace import (
+    Scalar,
+    Size,
+    Tensor,
+    arange,
+    as_tensor,
+    broadcast_shapes,
+    made_by,
+    matmul,
+    op,
+    static,
+    where,
+)
 
 
 @lowers("aten.scaled_dot_product_attention", promote=common("query", "key", "value"))
@@ -34,8 +46,7 @@ def attention(
         scale is None or (isinstance(scale, float) and scale > 0)
     ):
         mask = None if attn_mask is None else _fused_mask(attn_mask, query.shape[2], key.shape[2])
-        shape = [*query.shape[:3], value.shape[3]]
-        return op.Attention(query, key, value, mask, is_causal=is_causal, scale=scale, shape=shape)
+        return _fused(query, key, value, mask, is_causal=is_causal, scale=scale)
     if enable_gqa:
         key, value = (_repeat_heads(tensor, query.shape[-3]) for tensor in (key, value))
     if is_causal:
@@ -84,6 +95,17 @@ def _fits_fused_kernel(query: Tensor, key: Tensor, value: Tensor, grouped: bool)
     # It does not broadcast, except the heads of grouped-query attention.
     same_heads = key.shape[1] == value.shape[1] and (grouped or key.shape[1] in (1, query.shape[1]))
     return same_heads and query.shape[0] == key.shape[0] == value.shape[0]
+
+
+def _fused(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: object) -> Tensor:
+    (batch, heads, length, _), (_, shared_heads, _, width) = query.shape, value.shape
+    if not (made_by(value, "Transpose") and isinstance(heads, int) and isinstance(shared_heads, int)):
+        return op.Attention(query, key, value, mask, shape=[batch, heads, length, width], **options)
+    # Models transpose into heads and back. The kernel's other form takes tokens first, which cancels all of that.
+    merged = [t.transpose(1, 2).reshape([batch, t.shape[2], t.shape[1] * t.shape[3]]) for t in (query, key, value)]
+    shape = [batch, length, heads * width]
+    result = op.Attention(*merged, mask, q_num_heads=heads, kv_num_heads=shared_heads, shape=shape, **options)
+    return result.reshape([batch, length, heads, width]).transpose(1, 2)
 
 
 def _fused_mask(mask: Tensor, queries: Size, keys: Size) -> Tensor:

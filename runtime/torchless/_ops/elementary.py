@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 
 from torchless._dtypes import FLOAT32, FLOAT64
 from torchless._ops.arithmetic import copysign, signbit
+from torchless._ops.gates import Gate
 from torchless._ops.promotion import floating
 from torchless._ops.registry import lowers
-from torchless._trace import Tensor, as_tensor, op, where
+from torchless._trace import Tensor, as_tensor, notes, op, where
 
 _Function = Callable[[Tensor], Tensor]
 
@@ -162,4 +163,12 @@ sinh = kernel("Sinh", "aten.sinh", float64=lambda x: tanh(x) * _cosh(x))
 asinh = kernel("Asinh", "aten.asinh", "aten.arcsinh", float64=_asinh)
 acosh = kernel("Acosh", "aten.acosh", "aten.arccosh", float64=_acosh)
 atanh = kernel("Atanh", "aten.atanh", "aten.arctanh", float64=lambda x: 0.5 * (log1p(x) - log1p(-x)))
-sigmoid = kernel("Sigmoid", "aten.sigmoid", "aten.special_expit", float64=lambda x: 1.0 / (1 + exp(-x)))
+
+
+@lowers("aten.sigmoid", "aten.special_expit", promote=floating("self"))
+def sigmoid(self: Tensor) -> Tensor:
+    """onnxruntime's own is off by up to 1e-7, which is all of a small probability, and ruins its logarithm."""
+    result = 1.0 / (1 + exp(-self))
+    if self.dtype == FLOAT32:
+        notes()[result.value] = Gate(self)
+    return result

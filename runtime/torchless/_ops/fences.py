@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from torchless._trace import Tensor, op, size_vector
+from torchless._trace import Tensor, made_by, op, size_vector
 
 _ORDINARY = 1e12
 """A matrix product absorbs three factors into one float32, which must neither overflow nor underflow."""
@@ -26,8 +26,7 @@ def combined(operator: Callable[[Tensor, Tensor], Tensor], left: Tensor, right: 
 
 def convolution_weight(weight: Tensor) -> Tensor:
     """A Pad before a convolution is taken for padding of the image, whichever input it feeds."""
-    node = weight.value.producer()
-    return fenced(weight) if node is not None and node.op_type in ("Pad", "Cast") else weight
+    return fenced(weight) if made_by(weight, "Pad") or made_by(weight, "Cast") else weight
 
 
 def _adds_rank(single: Tensor, other: Tensor) -> bool:

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 
+from torchless._dtypes import BOOL
 from torchless._errors import InvalidProgramError
 from torchless._ops.arguments import axes_of, axis_of
 from torchless._ops.registry import lowers
-from torchless._trace import Size, Tensor, arange, bounds, broadcast
+from torchless._trace import Size, Tensor, arange, as_tensor, bounds, broadcast, check, same_size
 
 
 @lowers("aten.view", "aten.view_copy", "aten._unsafe_view", "aten._reshape_copy")
@@ -52,6 +53,9 @@ def squeeze(self: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
         # Export assumes that a varying size is at least 2, so to it `x[:1]` has size 1 and `x` itself does not.
         if bounds(self.shape[axis])[1] == 1:
             self = self.squeeze(axis)
+        elif (is_one := same_size(self.shape[axis], 1)) is not False:  # PyTorch would give another rank
+            message = f"dimension {axis} is 1 in this call, but was not at export; squeeze only fixed dimensions"
+            check(~as_tensor(is_one, BOOL), message)
     return self
 
 

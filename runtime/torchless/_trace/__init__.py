@@ -10,10 +10,10 @@ from torchless._trace.functions import (
     any_true,
     arange,
     broadcast,
-    broadcast_shapes,
     check,
     concat,
     full,
+    made_by,
     matmul,
     notes,
     pad,
@@ -22,7 +22,7 @@ from torchless._trace.functions import (
     where,
 )
 from torchless._trace.operators import op
-from torchless._trace.size import Size, SymInt, bounds, larger, same_size, smaller, static
+from torchless._trace.size import Size, SymInt, bounds, broadcast_shapes, larger, same_size, smaller, static
 from torchless._trace.tensor import Operand, Rows, Scalar, Tensor, as_tensor, size_vector
 
 __all__ = [
@@ -45,6 +45,7 @@ __all__ = [
     "full",
     "larger",
     "loop",
+    "made_by",
     "matmul",
     "notes",
     "op",

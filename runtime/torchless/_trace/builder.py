@@ -17,11 +17,14 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from torchless._dtypes import INT64, Array, DType
 from torchless._trace import inference, kernels
 from torchless._trace.context import BUILDER
-from torchless._trace.size import Atom, Size, SymInt
+from torchless._trace.size import Atom, Size, SymInt, broadcast_shapes
 from torchless._trace.tensor import SMALL, Tensor, as_tensor
 
 NO_FAILURE = 2**31
 """What a graph reports in place of the index of the first check that failed."""
+_BROADCASTING = frozenset(
+    "Add Sub Mul Div Pow Where Min Max And Or Xor Equal Less LessOrEqual Greater GreaterOrEqual".split()
+)
 
 
 @dataclass
@@ -40,6 +43,8 @@ class Builder:
         self.main = ir.Graph([], [], nodes=[], name="main", opset_imports=dict(kernels.OPSETS))
         self.scope = Scope(self.main, ChainMap())
         self.atoms: dict[object, Atom] = {}
+        self.broadcasts: dict[Size, frozenset[Size]] = {}
+        """The sizes that each broadcast size is made of."""
         self.messages: list[str] = []
         """What each check says when it fails."""
         self.place = ""
@@ -105,6 +110,8 @@ class Builder:
             None if tensor is None or dtype is None else tensor.to(dtype)
             for tensor, dtype in zip(inputs, wider, strict=True)
         ]
+        if name in _BROADCASTING and shapes == [None]:
+            shapes = [broadcast_shapes(*(tensor.shape for tensor in inputs if tensor is not None))]
         types = [
             (dtype, _merged(name, given, found))
             for given, (dtype, found) in zip(
@@ -138,11 +145,11 @@ class Builder:
             for result in results
         ]
 
-    def operand(self, tensor: Tensor, op_type: str) -> Tensor:
-        """The first input of the node that made `tensor`, if that is an `op_type`, or else `tensor` itself."""
+    def made_by(self, tensor: Tensor, op_type: str) -> list[Tensor]:
+        """The inputs of the node that made `tensor`, if that is an `op_type`, and otherwise none."""
         node = tensor.value.producer()
-        first = node.inputs[0] if node is not None and node.op_type == op_type else None
-        return tensor if first is None else self._tensors[first]
+        inputs = node.inputs if node is not None and node.op_type == op_type else ()
+        return [self._tensors[value] for value in inputs if value is not None]
 
     def before_transpose(self, tensor: Tensor) -> tuple[Tensor, Sequence[int]] | None:
         """What `tensor` is a permutation of, and which."""

@@ -9,7 +9,7 @@ from torchless._dtypes import BOOL, INT32, INT64, DType
 from torchless._trace.builder import NO_FAILURE
 from torchless._trace.context import current
 from torchless._trace.operators import op
-from torchless._trace.size import Size, SymInt, larger, smaller
+from torchless._trace.size import Size, SymInt, broadcast_shapes
 from torchless._trace.tensor import SMALL, Operand, Tensor, as_tensor
 
 
@@ -65,19 +65,6 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
     return op.MatMul(left, right)
 
 
-def broadcast_shapes(*shapes: Sequence[Size]) -> list[Size]:
-    rank = max(map(len, shapes))
-    result: list[Size] = [1] * rank
-    for shape in shapes:
-        for axis, size in enumerate(shape, rank - len(shape)):
-            known = result[axis]
-            if known == 1 or (isinstance(size, int) and size != 1):
-                result[axis] = size
-            elif isinstance(known, SymInt) and size not in (1, known):
-                result[axis] = larger(known, size) * smaller(smaller(known, size), 1)  # 0 wins over 1
-    return result
-
-
 def broadcast(*tensors: Tensor) -> list[Tensor]:
     shape = broadcast_shapes(*(tensor.shape for tensor in tensors))
     return [tensor.expand(shape) for tensor in tensors]
@@ -97,6 +84,11 @@ def recorded_shapes() -> Sequence[Sequence[object]]:
     return current().recorded_shapes
 
 
+def made_by(tensor: Tensor, op_type: str) -> list[Tensor]:
+    """The inputs of the node that made `tensor`, if that is an `op_type`, and otherwise none."""
+    return current().made_by(tensor, op_type)
+
+
 def notes() -> dict[Any, object]:
     """Where one lowering can leave word about a tensor's `value` for another."""
     return current().notes
@@ -111,6 +103,7 @@ def check(holds: Tensor | bool, message: str) -> None:
         return
     builder = current()
     broken = as_tensor(True, BOOL) if holds is False else any_true(~holds)
-    if broken.data is None or broken.data:
+    if (broken.data is None or broken.data) and (key := ("check", broken.value)) not in builder.scope.emitted:
+        builder.scope.emitted[key] = []  # a second check of the same thing could never be the first to fail
         builder.scope.failures.append(where(broken, as_tensor(len(builder.messages), INT64), NO_FAILURE))
         builder.messages.append(f"{builder.place}: {message}")

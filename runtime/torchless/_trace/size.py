@@ -11,7 +11,7 @@ import functools
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
@@ -31,7 +31,7 @@ class Atom:
     low: float = field(compare=False)
     high: float = field(compare=False)
     measured: bool = field(compare=False)
-    """It is read off a tensor's shape, because nothing better was known."""
+    """It is only what a tensor's size turns out to be, so the file's name for that size is better."""
 
 
 _Terms: TypeAlias = dict[tuple[Atom, ...], int]
@@ -174,6 +174,28 @@ def same_size(a: Size, b: Size) -> bool | Tensor:
     """Whether the sizes are equal, decided now if that is possible and at run time otherwise."""
     low, high = bounds(a - b)
     return low == high == 0 if low > 0 or high < 0 or low == high else _tensor(a).eq(_tensor(b))
+
+
+def broadcast_shapes(*shapes: Sequence[Size]) -> list[Size]:
+    rank = max(map(len, shapes))
+    columns = zip(*([*[1] * (rank - len(shape)), *shape] for shape in shapes), strict=True)
+    return [_broadcast({size for size in column if size != 1}) for column in columns]
+
+
+def _broadcast(sizes: set[Size]) -> Size:
+    """Broadcasting the same sizes together, in any order and however often, gives the same size."""
+    fixed = [size for size in sizes if isinstance(size, int)]
+    if fixed or len(sizes) < 2:
+        return next(iter(fixed or sizes), 1)
+    members = frozenset(member for size in sizes for member in current().broadcasts.get(size, [size]))
+    ordered = sorted(members, key=repr)
+
+    def emit() -> Tensor:
+        return _tensor(functools.reduce(larger, ordered) * functools.reduce(smaller, [*ordered, 1]))  # 0 wins over 1
+
+    result = SymInt.atom(("broadcast", members), emit, 0, max(bounds(size)[1] for size in members), measured=True)
+    current().broadcasts[result] = members
+    return result
 
 
 def _at_most(a: Size, b: Size) -> bool | None:

@@ -97,7 +97,7 @@ class Tensor:
             return current().constant(self.data.reshape(sizes))
         # With -1 for the only varying size, the shape is a constant and costs no nodes.
         target = [-1 if [index] == varying and 0 not in sizes else size for index, size in enumerate(sizes)]
-        source = current().operand(self, "Reshape")
+        source, *_ = current().made_by(self, "Reshape") or [self]
         if source.shape == tuple(sizes):
             return source
         return _emit("Reshape", source, size_vector(target), allowzero=1, shape=sizes)

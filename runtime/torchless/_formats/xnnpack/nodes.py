@@ -161,7 +161,8 @@ def _batch_matmul(values: Values, table: Table) -> Result:
     if flags & _TRANSPOSED:
         order[-2:] = order[:-3:-1]
     rounded = _dynamically_rounded(values, left, values.get(left))
-    return output, values.call("aten.matmul", rounded, values.get(right, tuple(order))), None
+    op = "aten.bmm" if values.rank(left) == values.rank(right) == 3 else "aten.matmul"
+    return output, values.call(op, rounded, values.get(right, tuple(order))), None
 
 
 def _attention(values: Values, table: Table) -> Result:

@@ -12,8 +12,7 @@ import numpy as np
 from torchless._dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, Array, DType, limits
 from torchless._machine import int8_products_saturate
 from torchless._ops.registry import lowers
-from torchless._trace import Scalar, Tensor, as_tensor, notes, op
-from torchless._trace.context import current
+from torchless._trace import Scalar, Tensor, as_tensor, made_by, notes, op
 
 
 @dataclass(frozen=True)
@@ -43,9 +42,9 @@ def _dequantize(input: Tensor, scale: Tensor, zero_point: Tensor | None, dtype: 
 
 def _product_behind(source: Tensor, drops_negatives: bool) -> Tensor:
     """A linear layer reshapes its product, and gets an integer kernel only if that is quantised before the reshape."""
-    operand = current().operand
-    product = operand(operand(source, "Relu") if drops_negatives else source, "Reshape")
-    return source if operand(product, "Gemm") is product else product
+    rectified = made_by(source, "Relu") if drops_negatives else []
+    reshaped = made_by(rectified[0] if rectified else source, "Reshape")
+    return reshaped[0] if reshaped and made_by(reshaped[0], "Gemm") else source
 
 
 def _along(parameter: Tensor, axis: int, rank: int) -> Tensor:
