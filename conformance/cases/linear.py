@@ -29,4 +29,9 @@ CASES = [
     Case("addmm-scaled", partial(torch.addmm, beta=0.5, alpha=2), floats(3), floats(2, 4), floats(4, 3), pte=True),
     Case("addmm-ignores-nan", partial(torch.addmm, beta=0), torch.full((2, 3), torch.nan), floats(2, 4), floats(4, 3)),
     Case("addmm-column-bias", torch.addmm, floats(3, 1), floats(3, 4), floats(4, 3)),
+    Case(
+        "grouped-by-expert",
+        torch._grouped_mm,
+        *(floats(7, 8).bfloat16(), floats(3, 8, 8).bfloat16(), torch.tensor([2, 2, 7], dtype=torch.int32)),
+    ),
 ]
