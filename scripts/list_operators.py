@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from torchless._ops import LOWERINGS
 
-_INTERNAL = ("torchless", "xnnpack", "executorch_prim")
+_INTERNAL = ("torchless", "xnnpack", "qnnpack", "executorch_prim")
 _HEAD = """\
 # Operators
 

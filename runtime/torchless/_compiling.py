@@ -10,25 +10,24 @@ from typing import Any, Self
 
 from torchless._errors import Error, InvalidStateError, LoadError
 
+_CALL_TIME_JOBS = ("cut", "infer", "compile_stretch")
+
 
 class Compiler:
     """A long-lived child process that compiles for `load(..., compiler=...)`, one program at a time.
 
     The child also makes each program's first session and runs it once. If it crashes, or takes longer than
-    `timeout_s`, that load fails and a new child takes the next. Thread-safe; `close` it, or use it in a `with`.
+    `timeout_s`, that load fails and a new child takes the next. What is compiled during a call has a second child,
+    started when it is first needed, so that no call waits for a load. Thread-safe; `close` it, or use it in a `with`.
     """
 
     def __init__(self, timeout_s: float = 900.0) -> None:
-        self._timeout_s = timeout_s
-        self._lock = threading.Lock()
-        self._closed = False
-        self._start()
+        self._for_loads, self._for_calls = _Child(timeout_s), _Child(timeout_s)
+        self._for_loads.start()
 
     def close(self) -> None:
-        self._closed = True
-        self._process.kill()  # which ends the job in progress, and so frees the lock
-        with self._lock:
-            self._stop()
+        self._for_loads.close()
+        self._for_calls.close()
 
     def __enter__(self) -> Self:
         return self
@@ -36,7 +35,22 @@ class Compiler:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(self) -> None:
+
+class _Child:
+    def __init__(self, timeout_s: float) -> None:
+        self._timeout_s = timeout_s
+        self._lock = threading.Lock()
+        self._closed = False
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def close(self) -> None:
+        self._closed = True
+        if (process := self._process) is not None:
+            process.kill()  # which ends the job in progress, and so frees the lock
+        with self._lock:
+            self._stop()
+
+    def start(self) -> None:
         self._connection, theirs = multiprocessing.Pipe()
         with theirs:
             # -P keeps the working directory, which may hold users' files, off the child's import path.
@@ -44,17 +58,19 @@ class Compiler:
             self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL)
 
     def _stop(self) -> int:
+        if self._process is None:
+            return 0
         self._process.kill()
         self._connection.close()
         return self._process.wait()
 
-    def _run(self, job: str, arguments: tuple[Any, ...]) -> Any:
+    def run(self, job: str, arguments: tuple[Any, ...]) -> Any:
         with self._lock:
             if self._closed:
                 raise InvalidStateError("the compiler is closed")
-            if self._process.poll() is not None:
+            if self._process is None or self._process.poll() is not None:
                 self._stop()
-                self._start()
+                self.start()
             try:
                 self._connection.send((job, arguments))
                 if not self._connection.poll(self._timeout_s):
@@ -75,5 +91,5 @@ class Compiler:
 def run_job(compiler: Compiler | None, job: str, *arguments: Any) -> Any:
     """Calls a function of `_compiler.build`, which is imported only here because that takes a second."""
     if compiler is not None:
-        return compiler._run(job, arguments)
+        return (compiler._for_calls if job in _CALL_TIME_JOBS else compiler._for_loads).run(job, arguments)
     return getattr(importlib.import_module("torchless._compiler.build"), job)(*arguments)

@@ -38,6 +38,11 @@ def from_scalar_type(code: int) -> DType:
     return _SCALAR_TYPES[code]
 
 
+def scalar_type(dtype: DType) -> int:
+    """The inverse of `from_scalar_type`."""
+    return next(code for code, known in _SCALAR_TYPES.items() if known == dtype)
+
+
 def limits(dtype: DType) -> tuple[int | float, int | float]:
     """The lowest and highest finite values of `dtype`."""
     if dtype in FLOATS:

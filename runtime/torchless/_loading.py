@@ -15,6 +15,7 @@ from torchless._engine.manifest import Request
 from torchless._engine.session import Provider, Target
 from torchless._errors import InvalidArgumentError, LoadError
 from torchless._formats.detect import onnx_companions
+from torchless._mobile_module import module_of, open_executable
 from torchless._module import Module
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -32,7 +33,7 @@ def load(
     threads: int | None = None,
     compiler: Compiler | None = None,
 ) -> Module:
-    """Compiles a `.pt2`, `.pte` or `.onnx` file, or finds it in the cache, and returns a module with fresh state.
+    """Compiles a `.pt2`, `.pte`, `.ptl` or `.onnx` file, or finds it in the cache. The module has fresh state.
 
     Args:
         data: The files that hold its external weights. Those of an `.onnx` are also looked for beside it.
@@ -55,14 +56,14 @@ def load(
         if compiler is not None:
             run_job(compiler, "try_out", draft, target)
 
-    executable = _executables.get((entry, target)) or _from_cache(entry, target)
+    executable = _executables.get((entry, target)) or _from_cache(entry, target, compiler)
     if executable is None:
         cache.evict(entry)
         pin = cache.fill(entry, build)
-        executable = Executable(entry, target)
+        executable = open_executable(entry, target, compiler)
         del pin  # the executable has its own
     executable = _executables.setdefault((entry, target), executable)
-    return Module(executable, compiler)
+    return module_of(executable, compiler)
 
 
 def inspect(
@@ -90,9 +91,9 @@ def _paths(path: StrPath, data: Sequence[StrPath]) -> list[Path]:
     return [program, *given, *(item for item in onnx_companions(program) if item.name not in names)]
 
 
-def _from_cache(entry: Path, target: Target) -> Executable | None:
+def _from_cache(entry: Path, target: Target, compiler: Compiler | None) -> Executable | None:
     """None if the entry is absent or damaged. If the fault is not the entry's, building it again will meet it too."""
     try:
-        return Executable(entry, target)
+        return open_executable(entry, target, compiler)
     except (OSError, msgspec.DecodeError, LoadError):
         return None

@@ -19,10 +19,10 @@ class MethodMeta(dict[str, Any]):
         planned = signature.memory_planned_buffer_sizes
         super().__init__(
             name=signature.name,
-            num_inputs=len(signature.inputs),
-            num_outputs=len(signature.outputs),
+            num_inputs=None if signature.uncallable else len(signature.inputs),
+            num_outputs=None if signature.outputs_vary else len(signature.outputs),
             inputs=[_described(spec) for spec in signature.inputs],
-            outputs=[_described(spec) for spec in signature.outputs],
+            outputs=None if signature.outputs_vary else [_described(spec) for spec in signature.outputs],
             num_attributes=len(signature.attributes),
             attributes=[_described(spec) for spec in signature.attributes],
             memory_planned_buffer_sizes=None if planned is None else list(planned),
@@ -32,6 +32,10 @@ class MethodMeta(dict[str, Any]):
             providers=None if providers is None else list(providers),
             stateful=stateful,
         )
+        if signature.uncallable:
+            self["uncallable"] = signature.uncallable
+        if signature.warnings:
+            self["warnings"] = list(signature.warnings)
 
     def name(self) -> str:
         return str(self["name"])
@@ -45,8 +49,8 @@ class MethodMeta(dict[str, Any]):
     def input_tensor_meta(self, index: int) -> dict[str, Any]:
         return self._tensor("inputs", index)
 
-    def num_outputs(self) -> int:
-        return len(self["outputs"])
+    def num_outputs(self) -> int | None:
+        return None if self["outputs"] is None else len(self["outputs"])
 
     def output_tag(self, index: int) -> str:
         return str(self._item("outputs", index)["tag"])
@@ -92,6 +96,12 @@ class MethodMeta(dict[str, Any]):
 
 
 def _described(spec: Spec) -> dict[str, Any]:
+    optional = {"nullable": spec.nullable, "sample_dtype": spec.sample_dtype}
+    default = {"default": spec.value} if spec.has_default else {}
+    return _typed(spec) | {key: value for key, value in optional.items() if value} | default
+
+
+def _typed(spec: Spec) -> dict[str, Any]:
     if spec.tag != "Tensor":
         return {"name": spec.name, "tag": spec.tag} | (
             {"value": spec.value} if spec.frozen and spec.tag != "None" else {}

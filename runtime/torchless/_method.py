@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
@@ -13,10 +13,12 @@ from torchless._engine.inputs import check_guards, check_input, check_inputs, ex
 from torchless._engine.stepper import Step, Stepper
 from torchless._errors import InvalidArgumentError, InvalidStateError
 from torchless._meta import MethodMeta
-from torchless._signature import Signature, Spec, Value
+from torchless._signature import Signature, Value
 
 if TYPE_CHECKING:
     from torchless._module import Module
+
+_Item = TypeVar("_Item")
 
 
 class Method:
@@ -31,7 +33,7 @@ class Method:
     def __init__(self, module: Module, signature: Signature) -> None:
         self._module, self._signature = module, signature
         self._inputs: dict[int, Value] = {}
-        self._unset = set(range(len(signature.inputs)))
+        self._unset = {index for index, spec in enumerate(signature.inputs) if not spec.has_default}
         self._buffers: dict[int, Array] = {}
         self._outputs: list[Value] | None = None
         self._stepper: Stepper | None = None
@@ -58,6 +60,7 @@ class Method:
     def set_inputs(self, values: Sequence[Value]) -> None:
         self._require_start("set inputs")
         check_inputs(self._signature, values)
+        self._inputs.clear()  # those that are left out have their defaults
         for index, value in enumerate(values):
             self.set_input(value, index)
 
@@ -77,7 +80,8 @@ class Method:
         """Has every run leave this output at the start of `buffer`. A memory-planned output has its place already."""
         spec = _at(self._signature.outputs, index, "output")
         if spec.dtype is None:
-            raise InvalidArgumentError(f"output {index} ({spec.name}) is tagged {spec.tag}, not Tensor")
+            why = "has no recorded dtype" if spec.tag == "Tensor" else f"is tagged {spec.tag}, not Tensor"
+            raise InvalidArgumentError(f"output {index} ({spec.name}) {why}")
         if spec.is_memory_planned:
             raise InvalidStateError(
                 f"output {index} ({spec.name}) is memory-planned; export with alloc_graph_output=False"
@@ -133,7 +137,7 @@ class Method:
         return list(self._outputs)
 
     def get_output(self, index: int) -> Value:
-        _at(self._signature.outputs, index, "output")
+        _at(self.get_outputs() if self._signature.outputs_vary else self._signature.outputs, index, "output")
         return self.get_outputs()[index]
 
     def get_attribute(self, name: str) -> Array:
@@ -164,7 +168,7 @@ class Method:
         self._outputs = outputs
 
 
-def _at(specs: Sequence[Spec], index: int, kind: str) -> Spec:
+def _at(specs: Sequence[_Item], index: int, kind: str) -> _Item:
     if not isinstance(index, int) or not 0 <= index < len(specs):
         raise InvalidArgumentError(f"{kind} index {index!r:.40} is out of range: there are {len(specs)}")
     return specs[index]

@@ -39,7 +39,7 @@ class Module:
 
     @property
     def format(self) -> str:
-        """`pt2`, `pte` or `onnx`."""
+        """`pt2`, `pte`, `ptl` or `onnx`."""
         return self._open().manifest.format
 
     @property
@@ -51,8 +51,10 @@ class Module:
         session = self._open().runners[method].session
         return MethodMeta(compiled.signature, session.providers if session else [], bool(compiled.graph.state))
 
-    def num_outputs(self, method: str = "forward") -> int:
-        return len(self._compiled(method).signature.outputs)
+    def num_outputs(self, method: str = "forward") -> int | None:
+        """None for a method of a `.ptl` that returns a list or a dict."""
+        signature = self._compiled(method).signature
+        return None if signature.outputs_vary else len(signature.outputs)
 
     def example_inputs(self, method: str = "forward") -> list[Value]:
         """Tensors of ones, and scalars at their traced values. A size that varies is the export's, or its bound."""
@@ -175,6 +177,8 @@ class Module:
         executable = self._open()
         if executable.manifest.format == "onnx":
             raise InvalidArgumentError("an .onnx program has no instructions to step through", "NotSupported")
+        if executable.manifest.format == "ptl":
+            raise InvalidArgumentError("a .ptl cannot be stepped: its operators run in whole stretches", "NotSupported")
         path = executable.folder / f"script-{self.method_names.index(method)}"
         if not path.exists():
             run_job(self._compiler, "cut", executable.folder, method, path)

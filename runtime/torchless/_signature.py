@@ -28,7 +28,8 @@ class Spec(msgspec.Struct, frozen=True):
     """One input, output or attribute."""
 
     name: str
-    tag: str
+    tag: str | None
+    """None for a number of either kind."""
     dtype: str | None = None
     shape: tuple[int, ...] | None = None
     """-1 where the size may vary."""
@@ -39,7 +40,11 @@ class Spec(msgspec.Struct, frozen=True):
     frozen: bool = False
     """The export fixed this scalar at `value`."""
     value: Literal = None
-    """A scalar's value when it was traced."""
+    """A scalar's value when it was traced, or its default."""
+    sample_dtype: str | None = None
+    """Of a bundled input, where the file records no `dtype`."""
+    nullable: bool = False
+    has_default: bool = False
 
     @classmethod
     def of_literal(cls, name: str, value: Literal) -> "Spec":
@@ -47,8 +52,8 @@ class Spec(msgspec.Struct, frozen=True):
 
     def __str__(self) -> str:
         if self.tag != "Tensor":
-            return f"{self.tag} {self.value!r}" if self.frozen and self.value is not None else self.tag
-        return f"{self.dtype}{'' if self.shape is None else list(self.shape)}"
+            return f"{self.tag} {self.value!r}" if self.frozen and self.value is not None else self.tag or "a number"
+        return f"{self.dtype or 'Tensor'}{'' if self.shape is None else list(self.shape)}"
 
 
 class Signature(msgspec.Struct, frozen=True):
@@ -68,3 +73,10 @@ class Signature(msgspec.Struct, frozen=True):
     """How far (absolute, relative) a Double input may lie from its frozen value."""
     shape_error_code: str | None = None
     """The code for an input of the wrong shape, where the format's own runtime has a particular one."""
+    outputs_vary: bool = False
+    """Only a call shows what its outputs are, and `outputs` is empty."""
+    uncallable: str | None = None
+    """Why it cannot be called."""
+    is_helper: bool = False
+    """It is there to give other methods their bundled inputs."""
+    warnings: tuple[str, ...] = ()

@@ -50,7 +50,7 @@ def verify(
                 results.append({"method": method, "source": source, "index": index} | outcome)
     run = fresh_module()
     for method, signature in signatures.items():
-        if not bundled.get(method) and not supplied.get(method):
+        if not (bundled.get(method) or supplied.get(method) or signature.is_helper):
             source = "ones" if signature.inputs else "no arguments"
             results.append({"method": method, "source": source, "index": 0} | _attempt_ones(run, signature))
     return {"ok": all(result["status"] != "failed" for result in results), "results": results}
@@ -84,7 +84,9 @@ def _attempt(run: Run, signature: Signature, bundle: Bundle, rtol: float | None,
 
 
 def _attempt_ones(run: Run, signature: Signature) -> Report:
-    tensors = [spec for spec in signature.inputs if spec.tag == "Tensor"]
+    if signature.uncallable:
+        return {"status": "skipped", "error": signature.uncallable}
+    tensors = [spec for spec in signature.inputs if spec.tag == "Tensor" and not spec.nullable]
     if unknown := [spec.name for spec in tensors if spec.dtype is None or spec.shape is None]:
         return {"status": "skipped", "error": f"the file does not say what dtype and shape {unknown[0]} has"}
     if sum(math.prod(example_shape(s)) * DTYPES[str(s.dtype)].itemsize for s in tensors) > _ONES_MAX_BYTES:

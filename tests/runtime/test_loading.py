@@ -137,7 +137,7 @@ def test_a_pickle_is_never_run(tmp_path):
     ("content", "message"),
     [
         (b"", "it is empty"),
-        (b"<!DOCTYPE html>", "not a .pt2, .pte or .onnx"),
+        (b"<!DOCTYPE html>", "not a .pt2, .pte, .ptl or .onnx"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ((FIXTURES / "mlp-ptd/model.ptd").read_bytes(), "is a .ptd"),
         (program("mlp-pte").read_bytes().replace(b"ET12", b"ET13", 1), "ET13"),
@@ -161,8 +161,8 @@ class TestCompiler:
     def test_a_crash_fails_one_load_only(self, empty_cache):
         with torchless.Compiler() as compiler:
             load("cnn-pt2", compiler=compiler)
-            child, send = compiler._process, compiler._connection.send
-            compiler._connection.send = lambda job: (child.send_signal(signal.SIGSEGV), send(job))
+            child, send = compiler._for_loads._process, compiler._for_loads._connection.send
+            compiler._for_loads._connection.send = lambda job: (child.send_signal(signal.SIGSEGV), send(job))
             with pytest.raises(torchless.LoadError, match="crashed"):
                 load("mlp-pt2", compiler=compiler)
             assert_is_the_mlp(load("mlp-pt2", compiler=compiler))
@@ -170,6 +170,6 @@ class TestCompiler:
 
     def test_a_hang_is_cut_short(self, empty_cache):
         with torchless.Compiler(timeout_s=0.01) as compiler:
-            compiler._process.send_signal(signal.SIGSTOP)
+            compiler._for_loads._process.send_signal(signal.SIGSTOP)
             with pytest.raises(torchless.LoadError, match="was stopped"):
                 load("mlp-pt2", compiler=compiler)

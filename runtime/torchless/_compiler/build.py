@@ -8,11 +8,12 @@ from typing import Any
 
 import msgspec
 
+from torchless._compiler.mobile_files import MobileFile
 from torchless._compiler.onnx_files import OnnxFile
 from torchless._compiler.programs import Translation
+from torchless._compiler.stretches import compile_stretch, infer
 from torchless._compiler.weights import WeightStore
 from torchless._engine.cache import File
-from torchless._engine.executable import Executable
 from torchless._engine.inputs import described
 from torchless._engine.manifest import Manifest, Request
 from torchless._engine.session import Target
@@ -20,8 +21,10 @@ from torchless._errors import refusal
 from torchless._formats.detect import format_of
 from torchless._formats.source import Source, mapped
 from torchless._meta import MethodMeta
-from torchless._module import Module
+from torchless._mobile_module import module_of, open_executable
 from torchless._signature import Bundle
+
+__all__ = ["build", "compile_stretch", "cut", "infer", "inspect", "try_out"]
 
 
 def inspect(
@@ -61,7 +64,7 @@ def cut(folder: Path, method: str, script: Path) -> None:
 
 def try_out(folder: Path, target: Target) -> None:
     """Makes each method's session and warms it up, so that what would crash onnxruntime does it here."""
-    Module(Executable(folder, target), None).verify()
+    module_of(open_executable(folder, target, None), None).verify()
 
 
 def _outline(bundle: Bundle) -> dict[str, list[str]]:
@@ -69,8 +72,9 @@ def _outline(bundle: Bundle) -> dict[str, list[str]]:
     return {key: [*map(described, values)] for key, values in parts.items() if values is not None}
 
 
-def _open(source: Source) -> Translation | OnnxFile:
-    return OnnxFile(source) if format_of(source.program) == "onnx" else Translation(source)
+def _open(source: Source) -> Translation | OnnxFile | MobileFile:
+    kind = format_of(source.program)
+    return OnnxFile(source) if kind == "onnx" else MobileFile(source) if kind == "ptl" else Translation(source)
 
 
 def _copies(folder: Path, request: Request) -> tuple[Source, dict[str, memoryview]]:

@@ -2,11 +2,11 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from torchless._dtypes import DTYPES, Array
+from torchless._dtypes import DTYPES, Array, DType
 from torchless._errors import InvalidArgumentError
 from torchless._expressions import Size, evaluate, sizes_in, spell
 from torchless._signature import SCALAR_TAGS, Signature, Spec, Value
@@ -20,7 +20,9 @@ def check_inputs(signature: Signature, values: Sequence[Value]) -> None:
 
 
 def check_count(signature: Signature, count: int) -> None:
-    if count != len(signature.inputs):
+    if signature.uncallable:
+        raise InvalidArgumentError(f"{signature.name} cannot be called: {signature.uncallable}", "NotSupported")
+    if count > len(signature.inputs) or not all(spec.has_default for spec in signature.inputs[count:]):
         wanted = ", ".join(f"{spec.name}: {spec}" for spec in signature.inputs)
         plural = "" if len(signature.inputs) == 1 else "s"
         raise InvalidArgumentError(
@@ -30,11 +32,13 @@ def check_count(signature: Signature, count: int) -> None:
 
 def check_input(signature: Signature, index: int, value: Value) -> None:
     spec = signature.inputs[index]
+    if value is None and spec.nullable:
+        return
     if spec.tag != "Tensor":
         if not _scalar_fits(spec, value, *signature.double_tolerance):
             why = " (it was fixed at export)" if spec.frozen and SCALAR_TAGS.get(type(value)) == spec.tag else ""
             raise InvalidArgumentError(_mismatch(index, spec, value) + why)
-    elif not isinstance(value, np.ndarray) or value.dtype != DTYPES[str(spec.dtype)]:
+    elif not isinstance(value, np.ndarray) or value.dtype not in _allowed(spec):
         raise InvalidArgumentError(_mismatch(index, spec, value))
     elif value.shape != spec.shape and (why_not := _misfit(spec, value)) is not None:
         raise InvalidArgumentError(_mismatch(index, spec, value) + why_not, signature.shape_error_code)
@@ -64,19 +68,34 @@ def check_guards(signature: Signature, values: Sequence[Value]) -> None:
 
 def example_inputs(signature: Signature) -> list[Value]:
     """Tensors of ones, and scalars at their traced values."""
-    return [np.ones(example_shape(s), DTYPES[s.dtype]) if s.dtype else s.value for s in signature.inputs]
+    check_count(signature, len(signature.inputs))
+    if name := input_without_example(signature):
+        raise InvalidArgumentError(f"the file does not say what dtype and shape {name} has", "NotSupported")
+    dtypes = [(spec, spec.dtype or spec.sample_dtype) for spec in signature.inputs]
+    return [np.ones(example_shape(spec), DTYPES[dtype]) if dtype else spec.value for spec, dtype in dtypes]
+
+
+def input_without_example(signature: Signature) -> str | None:
+    tensors = (spec for spec in signature.inputs if spec.tag == "Tensor" and not spec.nullable)
+    return next((spec.name for spec in tensors if not (spec.dtype or spec.sample_dtype)), None)
 
 
 def example_shape(spec: Spec) -> list[int]:
-    unknown = [None] * len(spec.shape or ())
-    choices = zip(spec.shape or (), spec.sample_shape or unknown, spec.max_shape or unknown, strict=True)
+    if spec.shape is None:
+        return [size or 0 for size in spec.sample_shape or ()]
+    unknown = [None] * len(spec.shape)
+    choices = zip(spec.shape, spec.sample_shape or unknown, spec.max_shape or unknown, strict=True)
     return [next((size for size in sizes if size is not None and size >= 0), 1) for sizes in choices]
 
 
+def _allowed(spec: Spec) -> Collection[DType]:
+    return (DTYPES[spec.dtype],) if spec.dtype else DTYPES.values()
+
+
 def _scalar_fits(spec: Spec, value: Value, absolute: float, relative: float) -> bool:
-    if SCALAR_TAGS.get(type(value)) != spec.tag:
+    if SCALAR_TAGS.get(type(value)) not in ((spec.tag,) if spec.tag else ("Int", "Double")):
         return False
-    if isinstance(value, float) and isinstance(spec.value, float) and math.isfinite(spec.value):
+    if spec.frozen and isinstance(value, float) and isinstance(spec.value, float) and math.isfinite(spec.value):
         return abs(value - spec.value) <= absolute + relative * abs(spec.value)
     if not spec.frozen:
         return not isinstance(value, int) or -sys.maxsize - 1 <= value <= sys.maxsize

@@ -98,6 +98,10 @@ class Manifest(msgspec.Struct, frozen=True):
     methods: dict[str, CompiledMethod]
     state: tuple[Stored, ...] = ()
     """The start value of each tensor of state."""
+    lowered: dict[str, int] = {}
+    """For mobile bytecode, those of its operators that have a lowering, and how many arguments each takes."""
+    stateful: tuple[str, ...] = ()
+    """For mobile bytecode, the methods that set an attribute."""
 
     def write(self, folder: Path) -> None:
         (folder / MANIFEST).write_bytes(msgspec.msgpack.encode(self))

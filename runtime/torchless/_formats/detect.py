@@ -5,18 +5,23 @@ import re
 from pathlib import Path
 
 from torchless._errors import InvalidProgramError
-from torchless._formats.source import mapped
+from torchless._formats.archive import Archive
+from torchless._formats.source import malformed_as, mapped
 
 _GIT_LFS = b"version https://git-lfs"
+_TORCHSCRIPT = re.compile(r"(.*/)?(bytecode\.pkl|code/__torch__(\.py|/.*))")
 # An entry of a tensor's `external_data` in protobuf's encoding: the key, then a value of under 128 bytes.
 _ONNX_LOCATION = re.compile(rb"\x0a\x08location\x12([\x01-\x7f])")
 
 
 def format_of(program: memoryview) -> str:
-    """`pt2`, `pte` or `onnx`."""
+    """`pt2`, `pte`, `ptl` or `onnx`."""
     head = bytes(program[:32])
     if head.startswith(b"PK\x03\x04"):
-        return "pt2"
+        with malformed_as("the zip archive"):
+            return "ptl" if any(map(_TORCHSCRIPT.fullmatch, Archive(program).entries)) else "pt2"
+    if head[4:8] == b"PTMF":
+        return "ptl"
     if head[4:6] in (b"ET", b"BP") and head[6:8].isdigit():
         return "pte"
     if head[4:8] == b"FT01":
@@ -28,7 +33,7 @@ def format_of(program: memoryview) -> str:
     if head.startswith(_GIT_LFS):
         raise InvalidProgramError("this is a Git LFS pointer, not the file itself; run `git lfs pull`")
     found = f"it starts with {head[:8]!r}" if head else "it is empty"
-    raise InvalidProgramError(f"the file is not a .pt2, .pte or .onnx program: {found}")
+    raise InvalidProgramError(f"the file is not a .pt2, .pte, .ptl or .onnx program: {found}")
 
 
 def onnx_companions(program: Path) -> list[Path]:

@@ -39,6 +39,10 @@ class Table:
             raise ValueError("a union has no value")
         return self.number(slot, "B"), table
 
+    def boxed(self, slot: int, kind: str) -> Any:
+        """The number in a union whose member is a struct of one field."""
+        return self._number(kind, self._follow(self._position + self._offsets[slot]))
+
     def raw(self, slot: int, item_size: int = 1) -> memoryview:
         """The bytes of a vector."""
         if not self.has(slot):
@@ -53,9 +57,16 @@ class Table:
         return [number for (number,) in struct.iter_unpack(f"<{kind}", self.raw(slot, struct.calcsize(kind)))]
 
     def tables(self, slot: int) -> list[Table]:
+        return [Table(self._data, position) for position in self._items(slot)]
+
+    def strings(self, slot: int) -> list[str]:
+        spans = (span(self._data, at + 4, self._number("I", at), "a flatbuffer's string") for at in self._items(slot))
+        return [str(text, "utf-8") for text in spans]
+
+    def _items(self, slot: int) -> list[int]:
         offsets = self.numbers(slot)
         first = self._follow(self._position + self._offsets[slot]) + 4 if offsets else 0
-        return [Table(self._data, first + 4 * index + offset) for index, offset in enumerate(offsets)]
+        return [first + 4 * index + offset for index, offset in enumerate(offsets)]
 
     def _number(self, kind: str, position: int) -> Any:
         return struct.unpack(f"<{kind}", span(self._data, position, struct.calcsize(kind), "a flatbuffer's field"))[0]

@@ -12,7 +12,7 @@ from torchless._errors import InvalidProgramError, UnsupportedError
 from torchless._formats.archive import Archive
 from torchless._formats.source import strided
 
-_STORAGES = {
+STORAGES = {
     "BoolStorage": _dtypes.BOOL,
     "ByteStorage": _dtypes.UINT8,
     "CharStorage": _dtypes.INT8,
@@ -61,8 +61,8 @@ class _Unpickler(pickle.Unpickler):
         self._storages: dict[str, memoryview] = {}
 
     def find_class(self, module: str, name: str) -> Any:
-        if module == "torch" and name in _STORAGES:
-            return _STORAGES[name].name
+        if module == "torch" and name in STORAGES:
+            return STORAGES[name].name
         if (module, name) not in _CALLABLES:
             raise UnsupportedError(f"a pickle names {module}.{name}, and only plain tensors are read from pickles")
         return lambda *arguments: _CALLABLES[module, name](*arguments)  # a fresh object, which BUILD may scribble on

@@ -10,7 +10,7 @@ RESHAPING_VIEWS = frozenset(
     _reshape_alias squeeze unsqueeze unflatten atleast_1d atleast_2d atleast_3d""".split()
 )
 """Views that keep every element, in order."""
-_OTHER_VIEWS = frozenset(
+OTHER_VIEWS = frozenset(
     """permute transpose t numpy_T mT mH matrix_H adjoint swapaxes swapdims movedim moveaxis select slice
     narrow diagonal linalg_diagonal unfold as_strided expand expand_as broadcast_to broadcast_tensors
     meshgrid split split_with_sizes unsafe_split unsafe_split_with_sizes chunk unsafe_chunk tensor_split
@@ -74,7 +74,7 @@ def viewed(node: Node, index: int) -> Value | None:
         operands = node.argument(1, "tensors")
         return operands[0] if len(operands) == 1 and not _sums(node.args[0]) else None
     source = node.args[0]
-    if name in RESHAPING_VIEWS or name in _OTHER_VIEWS:
+    if name in RESHAPING_VIEWS or name in OTHER_VIEWS:
         source = source[index] if isinstance(source, list) else source
     elif not (name in RESHAPES or name in CONVERSIONS or name in DROPOUTS) or _copies(node):
         return None

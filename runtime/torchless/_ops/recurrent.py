@@ -57,7 +57,7 @@ def _gru_step(from_input: Tensor, from_hidden: Tensor, state: _State) -> _State:
     return [candidate + op.Sigmoid(update_x + update_h) * (state[0] - candidate)]
 
 
-_CELLS = {
+CELLS = {
     "lstm": _Cell(_lstm_step, "LSTM", (0, 3, 1, 2)),
     "gru": _Cell(_gru_step, "GRU", (1, 0, 2), attributes={"linear_before_reset": True}, keeps_nan=True),
     "rnn_tanh": _Cell(lambda x, h, _: [op.Tanh(x + h)], "RNN", (0,), "Tanh"),
@@ -187,6 +187,6 @@ def _register_cell(name: str, cell: _Cell) -> None:
         return _advance(cell, _Weights(w_ih, w_hh, b_ih, b_hh), linear(input, w_ih, b_ih), state)
 
 
-for _name, _cell in _CELLS.items():
+for _name, _cell in CELLS.items():
     _register_layers(_name, _cell)
     _register_cell(_name, _cell)

@@ -26,4 +26,4 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="torchless")
 def main() -> None:
-    """Runs PyTorch's exported programs (.pt2, .pte, .onnx) without PyTorch."""
+    """Runs PyTorch's exported programs (.pt2, .pte, .ptl, .onnx) without PyTorch."""

@@ -34,9 +34,12 @@ def _lines(program: Path, report: Mapping[str, Any]) -> Iterator[str]:
     for name, meta in report["methods"].items():
         yield ""
         yield f"{name}: {meta['num_instructions']} instructions" + (", stateful" if meta["stateful"] else "")
-        width = max((len(spec["name"]) for spec in meta["inputs"] + meta["outputs"]), default=0)
+        if "uncallable" in meta:
+            yield f"  cannot be called: {meta['uncallable']}"
+        yield from (f"  warning: {warning}" for warning in meta.get("warnings", ()))
+        width = max((len(spec["name"]) for spec in meta["inputs"] + (meta["outputs"] or [])), default=0)
         for kind in ("input", "output"):
-            for spec in meta[f"{kind}s"]:
+            for spec in meta[f"{kind}s"] or ():
                 yield f"  {kind:9}  {spec['name']:{width}}  {_type(spec)}"
         for index, bundle in enumerate(report["bundled_inputs"].get(name, ())):
             expected = f" -> {', '.join(bundle['expected'])}" if "expected" in bundle else ""
@@ -53,7 +56,7 @@ def _lines(program: Path, report: Mapping[str, Any]) -> Iterator[str]:
 
 def _type(spec: Mapping[str, Any]) -> str:
     if spec["tag"] != "Tensor":
-        return str(spec["tag"]) + (f" = {spec['value']!r}" if "value" in spec else "")
+        return str(spec["tag"] or "number") + (f" = {spec['value']!r}" if "value" in spec else "")
     if spec["shape"] is None:
         return str(spec["dtype"] or "Tensor")
     sizes = zip(spec["shape"], spec["max_shape"], strict=True)

@@ -46,14 +46,14 @@ def run(
     source, providers = source_of(program, data, model_name), providers_of(provider, provider_options)
     module = torchless.load(program, source.data, model_name, methods=[method], providers=providers, threads=threads)
     meta = module.method_meta(method)
-    call = _read_call(inputs, meta) if inputs else Call(module.example_inputs(method), range(meta.num_outputs()))
-    media_type = negotiate(_MEDIA_TYPES[output.suffix] if output else JSON, [meta["outputs"][i] for i in call.outputs])
+    call = _read_call(inputs, meta) if inputs else Call(module.example_inputs(method), range(meta.num_outputs() or 0))
+    media_type = negotiate(_MEDIA_TYPES[output.suffix] if output else JSON, call.specs(meta))
     stepped = module.method(method)
     stepped.set_inputs(call.inputs)
     report = _trace(stepped, as_json) if trace else {}
     if not trace:
         stepped.execute()
-    outputs = {meta["outputs"][index]["name"]: stepped.get_output(index) for index in call.outputs}
+    outputs = call.select(stepped.get_outputs(), meta)
     if output:
         output.write_bytes(encode_outputs(outputs, media_type).content)
     if as_json:
@@ -67,7 +67,7 @@ def _read_call(arguments: Sequence[str], meta: torchless.MethodMeta) -> Call:
     if len(arguments) == 1 and (arguments[0] == "-" or _is_file(arguments[0])):
         with click.open_file(arguments[0], "rb") as file:
             return decode_call(file.read(), meta)
-    return Call(decode_inputs([*map(_read_value, arguments)], meta, memoryview(b"")), range(meta.num_outputs()))
+    return Call(decode_inputs([*map(_read_value, arguments)], meta, memoryview(b"")), range(meta.num_outputs() or 0))
 
 
 def _read_value(argument: str) -> object:

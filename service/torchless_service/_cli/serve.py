@@ -10,7 +10,7 @@ from torchless_service._cli.options import engine_options, option, providers_of,
 from torchless_service._settings import Settings, Source
 
 DEMO = Path(__file__).parents[1] / "demo"
-_SUFFIXES = (".pt2", ".pte", ".bpte", ".onnx")
+_SUFFIXES = (".pt2", ".pte", ".bpte", ".ptl", ".onnx")
 
 
 @click.command()

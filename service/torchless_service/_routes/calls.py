@@ -28,9 +28,9 @@ async def execute(handle: Handle, method: MethodName, request: Request, server: 
 
         def answer() -> Response:
             call = call_of(request, body, meta)
-            media_type = negotiate(request.headers.get("accept", ""), [meta["outputs"][i] for i in call.outputs])
+            media_type = negotiate(request.headers.get("accept", ""), call.specs(meta))
             outputs = entry.module.run(method, *call.inputs)
-            encoded = encode_outputs({meta["outputs"][i]["name"]: outputs[i] for i in call.outputs}, media_type)
+            encoded = encode_outputs(call.select(outputs, meta), media_type)
             return Response(encoded.content, headers=encoded.headers, media_type=encoded.media_type)
 
         async with entry.turn if meta["stateful"] else nullcontext():

@@ -49,7 +49,7 @@ class ModuleList(BaseModel):
 
 
 class OutputCount(BaseModel):
-    num_outputs: int
+    num_outputs: int | None = Field(description="Null for a method of a .ptl that returns a list or a dict.")
 
 
 class TaggedValue(BaseModel):

@@ -26,12 +26,26 @@ _KEYS = ("inputs", "num_outputs", "outputs")
 class Call:
     inputs: list[Value]
     outputs: Sequence[int]
-    """Which outputs to send back."""
+    """Which outputs to send back, if the method's metadata lists them."""
+    count: object = None
+    """How many outputs the caller expects."""
+
+    def specs(self, meta: MethodMeta) -> list[values.Json] | None:
+        """Those of the outputs to send back, or None if only the call will show what they are."""
+        return None if meta["outputs"] is None else [meta["outputs"][index] for index in self.outputs]
+
+    def select(self, outputs: Sequence[Value], meta: MethodMeta) -> dict[str, Value]:
+        if meta["outputs"] is not None:
+            return {meta["outputs"][index]["name"]: outputs[index] for index in self.outputs}
+        _require_count(self.count, len(outputs), meta)
+        return {f"output_{index}": value for index, value in enumerate(outputs)}
 
 
 def decode_call(body: bytes, meta: MethodMeta, content_type: str = "", header_length: str | None = None) -> Call:
     """The form is known by the bytes, so curl's default Content-Type does no harm."""
-    every_output = range(meta.num_outputs())
+    if "uncallable" in meta:
+        raise InvalidArgumentError(f"{meta.name()} cannot be called: {meta['uncallable']}", "NotSupported")
+    every_output = range(meta.num_outputs() or 0)
     if body.startswith(np.lib.format.MAGIC_PREFIX) or content_type.startswith(NPY):
         return Call(by_name(_npy(body, meta), meta), every_output)
     if is_safetensors(body, content_type):
@@ -43,10 +57,10 @@ def decode_call(body: bytes, meta: MethodMeta, content_type: str = "", header_le
     if unknown := request.keys() - _KEYS:
         raise InvalidArgumentError(f"unknown key {shown(min(unknown))}; the keys are {', '.join(_KEYS)}")
     count = request.get("num_outputs")
-    if count is not None and (isinstance(count, bool) or count != meta.num_outputs()):
-        raise InvalidArgumentError(f"num_outputs is {shown(count)}, but {meta.name()} gives {meta.num_outputs()}")
+    if (known := meta.num_outputs()) is not None:
+        _require_count(count, known, meta)
     outputs = every_output if request.get("outputs") is None else _chosen(request["outputs"], meta)
-    return Call(decode_inputs(request.get("inputs", []), meta, memoryview(body)[split:]), outputs)
+    return Call(decode_inputs(request.get("inputs", []), meta, memoryview(body)[split:]), outputs, count)
 
 
 def is_safetensors(body: bytes, content_type: str) -> bool:
@@ -74,12 +88,13 @@ def parse_object(body: bytes, complaint: str) -> values.Json:
 def decode_inputs(given: object, meta: MethodMeta, tail: memoryview) -> list[Value]:
     """`given` is a list, or an object keyed by name. `tail` has the binary tensors, in the order they are mentioned."""
     names = [spec["name"] for spec in meta["inputs"]]
+    required = [spec["name"] for spec in meta["inputs"] if "default" not in spec]
     if isinstance(given, dict):
-        _require_names(given, names, names)
+        _require_names(given, names, required)
         items = [(names.index(name), item) for name, item in given.items()]
     elif not isinstance(given, list):
         raise InvalidArgumentError(f'"inputs" must be a list or an object keyed by name, but is {shown(given)}')
-    elif len(given) != len(names):
+    elif len(given) > len(names) or set(required) - set(names[: len(given)]):
         raise InvalidArgumentError(
             f"{meta.name()} takes {len(names)} input{'s' * (len(names) != 1)} {names}, got {len(given)}"
         )
@@ -93,7 +108,8 @@ def decode_inputs(given: object, meta: MethodMeta, tail: memoryview) -> list[Val
         taken, tail = tail[:count], tail[count:]
         return taken
 
-    inputs: list[Value] = [None] * len(names)
+    count = max((index + 1 for index, _ in items), default=0)
+    inputs: list[Value] = [spec.get("default") for spec in meta["inputs"][:count]]
     for index, item in items:
         with _about(index, names[index]):
             if isinstance(item, dict) and item.get("name") in names and item["name"] != names[index]:
@@ -143,8 +159,13 @@ def _require_names(given: Mapping[str, object], names: list[str], required: list
         raise InvalidArgumentError(f"input {names.index(absent[0])} ({absent[0]}) is missing; the inputs are {names}")
 
 
+def _require_count(count: object, actual: int, meta: MethodMeta) -> None:
+    if count is not None and (isinstance(count, bool) or count != actual):
+        raise InvalidArgumentError(f"num_outputs is {shown(count)}, but {meta.name()} gives {actual}")
+
+
 def _chosen(wanted: object, meta: MethodMeta) -> list[int]:
-    names = [spec["name"] for spec in meta["outputs"]]
+    names = [spec["name"] for spec in meta["outputs"] or ()]
     if not isinstance(wanted, list) or any(name not in names for name in wanted):
         raise InvalidArgumentError(f'"outputs" must be a list of names from {names}, but is {shown(wanted)}')
     if len(set(wanted)) < len(wanted):
@@ -154,12 +175,15 @@ def _chosen(wanted: object, meta: MethodMeta) -> list[int]:
 
 def _open_inputs(meta: MethodMeta) -> list[str]:
     """The inputs that the export did not fix, which a file of tensors must therefore have."""
-    return [spec["name"] for spec in meta["inputs"] if "value" not in spec and spec["tag"] != "None"]
+    return [spec["name"] for spec in meta["inputs"] if not spec.keys() & {"value", "default"} and spec["tag"] != "None"]
 
 
 def by_name(arrays: Mapping[str, Array], meta: MethodMeta) -> list[Value]:
     _require_names(arrays, [spec["name"] for spec in meta["inputs"]], _open_inputs(meta))
-    return [value_of(arrays[s["name"]], s) if s["name"] in arrays else s.get("value") for s in meta["inputs"]]
+    return [
+        value_of(arrays[s["name"]], s) if s["name"] in arrays else s.get("value", s.get("default"))
+        for s in meta["inputs"]
+    ]
 
 
 def value_of(array: Array, spec: Mapping[str, Any]) -> Value:

@@ -28,7 +28,7 @@ def dump_json(content: object) -> bytes:
     return orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
-def negotiate(accept: str, specs: Sequence[Mapping[str, Any]]) -> str:
+def negotiate(accept: str, specs: Sequence[Mapping[str, Any]] | None) -> str:
     """The media type for these outputs. It is settled before the call, so that a refusal changes nothing."""
     offers = []
     for offer in accept.lower().replace(" ", "").split(","):
@@ -37,6 +37,12 @@ def negotiate(accept: str, specs: Sequence[Mapping[str, Any]]) -> str:
             offers.append((media_type, quality or "1"))
     # A quality is 0 or 1 and up to three decimals, so text compares as its number does.
     chosen = max(offers, key=lambda offer: offer[1])[0] if offers else JSON
+    if specs is not None:
+        _require_fit(chosen, specs)
+    return chosen
+
+
+def _require_fit(chosen: str, specs: Sequence[Mapping[str, Any]]) -> None:
     if chosen == NPY and (len(specs) != 1 or specs[0].get("dtype") == "bfloat16"):
         found = ", ".join(f"{spec['name']}: {spec.get('dtype', spec['tag'])}" for spec in specs)
         raise InvalidArgumentError(
@@ -46,10 +52,11 @@ def negotiate(accept: str, specs: Sequence[Mapping[str, Any]]) -> str:
         raise InvalidArgumentError(
             f'{chosen} cannot hold {unfit[0]["name"]}, a {unfit[0]["tag"]}; leave it out with "outputs"'
         )
-    return chosen
 
 
 def encode_outputs(outputs: Mapping[str, Value], media_type: str) -> Body:
+    if media_type in (NPY, SAFETENSORS):  # a .ptl's metadata may not have said what the outputs would be
+        _require_fit(media_type, [{"name": name} | values.encode(value, []) for name, value in outputs.items()])
     if media_type == NPY:
         stream = io.BytesIO()
         np.save(stream, np.asarray(next(iter(outputs.values()))))

@@ -38,6 +38,10 @@ def from_lists(data: object, dtype: np.dtype[Any], shape: list[int] | None) -> A
     return _shaped(flat, nesting if shape is None else shape)
 
 
+def has_float(data: object) -> bool:
+    return not _flattened(data)[2].isdisjoint((float, str))  # the text of a NaN or an infinity
+
+
 def from_bytes(data: memoryview, dtype: np.dtype[Any], shape: list[int]) -> Array:
     if len(data) != (wanted := math.prod(shape) * dtype.itemsize):
         raise InvalidArgumentError(f"{dtype}{shape} takes {wanted} bytes, but {len(data)} were given")

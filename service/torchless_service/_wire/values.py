@@ -71,18 +71,27 @@ def spelled(item: Any) -> Any:
 
 def _bare(given: Any, spec: Mapping[str, Any]) -> Value:
     if spec["tag"] == "Tensor" and given is not None:
-        return tensors.from_lists(given, DTYPES[spec["dtype"]], None)
+        return tensors.from_lists(given, DTYPES[_implied_dtype(given, spec)], None)
     if isinstance(given, list):
         raise InvalidArgumentError(f"expected {spec['tag']}, got a list")
     value = _scalar(spec["tag"], given)
     return given if value is None else value
 
 
+def _implied_dtype(data: object, spec: Mapping[str, Any]) -> str:
+    """A .ptl records no dtypes. Whole numbers alone could be meant as indices or as floats, so they imply none."""
+    if name := spec["dtype"] or spec.get("sample_dtype") or ("float32" if tensors.has_float(data) else None):
+        return str(name)
+    raise InvalidArgumentError(
+        'the program does not record its dtype; send {"dtype": "int64", "data": [...]} or the like'
+    )
+
+
 def _tag(given: Json, spec: Mapping[str, Any]) -> str:
     if "tag" not in given:
         if not given.keys() & {"data", "nbytes", "value"}:
             raise InvalidArgumentError(f"expected a value with a tag, got an object with the keys {shown(list(given))}")
-        return str(spec["tag"]) if "value" in given else "Tensor"
+        return str(spec["tag"] or _SCALAR_TAGS.get(type(given["value"]))) if "value" in given else "Tensor"
     for number, tag in enumerate(_TAGS):
         if str(given["tag"]).lower() in (tag.lower(), str(number)):
             return tag
@@ -101,10 +110,10 @@ def _scalar(tag: str, given: Any) -> bool | int | float | str | None:
 def _tensor(given: Json, spec: Mapping[str, Any], take_bytes: Callable[[int], memoryview]) -> Array:
     if spec["tag"] != "Tensor":
         raise InvalidArgumentError(f"expected {spec['tag']}, got a Tensor")
-    name, shape = given.get("dtype", spec["dtype"]), given.get("shape")
+    name, shape = given["dtype"] if "dtype" in given else _implied_dtype(given.get("data"), spec), given.get("shape")
     if (dtype := DTYPES.get(str(name).lower())) is None:
         raise InvalidArgumentError(
-            f"expected {spec['dtype']}, got dtype {shown(name)}; the dtypes are {', '.join(DTYPES)}"
+            f"expected {spec['dtype'] or 'a tensor'}, got dtype {shown(name)}; the dtypes are {', '.join(DTYPES)}"
         )
     if shape is not None and not (
         isinstance(shape, list) and len(shape) <= tensors.MAX_RANK and all(map(_is_count, shape))

@@ -110,7 +110,7 @@ def _not_an_export(archive: Archive) -> UnsupportedError | InvalidProgramError:
     export = "export the model with `torch.export.save(torch.export.export(model, example_inputs), 'model.pt2')`"
     if any("data/aotinductor/" in name for name in archive.entries):
         return UnsupportedError(f"this is an AOTInductor package, which holds native code and no graph; {export}")
-    if inner := [name for name in archive.entries if name.endswith((".pt2", ".pte", ".onnx"))]:
+    if inner := [name for name in archive.entries if name.endswith((".pt2", ".pte", ".ptl", ".onnx"))]:
         return InvalidProgramError(f"this is a zip file with {inner[0]!r} inside it; unzip it first")
     if archive.enter("constants.pkl"):
         return UnsupportedError(f"this is TorchScript, which is not supported; {export}")

@@ -1,0 +1,108 @@
+"""The compiler's part in running mobile bytecode: the types of one operator's results, and the graph of a stretch."""
+
+import functools
+import secrets
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from torchless._compiler.graphs import trace
+from torchless._compiler.lower import Lowerer, to_tensor
+from torchless._compiler.weights import WeightStore
+from torchless._dtypes import DTYPES
+from torchless._engine.session import Session, Target
+from torchless._errors import Error, UnsupportedError
+from torchless._formats import ptl
+from torchless._formats.ptl.bytecode import Bytecode
+from torchless._formats.source import mapped
+from torchless._graph.aliasing import functional_form
+from torchless._graph.functionalize import functionalize
+from torchless._graph.ir import Instruction, Node, Region, TensorType, Value
+from torchless._mobile.plans import Kernel, Operand, Pattern, Plan, filled, operands_in
+from torchless._ops import LOWERINGS
+from torchless._trace import Builder
+
+_MAX_STORED = 1024
+_MAX_STORED_BYTES = 2**31
+
+
+def infer(op: str, pattern: Pattern) -> Kernel | str:
+    """Traces the lowering alone. Returns why, if it cannot take these arguments."""
+    types = list(operands_in(pattern))
+    try:
+        lowering = LOWERINGS[(functional_form(op) or (op,))[0]]
+        with Builder() as builder:
+            lowerer = Lowerer(builder)
+            operands = (lowerer.add_input(_value(kind), f"input_{index}") for index, kind in enumerate(types))
+            found = lowering.function(**lowering.bind(filled(pattern, operands), {}))
+            tensors = map(to_tensor, [] if found is None else found if isinstance(found, list | tuple) else [found])
+            results = tuple(
+                Operand(tensor.dtype.name, tuple(size if isinstance(size, int) else None for size in tensor.shape))
+                for tensor in tensors
+            )
+        if any(size is not None and size < 0 for result in results for size in result.shape):
+            raise UnsupportedError("its result would have a negative size")
+    except (Error, TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+        given = ", ".join(f"{kind.dtype}{list(kind.shape)}" for kind in types if kind.dtype)
+        return f"it cannot take {given or 'these arguments'}: {error}"
+    return Kernel(op, pattern, results, all(None not in result.shape for result in results))
+
+
+def compile_stretch(plan: Plan, path: Path, trial: Target | None) -> None:
+    """Adds a graph to a finished entry. With `trial` it makes a session too, so that a crash happens here."""
+    program, bytecode = _opened(path.parent)
+    traced = trace(functionalize(_region(plan, bytecode))[0], {}, [])
+    if not traced.complete:
+        raise UnsupportedError("; ".join(map(str, traced.missing)))
+    draft = path.with_name(f"{path.name}.{secrets.token_hex(8)}")  # another process may be doing the same
+    model = Path(f"{draft}.onnx")
+    graph = traced.save(model, WeightStore(Path(f"{draft}.weights"), {"program": program}))
+    _trim(path)
+    if trial is not None:
+        Session(model, trial)
+    draft.write_bytes(msgspec.msgpack.encode(graph))
+    draft.replace(path)
+
+
+@functools.lru_cache(maxsize=2)
+def _opened(folder: Path) -> tuple[memoryview, Bytecode]:
+    program = mapped(folder / "program")
+    return program, ptl.read(program)
+
+
+def _value(kind: Operand) -> Value:
+    return Value("value", float if kind.dtype is None else TensorType(DTYPES[kind.dtype], kind.shape))
+
+
+def _region(plan: Plan, bytecode: Bytecode) -> Region:
+    inputs = [
+        _value(kind) if weight is None else Value.constant(f"weight {weight}", bytecode.weights[weight])
+        for kind, weight in plan.inputs
+    ]
+    results: list[Value] = []
+
+    def numbered(number: int) -> Any:
+        return results[number] if number >= 0 else inputs[-1 - number]
+
+    nodes = []
+    for index, (kernel, operands) in enumerate(plan.nodes):
+        args, outputs = filled(kernel.pattern, map(numbered, operands)), [*map(_value, kernel.results)]
+        nodes.append(Node(kernel.op, args, {}, outputs, Instruction(index, kernel.op)))
+        results += outputs
+    return Region([value for value in inputs if value.data is None], nodes, [*map(numbered, plan.outputs)])
+
+
+def _trim(newest: Path) -> None:
+    """Removes the oldest stretches, of which a stream of new shapes would otherwise leave no end."""
+    with suppress(FileNotFoundError):  # another process is doing the same
+        stretches: dict[str, list[Path]] = {}
+        for file in sorted(newest.parent.glob("stretch-*"), key=lambda file: -file.stat().st_mtime):
+            stretches.setdefault(file.name.partition(".")[0], []).append(file)
+        room = _MAX_STORED_BYTES
+        for count, (name, files) in enumerate(stretches.items()):
+            room -= sum(file.stat().st_size for file in files)
+            if name != newest.name and (room < 0 or count >= _MAX_STORED):
+                for file in sorted(files):  # the one that names the others goes first
+                    file.unlink()

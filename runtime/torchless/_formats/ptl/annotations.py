@@ -1,0 +1,34 @@
+"""TorchScript's types, as a file spells them: `Optional[Tuple[Tensor, int]]`."""
+
+from __future__ import annotations
+
+import functools
+import re
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Annotation:
+    name: str
+    items: tuple[Annotation, ...] = ()
+
+
+@functools.lru_cache(maxsize=1024)
+def parse(text: str) -> Annotation:
+    """A named tuple, `Name[NamedTuple, [[field, type], ...]]`, comes out as a plain one."""
+    levels: list[list[Annotation]] = [[]]
+    names = []
+    for name, bracket in re.findall(r"([\w.]*)\s*([\[\],]|$)", text):
+        if bracket == "[":
+            names.append(name)
+            levels.append([])
+            continue
+        if name:
+            levels[-1].append(Annotation(name))
+        if bracket == "]":
+            items = tuple(levels.pop())
+            if items and items[0].name == "NamedTuple":
+                names[-1], items = "Tuple", tuple(field.items[1] for field in items[1].items)
+            levels[-1].append(Annotation(names.pop(), items))
+    ((annotation,),) = levels
+    return annotation

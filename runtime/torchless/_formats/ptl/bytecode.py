@@ -1,0 +1,92 @@
+"""What a mobile file holds. Its values are Python's scalars and containers, and the classes here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from torchless._dtypes import Array
+from torchless._errors import UnsupportedError
+
+OLDEST, NEWEST = 4, 9
+
+
+@dataclass(frozen=True, eq=False)
+class Weight:
+    """A tensor in the file, and its place in `Bytecode.weights`."""
+
+    index: int
+    data: Array
+
+
+@dataclass(frozen=True, eq=False)
+class QuantizedWeight:
+    """With an `axis`, there is a scale and a zero point for each slice along it."""
+
+    levels: Any
+    scale: Any
+    zero_point: Any
+    axis: int | None = None
+
+
+@dataclass(eq=False)
+class Object:
+    """`state` is what the class's `__setstate__` takes, or if it has none, a dict of the attributes in slot order."""
+
+    type: str
+    state: Any = None
+
+
+class Instruction(NamedTuple):
+    opcode: str
+    x: int
+    n: int
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    overload: str
+    given: int | None = None
+    """How many arguments are on the stack; the others take their defaults. None for all of them."""
+
+    def __str__(self) -> str:
+        return f"{self.name}.{self.overload}" if self.overload else self.name
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: str
+    default: Any
+    """None also when there is no default: the file does not tell the two apart."""
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    name: str
+    """Its class's name, a dot, and its own."""
+    instructions: Sequence[Instruction]
+    operators: Sequence[Operator]
+    constants: Sequence[Any]
+    types: Sequence[str]
+    parameters: Sequence[Parameter]
+    """The first is `self`."""
+    returns: str
+
+
+@dataclass(frozen=True)
+class Bytecode:
+    functions: dict[str, Function]
+    module: Object
+    weights: Sequence[Array]
+    operator_version: int
+
+    @property
+    def methods(self) -> dict[str, Function]:
+        parts = ((*name.rpartition("."), function) for name, function in self.functions.items())
+        return {name: f for owner, _, name, f in parts if owner == self.module.type and not name.endswith("state__")}
+
+
+def require_version(version: int) -> None:
+    if not OLDEST <= version <= NEWEST:
+        raise UnsupportedError(f"mobile bytecode {version} is not supported; the versions are {OLDEST} to {NEWEST}")

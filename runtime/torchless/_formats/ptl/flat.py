@@ -1,0 +1,125 @@
+"""The flatbuffer form: https://github.com/pytorch/pytorch/blob/main/torch/csrc/jit/serialization/mobile_bytecode.fbs"""
+
+import struct
+from typing import Any
+
+from torchless._dtypes import INT8, INT32, UINT8, Array, from_scalar_type
+from torchless._errors import InvalidProgramError, UnsupportedError
+from torchless._formats.flatbuffer import Table
+from torchless._formats.ptl.bytecode import (
+    Bytecode,
+    Function,
+    Instruction,
+    Object,
+    Operator,
+    Parameter,
+    QuantizedWeight,
+    Weight,
+    require_version,
+)
+from torchless._formats.source import strided
+
+IDENTIFIER = b"PTMF"
+
+_OPCODES = """OP OPN LOAD MOVE STOREN STORE DROP DROPR LOADC JF JMP LOOP RET WAIT CALL GUARD TYPECHECK FAIL_GUARD
+    PROFILE_OP TAIL_CALL INTERFACE_CALL GET_ATTR SET_ATTR LIST_UNPACK TUPLE_CONSTRUCT NAMED_TUPLE_CONSTRUCT
+    LIST_CONSTRUCT DICT_CONSTRUCT CREATE_OBJECT ISINSTANCE TUPLE_SLICE TUPLE_INDEX RAISE_EXCEPTION DICT_INDEX
+    UNCHECKED_CAST __IS__ UN_INITIALIZED __ISNOT__ FORMAT DEVICE DTYPE DIM __NOT__ TO_LIST NUM_TO_TENSOR IS_CUDA FORK
+    WARN ENTER EXIT AWAITABLE""".split()
+_KINDS = """None Int Bool Double Complex Tensor String List Tuple Dict Object IntList DoubleList BoolList Device Enum
+    Function""".split()
+_NUMBERS = {"Int": "q", "Bool": "?", "Double": "d"}
+_QUANTIZED = {12: INT8, 13: UINT8, 14: INT32}
+_CLASS_WITH_FIELDS = 1
+
+
+def read(data: memoryview) -> Bytecode:
+    root = Table.root(data)
+    require_version(root.number(0))
+    reader = _Reader(root)
+    values = [reader.value(index) for index in range(root.number(11) or len(reader.ivalues))]
+    if not isinstance(module := values[root.number(3)], Object):
+        raise InvalidProgramError("the flatbuffer holds no module")
+    functions = {value.name: value for value in values if isinstance(value, Function)}
+    return Bytecode(functions, module, reader.weights, root.number(10))
+
+
+class _Reader:
+    """Everything in the file is an index into one table of values."""
+
+    def __init__(self, root: Table) -> None:
+        self.ivalues, self._storages, self._classes = root.tables(4), root.tables(6), root.tables(7)
+        self.weights: list[Array] = []
+        self._values: dict[int, Any] = {}
+
+    def value(self, index: int) -> Any:
+        if index not in self._values:
+            self._values[index] = self._decode(self.ivalues[index])
+        return self._values[index]
+
+    def _several(self, table: Table, slot: int) -> list[Any]:
+        return [self.value(index) for index in table.numbers(slot)]
+
+    def _decode(self, ivalue: Table) -> Any:
+        kind = _KINDS[ivalue.number(0, "B")]
+        if kind == "None":
+            return None
+        if kind in _NUMBERS:
+            return ivalue.boxed(1, _NUMBERS[kind])
+        _, table = ivalue.union(0)
+        match kind:
+            case "String" | "Device":
+                return table.string(0)
+            case "IntList" | "DoubleList" | "BoolList":
+                return table.numbers(0, _NUMBERS[kind.removesuffix("List")])
+            case "List":
+                return self._several(table, 0)
+            case "Tuple":
+                return tuple(self._several(table, 0))
+            case "Dict":
+                return dict(zip(self._several(table, 0), self._several(table, 1), strict=True))
+            case "Enum":
+                return self.value(table.number(1))
+            case "Tensor":
+                return self._tensor(table)
+            case "Object":
+                return self._object(table)
+            case "Function":
+                return self._function(table)
+        raise UnsupportedError("the file holds a complex number")
+
+    def _tensor(self, table: Table | None) -> Weight | QuantizedWeight:
+        if table is None:
+            raise InvalidProgramError("a quantised tensor has no scales")
+        code, storage = table.number(1, "b"), self._storages[table.number(0)].raw(0)
+        dtype = _QUANTIZED.get(code) or from_scalar_type(code)
+        layout = table.numbers(3, "i"), table.numbers(4, "i"), table.number(2, "i")
+        self.weights.append(strided(storage, dtype, *layout, "a saved tensor"))
+        weight, scheme = Weight(len(self.weights) - 1, self.weights[-1]), table.table(6)
+        if code not in _QUANTIZED or scheme is None:
+            return weight
+        if not scheme.has(3):
+            return QuantizedWeight(weight, scheme.number(1, "d"), scheme.number(2, "i"))
+        return QuantizedWeight(
+            weight, self._tensor(scheme.table(3)), self._tensor(scheme.table(4)), scheme.number(5, "i")
+        )
+
+    def _object(self, table: Table) -> Object:
+        kind = self._classes[table.number(0)]
+        if kind.number(1, "B") == _CLASS_WITH_FIELDS:
+            return Object(kind.string(0), dict(zip(kind.strings(2), self._several(table, 2), strict=True)))
+        return Object(kind.string(0), self.value(table.number(1)))
+
+    def _function(self, table: Table) -> Function:
+        if (schema := table.table(6)) is None:
+            raise InvalidProgramError(f"{table.string(0)} has no schema")
+        (returned,) = schema.tables(1)
+        return Function(
+            table.string(0),
+            [Instruction(_OPCODES[code], x, n) for code, n, x in struct.iter_unpack("<BxHi", table.raw(1, 8))],
+            [Operator(op.string(0), op.string(1), op.number(2, "i") if op.has(2) else None) for op in table.tables(2)],
+            self._several(table, 3),
+            table.strings(4),
+            [Parameter(p.string(0), p.string(1), self.value(p.number(2))) for p in schema.tables(0)],
+            returned.string(1),
+        )

@@ -1,0 +1,99 @@
+"""Asks the compiler for the types of results and for the graphs of stretches, and remembers its answers."""
+
+import hashlib
+import math
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from torchless._compiling import Compiler, run_job
+from torchless._dtypes import Array
+from torchless._engine.executable import Runner, from_boundary
+from torchless._engine.manifest import Graph
+from torchless._engine.session import Target
+from torchless._errors import InvalidArgumentError, LoadError
+from torchless._mobile.plans import Kernel, Pattern, Plan, operands_in
+
+_MAX_ANSWERS = 2**16
+_MAX_SESSIONS = 256
+_MAX_COPIES_OF_WEIGHTS = 4  # a session repacks most of the weights that it uses
+_MIN_ROOM = 2**28
+_SMALL = 2**14  # a stretch with no tensor larger than this gains nothing from threads
+
+
+class Graphs:
+    """Those of one program, shared by its modules. Thread-safe."""
+
+    def __init__(self, folder: Path, target: Target, weights: Sequence[Array]) -> None:
+        self._folder, self._target, self.weights = folder, target, weights
+        self._room = max(_MIN_ROOM, _MAX_COPIES_OF_WEIGHTS * sum(weight.nbytes for weight in weights))
+        self._kernels: dict[tuple[str, Pattern], Kernel | str] = {}
+        self._folded: dict[object, Array] = {}
+        self._runners: OrderedDict[Plan, tuple[Runner, int]] = OrderedDict()
+        self._lock, self._compiling = threading.Lock(), threading.Lock()
+
+    def kernel(self, op: str, pattern: Pattern, compiler: Compiler | None) -> Kernel | str:
+        """The kernel, or why the operator cannot take these arguments."""
+        if (found := self._kernels.get((op, pattern))) is None:
+            if len(self._kernels) > _MAX_ANSWERS:
+                self._kernels.clear()
+            found = self._kernels.setdefault((op, pattern), run_job(compiler, "infer", op, pattern))
+        return found
+
+    def fold(self, kernel: Kernel, operands: Sequence[Array], compiler: Compiler | None) -> Array:
+        """The result of arithmetic on sizes, which comes out the same on every call with the same shapes."""
+        key = (kernel, *(operand.tobytes() for operand in operands))
+        if (found := self._folded.get(key)) is None:
+            if len(self._folded) > _MAX_ANSWERS:
+                self._folded.clear()
+            inputs = tuple((operand, None) for operand in operands_in(kernel.pattern))
+            plan = Plan(inputs, ((kernel, tuple(range(-1, -1 - len(inputs), -1))),), (0,))
+            found = self._folded[key] = self.run(plan, operands, [kernel.results[0].dtype], compiler)[0]
+        return found
+
+    def run(
+        self,
+        plan: Plan,
+        feed: Sequence[Array],
+        dtypes: Sequence[str | None],
+        compiler: Compiler | None,
+        options: Any = None,
+    ) -> list[Array]:
+        if (runner := self._recent(plan)) is None:
+            with self._compiling:  # calls that arrive together usually want the same graph
+                runner = self._recent(plan) or self._remember(plan, self._load(plan, compiler))
+        results = zip(runner.run(feed, [], options), dtypes, strict=True)
+        return [np.asarray(from_boundary(np.asarray(result), dtype)) for result, dtype in results]
+
+    def _recent(self, plan: Plan) -> Runner | None:
+        with self._lock:
+            if (found := self._runners.get(plan)) is None:
+                return None
+            self._runners.move_to_end(plan)
+            return found[0]
+
+    def _remember(self, plan: Plan, runner: Runner) -> Runner:
+        size = sum(self.weights[weight].nbytes for _, weight in plan.inputs if weight is not None)
+        with self._lock:
+            self._runners[plan] = runner, size
+            while len(self._runners) > _MAX_SESSIONS or sum(size for _, size in self._runners.values()) > self._room:
+                self._runners.popitem(last=False)
+        return runner
+
+    def _load(self, plan: Plan, compiler: Compiler | None) -> Runner:
+        path = self._folder / f"stretch-{hashlib.sha256(repr(plan).encode()).hexdigest()[:32]}"
+        types = [*(operand for operand, _ in plan.inputs), *(r for kernel, _ in plan.nodes for r in kernel.results)]
+        is_small = all(None not in shape and math.prod(shape) <= _SMALL for _, shape in types)
+        target = replace(self._target, threads=1) if is_small else self._target
+        try:
+            if not path.exists():
+                run_job(compiler, "compile_stretch", plan, path, compiler and target)
+            return Runner(msgspec.msgpack.decode(path.read_bytes(), type=Graph), self._folder, target)
+        except LoadError as error:
+            raise InvalidArgumentError(f"the method cannot run on these inputs: {error}", error.code) from error

@@ -1,0 +1,56 @@
+"""A mobile file, ready to be called."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from torchless._compiling import Compiler
+from torchless._engine.session import Target
+from torchless._errors import InvalidArgumentError, LoadError
+from torchless._formats import ptl
+from torchless._formats.source import malformed_as, mapped
+from torchless._mobile import schemas
+from torchless._mobile.call import Call
+from torchless._mobile.graphs import Graphs
+from torchless._mobile.interpreter import Interpreter
+from torchless._mobile.state import State
+from torchless._mobile.values import Tensor
+from torchless._signature import Value
+
+
+class Program:
+    """Shared by all its modules, and thread-safe. `lowered` is as `operators.link` takes it."""
+
+    def __init__(self, folder: Path, target: Target, lowered: Mapping[str, int], compiler: Compiler | None) -> None:
+        bytecode = ptl.read(mapped(folder / "program"))
+        self.methods = bytecode.methods
+        self._graphs = Graphs(folder, target, bytecode.weights)
+        try:
+            with malformed_as("the .ptl file"):
+                self._interpreter = Interpreter(bytecode, lowered)
+                self.start = State.load(bytecode, self._interpreter, self.call(None, compiler))
+        except InvalidArgumentError as error:
+            raise LoadError(f"the module's __setstate__ failed: {error}", "InvalidProgram") from error
+
+    def call(self, shared: State | None, compiler: Compiler | None, options: Any = None) -> Call:
+        return Call(self._graphs, compiler, None if shared is None else shared.ids, options)
+
+    def evaluate(self, call: Call, state: State, method: str, inputs: Sequence[Value]) -> Any:
+        """What the method returns, with its tensors yet to be computed."""
+        function = self.methods[method]
+        stack = [state.module, *schemas.arguments(function, inputs)]
+        return self._interpreter.run(call, state.constants, function.name, stack)
+
+    def run(self, call: Call, state: State, method: str, inputs: Sequence[Value]) -> list[Value]:
+        result = self.evaluate(call, state, method, inputs)
+        try:
+            outputs = schemas.leaves(result)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise InvalidArgumentError(f"the result of {method}: {error}", "NotSupported") from error
+        return finished(call, outputs)
+
+
+def finished(call: Call, values: Sequence[Any]) -> list[Value]:
+    """Ends the call, and gives `values` with arrays for their tensors."""
+    arrays = iter(call.finish([value for value in values if isinstance(value, Tensor)]))
+    return [next(arrays) if isinstance(value, Tensor) else value for value in values]

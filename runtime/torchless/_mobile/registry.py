@@ -1,0 +1,19 @@
+"""The operators that the interpreter carries out itself, or spells in terms of those that have lowerings."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
+"""Each takes the Call, and then every argument of its schema."""
+
+
+def implements(*operators: str) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        if repeated := IMPLEMENTATIONS.keys() & operators:
+            raise ValueError(f"{min(repeated)} is already implemented")
+        IMPLEMENTATIONS.update(dict.fromkeys(operators, function))
+        return function
+
+    return register

@@ -1,0 +1,88 @@
+"""A module whose methods are mobile bytecode."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, cast
+
+from torchless._compiling import Compiler
+from torchless._dtypes import Array
+from torchless._engine.executable import Executable
+from torchless._engine.inputs import check_inputs
+from torchless._engine.manifest import Manifest
+from torchless._engine.session import Target
+from torchless._errors import NotFoundError
+from torchless._meta import MethodMeta
+from torchless._mobile.call import SharedStateError
+from torchless._mobile.program import Program
+from torchless._mobile.state import State
+from torchless._mobile.values import Instance
+from torchless._module import Module
+from torchless._signature import Value
+
+
+class MobileExecutable(Executable):
+    def __init__(self, folder: Path, target: Target, compiler: Compiler | None) -> None:
+        super().__init__(folder, target)
+        self.program = Program(folder, target, self.manifest.lowered, compiler)
+        self.stateful = set(self.manifest.stateful)
+        """The methods that set an attribute, and those that a call has shown to write to one."""
+
+
+class MobileModule(Module):
+    def __init__(self, executable: MobileExecutable, compiler: Compiler | None) -> None:
+        super().__init__(executable, compiler)
+        self._objects = executable.program.start
+
+    def method_meta(self, method: str = "forward") -> MethodMeta:
+        executable = self._open()
+        providers = [name for name, _ in executable.target.providers]
+        return MethodMeta(self._compiled(method).signature, providers, method in executable.stateful)
+
+    def reset(self) -> None:
+        with self._lock:
+            self._objects = self._open().program.start
+
+    def clone(self) -> Module:
+        return MobileModule(self._open(), self._compiler)
+
+    def close(self) -> None:
+        with self._lock:
+            self._executable = None
+            self._objects = State(Instance(""), {})
+
+    def _open(self) -> MobileExecutable:
+        return cast("MobileExecutable", super()._open())
+
+    def _run(self, method: str, inputs: Sequence[Value], options: Any = None) -> list[Value]:
+        shared, executable = self._objects, self._open()
+        check_inputs(self._compiled(method).signature, inputs)
+        program = executable.program
+        if method not in executable.stateful:
+            with suppress(SharedStateError):
+                return program.run(program.call(shared, self._compiler, options), shared, method, inputs)
+            executable.stateful.add(method)
+        with self._lock:
+            call = self._open().program.call(None, self._compiler, options)
+            own = self._objects.copy(call)
+            outputs = program.run(call, own, method, inputs)
+            self._objects = own.copy(call)
+            return outputs
+
+    def _attribute(self, name: str, method: str, pending: Mapping[int, Value]) -> Array:
+        shared, program = self._objects, self._open().program
+        self._compiled(method)
+        if (tensor := shared.attribute(name)) is None:
+            raise NotFoundError(f"the module has no tensor {name!r}")
+        return program.call(shared, self._compiler).finish([tensor])[0]
+
+
+def open_executable(folder: Path, target: Target, compiler: Compiler | None) -> Executable:
+    is_mobile = Manifest.read(folder).format == "ptl"
+    return MobileExecutable(folder, target, compiler) if is_mobile else Executable(folder, target)
+
+
+def module_of(executable: Executable, compiler: Compiler | None) -> Module:
+    if isinstance(executable, MobileExecutable):
+        return MobileModule(executable, compiler)
+    return Module(executable, compiler)

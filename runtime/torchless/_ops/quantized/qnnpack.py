@@ -1,0 +1,69 @@
+"""The parts of PyTorch's eager quantised layers that ATen cannot spell."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torchless._dtypes import FLOAT32, INT32
+from torchless._ops.quantized.affine import multipliable
+from torchless._ops.recurrent import CELLS
+from torchless._ops.registry import lowers
+from torchless._trace import Tensor, arange, as_tensor, check, concat, loop, op, stack
+from torchless._trace.control import Round
+
+
+@lowers("qnnpack.round_bias")
+def round_bias(bias: Tensor, input_scale: float, weight_scales: Tensor | float) -> Tensor:
+    """An integer kernel adds its bias to the sums of products, and so in their units."""
+    step = as_tensor(weight_scales, FLOAT32) * input_scale
+    return op.DequantizeLinear(op.Round(bias.to(FLOAT32) / step).to(INT32), step, axis=0)
+
+
+@lowers("qnnpack.linear_dynamic")
+def linear_dynamic(
+    input: Tensor, weight: Tensor, scales: Tensor | float, zero_points: Tensor | int, bias: Tensor | None
+) -> Tensor:
+    """int8 weights of `[out, in]`, times an input that is quantised as a whole."""
+    matrix, centre = multipliable(weight.transpose(0, 1), 0)
+    offsets = as_tensor(zero_points, INT32)
+    if offsets.data is None or offsets.data.any():
+        centre = (offsets + centre.to(INT32)).to(centre.dtype)
+    levels, scale, zero_point = op.several("DynamicQuantizeLinear", input, shapes=[input.shape, [], []])
+    result = op.MatMulInteger(levels, matrix, zero_point, centre).to(FLOAT32) * (scale * as_tensor(scales, FLOAT32))
+    return result if bias is None else result + bias
+
+
+@lowers("qnnpack.recurrent")
+def recurrent(
+    kind: str, input: Tensor, hx: list[Tensor], params: list[Any], bidirectional: bool, batch_first: bool
+) -> list[Tensor]:
+    """`params` has, for each direction of each layer, `linear_dynamic`'s arguments for the input and for the state."""
+    sequence, count, finals = input.transpose(0, 1) if batch_first else input, 1 + bidirectional, []
+    check(sequence.shape[0] > 0, "the sequence is empty")
+    for first in range(0, len(params), count):
+        outputs = []
+        for index in range(first, first + count):
+            output, final = _direction(
+                kind, sequence, [part.take(0, index) for part in hx], params[index], index > first
+            )
+            outputs.append(output)
+            finals.append(final)
+        sequence = concat(outputs, -1)
+    return [sequence.transpose(0, 1) if batch_first else sequence, *(stack(p, 0) for p in zip(*finals, strict=True))]
+
+
+def _direction(
+    kind: str, input: Tensor, state: list[Tensor], weights: Sequence[Any], is_reversed: bool
+) -> tuple[Tensor, list[Tensor]]:
+    steps = input.shape[0]
+
+    def in_order(sequence: Tensor) -> Tensor:
+        return sequence.take(0, arange(steps, steps - 1, -1)) if is_reversed else sequence
+
+    def body(index: Tensor, carried: list[Tensor]) -> Round:
+        following = CELLS[kind].step(from_input.take(0, index), linear_dynamic(carried[0], *weights[1]), carried)
+        return True, [new.with_shape(old.shape) for new, old in zip(following, carried, strict=True)], following[:1]
+
+    from_input = linear_dynamic(in_order(input), *weights[0])
+    final, (output,) = loop(steps, state, body)
+    final = [new.with_shape(old.shape) for new, old in zip(final, state, strict=True)]
+    return in_order(output.with_shape([steps, *state[0].shape])), final
