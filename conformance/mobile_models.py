@@ -114,7 +114,17 @@ class Scalars(nn.Module):
             tally += index % -4 + index // -2
         values: list[float] = x[0].double().tolist()
         numbers = n / 4, n**2, gain // 0.4, gain % -0.4, math.sqrt(abs(gain)), math.floor(gain), max(n, 2), round(gain)
-        words = f"{n} {gain} {ids} {gain * 4}", text[1:].strip(), text.find("c"), text.endswith("c"), text[::2]
+        words = (
+            f"{n} {gain} {ids} {gain * 4}",
+            text[1:].strip(),
+            text.find("c"),
+            text.endswith("c"),
+            len(text),
+            text.upper(),
+            text.split(),
+            x.device == torch.device("cpu"),
+            math.log(8, 2),
+        )
         pair = ids.pop(), "-".join(list(self.vocabulary.keys()))
         tensors = torch.tensor(ids), torch.tensor([[gain]]), x * x.max().item(), x.clamp(max=gain), x.to(torch.int32)
         return (

@@ -29,7 +29,10 @@ CASES = {
     "recurrent": (models.Recurrent, lambda: [(randn(2, 5, 8),), (randn(1, 3, 8),)]),
     "attending": (models.Attending, lambda: [(randn(3, 6, 8), LENGTHS)]),
     "aliasing": (models.Aliasing, lambda: [(randn(3, 4),), (randn(3, 4),)]),
-    "scalars": (models.Scalars, lambda: [(randn(2, 3), 3, 2.5, "A bc d"), (randn(2, 3), -7, -0.1, "c", randn(2))]),
+    "scalars": (
+        models.Scalars,
+        lambda: [(randn(2, 3), 3, 2.5, "A bc É\u00a0ßc"), (randn(2, 3), -7, -0.1, "c", randn(2))],
+    ),
     "decoding": (models.Decoding, lambda: [(1, 6), (4, 3)]),
     "restoring": (models.Restoring, lambda: [(randn(2, 4),)]),
 }
@@ -152,6 +155,11 @@ def test_dynamic_quantization(qconfig, version, tmp_path):
         models.Recurrent().eval(), dict.fromkeys((nn.LSTM, nn.GRU, nn.Linear), qconfig)
     )
     assert_runs_alike(saved(torch.jit.script(model), tmp_path, version), [(randn(2, 5, 8),)])
+
+
+def test_dynamically_quantized_cells(tmp_path):
+    model = quantization.quantize_dynamic(models.Decoding().eval(), {nn.GRUCell})
+    assert_runs_alike(saved(torch.jit.script(model), tmp_path), [(1, 4)])
 
 
 def test_half_precision_weights(tmp_path):

@@ -5,6 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
+import numpy as np
+
 from torchless._compiling import Compiler
 from torchless._dtypes import Array
 from torchless._engine.executable import Executable
@@ -65,7 +67,8 @@ class MobileModule(Module):
         with self._lock:
             call = self._open().program.call(None, self._compiler, options)
             own = self._objects.copy(call)
-            outputs = program.run(call, own, method, inputs)
+            kept = [value.copy() if isinstance(value, np.ndarray) else value for value in inputs]  # state may hold one
+            outputs = program.run(call, own, method, kept)
             self._objects = own.copy(call)
             return outputs
 

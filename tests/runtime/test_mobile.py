@@ -48,6 +48,14 @@ def test_a_traced_network_is_one_graph_for_each_shape(empty_cache):
     assert stretches(empty_cache) == 2
 
 
+def test_a_damaged_graph_is_compiled_again(empty_cache):
+    with load("methods") as module:
+        module.forward(ROW)
+    for path in empty_cache.glob("*/stretch-*.onnx"):
+        path.write_bytes(b"damaged")
+    assert_same(load("methods").forward(ROW), [ROW * 2, 1])
+
+
 def test_a_float_input_compiles_nothing_new(empty_cache):
     module = load("methods")
     for gain in (0.5, 1.0, -3.25):
@@ -83,13 +91,20 @@ def test_metadata_has_what_the_schema_records():
         (("forward", ROW, 2.0, np.ones(3, np.float32)), "aten::add.Tensor"),
         (("total", 1), r"numbers is a List\[int\]"),
         (("invert", ROW, True), "aten::linalg_eigvals, which is not supported"),
-        (("spin", ROW, -1), "stopped after 10,000,000 steps"),
         (("double", ROW, 60), "more than 16,777,216 items"),
     ],
 )
 def test_a_call_that_cannot_be_answered_says_why(call, message):
     with pytest.raises(torchless.InvalidArgumentError, match=message):
         load("methods").run(*call)
+
+
+def test_an_endless_loop_is_stopped(monkeypatch):
+    monkeypatch.setattr("torchless._mobile.call.MAX_STEPS", 100_000)
+    module = load("methods")
+    assert_same(module.run("spin", ROW, 100), [ROW])
+    with pytest.raises(torchless.InvalidArgumentError, match="stopped after 100,000 steps"):
+        module.run("spin", ROW, -1)
 
 
 def test_inspect_warns_of_what_a_call_may_meet():

@@ -81,12 +81,7 @@ class Call:
         if name in _SIZE_ARITHMETIC and all(t.memory.is_known and not t.recipe for t in operands):
             return [Tensor.of(self._graphs.fold(kernel, self.read(*operands), self._compiler), is_known=True)]
         is_contiguous = namespace == "aten" and name not in _RESTRIDING and all(map(is_row_major, operands))
-        memories = [Memory(result, None, is_contiguous) for result in kernel.results]
-        for number, memory in enumerate(memories, self._stretch.add(kernel, operands)):
-            self._stretch.define(memory, number)
-        if not kernel.is_static or len(self._stretch.nodes) >= _MAX_NODES:
-            self.flush()
-        return [Tensor(memory, memory.type) for memory in memories]
+        return self._record(kernel, operands, is_contiguous)
 
     def write(self, op: str, args: Sequence[Any], targets: Sequence[Tensor]) -> list[Tensor]:
         """Calls an operator that writes to `targets`."""
@@ -97,16 +92,7 @@ class Call:
                 self._require_alone(memory.weight)
                 memory.weight, memory.serial = None, next(clock)  # it is fed from here on
             memory.is_known = False
-        kernel, operands = self.kernel(op, args)
-        memories = [Memory(result, None, False) for result in kernel.results]
-        for number, memory in enumerate(memories, self._stretch.add(kernel, operands)):
-            self._stretch.define(memory, number)
-        for memory in (target.memory for target in targets):
-            self._stretch.invalidate(memory)
-            self._last_writes[memory.family] = memory.born, next(clock)
-        if len(self._stretch.nodes) >= _MAX_NODES:
-            self.flush()
-        return [Tensor(memory, memory.type) for memory in memories]
+        return self._record(*self.kernel(op, args), False, targets)
 
     def is_scratch(self, tensor: Tensor) -> bool:
         """Whether it is a size that this call computed, and so can be updated without a stretch."""
@@ -151,6 +137,19 @@ class Call:
         for memory, data in zip(live, results, strict=False):
             memory.data, memory.type = data, Operand(memory.type.dtype, data.shape)
         return results[len(live) :]
+
+    def _record(
+        self, kernel: Kernel, operands: Sequence[Tensor], is_contiguous: bool, written: Sequence[Tensor] = ()
+    ) -> list[Tensor]:
+        memories = [Memory(result, None, is_contiguous) for result in kernel.results]
+        for number, memory in enumerate(memories, self._stretch.add(kernel, operands)):
+            self._stretch.define(memory, number)
+        for memory in (target.memory for target in written):
+            self._stretch.invalidate(memory)
+            self._last_writes[memory.family] = memory.born, next(clock)
+        if not kernel.is_static or len(self._stretch.nodes) >= _MAX_NODES:
+            self.flush()
+        return [Tensor(memory, memory.type) for memory in memories]
 
     def _run(self, outputs: Sequence[Tensor]) -> list[Array]:
         self.spend(_STEPS_PER_RUN)

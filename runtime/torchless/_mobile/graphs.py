@@ -5,6 +5,7 @@ import math
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -91,9 +92,14 @@ class Graphs:
         types = [*(operand for operand, _ in plan.inputs), *(r for kernel, _ in plan.nodes for r in kernel.results)]
         is_small = all(None not in shape and math.prod(shape) <= _SMALL for _, shape in types)
         target = replace(self._target, threads=1) if is_small else self._target
-        try:
-            if not path.exists():
-                run_job(compiler, "compile_stretch", plan, path, compiler and target)
+
+        def stored() -> Runner:
             return Runner(msgspec.msgpack.decode(path.read_bytes(), type=Graph), self._folder, target)
+
+        with suppress(OSError, msgspec.DecodeError, LoadError):
+            return stored()
+        try:
+            run_job(compiler, "compile_stretch", plan, path, compiler and target)
+            return stored()
         except LoadError as error:
             raise InvalidArgumentError(f"the method cannot run on these inputs: {error}", error.code) from error

@@ -9,6 +9,7 @@ from torchless._formats.ptl.annotations import Annotation, parse
 from torchless._formats.ptl.bytecode import Bytecode, Function, Instruction, Operator
 from torchless._mobile.call import Call
 from torchless._mobile.operators import Linked, link
+from torchless._mobile.scalars import widened
 from torchless._mobile.values import Instance, Several, Tensor
 
 _MAX_DEPTH = 64
@@ -144,7 +145,7 @@ class Interpreter:
 
 def _fail(place: str, error: Exception) -> NoReturn:
     if place == "prim::RaiseException":
-        raise InvalidArgumentError(f"the model raised {str(error)[:2000]}") from error
+        raise InvalidArgumentError(f"the model raised {widened(str(error))[:2000]}") from error
     kind = "" if isinstance(error, TypeError | ValueError) else f"{type(error).__name__}: "
     raise InvalidArgumentError(f"{place}: {kind}{str(error)[:500]}") from error
 

@@ -19,10 +19,16 @@ RETURNS_LIST = re.compile(
     r"|broadcast_tensors|nonzero_numpy|_histogramdd_bin_edges)\.\w+|aten\.(where\.default|atleast_\dd\.Sequence)"
 )
 _SCALAR_OVERLOAD = re.compile(
-    r"(|t|Scalar|Tensor|Dict|default|self|left|right|(int|float|bool|str|list|dict|any))(_\w*)?", re.IGNORECASE
+    r"(?!.*_out)(|t|Scalar|Tensor|Dict|default|self|left|right|int|float|bool|str|list|any|device|enum)(_\w*)?"
 )
-# The overloads that need more arguments than their function does, in files too old to say how many they give.
-_SCALAR_ARITIES = {"prim::min.self_int": 1, "prim::max.self_int": 1, "aten::dict": 0, "aten::pop.t": 2}
+# For files too old to say how many arguments they give: the overloads that have another number than their function.
+_SCALAR_ARITIES = {
+    0: r"aten::dict",
+    1: r"prim::(min|max)\.self_\w+",
+    2: r"aten::get\.(?!default)\w+|aten::log\.\w+_\w+",
+    3: r"aten::pop\.Dict_default_\w+",
+    4: r"aten::(count|index\.str)",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,12 +55,9 @@ def link(operator: Operator, version: int, lowered: Mapping[str, int]) -> Linked
         arity = lowered.get(op) or _arity(function) - 1
     elif op in lowered:
         function, arity = _on_tensors(op), lowered[op]
-    elif is_scalar and (plain := scalars.PURE.get(name) or scalars.MUTATING.get(name)):
-        plain = _integer_power if spelled == "aten::pow.int_to_int" else plain
-        function, arity = (
-            partial(_on_scalars, plain, name in scalars.MUTATING),
-            _SCALAR_ARITIES.get(spelled, _arity(plain)),
-        )
+    elif is_scalar and (plain := scalars.function_of(spelled)) is not None:
+        function = partial(_on_scalars, plain, name in scalars.MUTATING)
+        arity = next((count for count, names in _SCALAR_ARITIES.items() if re.fullmatch(names, spelled)), _arity(plain))
     else:
         return None
     return Linked(spelled, arity if operator.given is None else operator.given, function)
@@ -90,16 +93,14 @@ def _on_scalars(function: Callable[..., Any], mutates: bool, call: Call, *args: 
     return result
 
 
-def _integer_power(a: int, b: int) -> int:
-    return pow(a, b, 2**64) if b >= 0 else int(a**b)
-
-
 def _upgraded(op: str, version: int) -> tuple[Callable[..., Any], int] | None:
     """What an operator meant to a file of this operator version, where that has changed since."""
     if version < 4 and re.fullmatch(r"aten\.div_?\.(Tensor|Scalar)", op):
         return partial(_old_division, op), 2
-    if (op, True) in (("aten.linspace.default", version < 8), ("aten.logspace.default", version < 9)):
-        return partial(_old_spacing, op), 7 if "lin" in op else 8
+    if version < 8 and op == "aten.linspace.default":
+        return partial(_old_spacing, op), 7
+    if version < 9 and op == "aten.logspace.default":
+        return partial(_old_spacing, op), 8
     if version < 10 and op == "aten.gelu.default":
         return _on_tensors(op), 1
     return None

@@ -111,6 +111,23 @@ def _convolve_1d(
     return apply(call, "aten.squeeze.dim", image, 2)
 
 
+def _convolve_old(
+    call: Call,
+    x: Tensor,
+    packed: Any,
+    stride: Any,
+    pad: Any,
+    dilation: Any,
+    groups: int,
+    s: float,
+    z: int,
+    *,
+    relu: bool,
+) -> Tensor:
+    """The geometry that it is given is ignored for the packed one."""
+    return _convolve(call, x, packed, s, z, relu=relu)
+
+
 def _linear_dynamic(call: Call, input: Tensor, packed: Linear, reduce_range: bool = False, *, relu: bool) -> Tensor:
     """QNNPACK ignores `reduce_range`."""
     weight = packed.weight
@@ -187,6 +204,7 @@ _WITH_RELU: dict[str, Callable[..., Tensor]] = {
     "linear@_dynamic_fp16": _linear_fp16,
     "conv1d@": _convolve_1d,
     "conv2d@.new conv3d@.new": _convolve,
+    "conv2d@ conv3d@": _convolve_old,
     "add@": partial(_binary, "aten.add.Tensor"),
     "mul@": partial(_binary, "aten.mul.Tensor"),
     "add@.Scalar add@.Scalar2 add_scalar@ add_scalar@.Tensor": _add_scalar,

@@ -1,4 +1,7 @@
-"""TorchScript's operators on numbers, strings, lists and dicts. One function serves all of an operator's overloads."""
+"""TorchScript's operators on numbers, strings, lists and dicts. One function serves all of an operator's overloads.
+
+A string is bytes to TorchScript, so here it has one character for each byte of its UTF-8.
+"""
 
 import math
 import operator
@@ -16,6 +19,35 @@ MAX_ITEMS = 2**24
 def require_room(items: int) -> None:
     if items > MAX_ITEMS:
         raise ValueError(f"a list or string would have more than {MAX_ITEMS:,} items")
+
+
+def narrowed(text: str) -> str:
+    return text if text.isascii() else text.encode(errors="surrogatepass").decode("latin-1")
+
+
+def widened(text: str) -> str:
+    """The inverse of `narrowed`."""
+    return text if text.isascii() else text.encode("latin-1", errors="replace").decode(errors="replace")
+
+
+def _on_bytes(name: str) -> Callable[[str], Any]:
+    """Only ASCII has letters, digits and spaces."""
+
+    def method(self: str) -> Any:
+        result = getattr(self.encode("latin-1"), name)()
+        return result.decode("latin-1") if isinstance(result, bytes) else result
+
+    return method
+
+
+def _split(self: str, separator: str | None = None, max: int = -1) -> list[str]:
+    pieces = self.encode("latin-1").split(None if separator is None else separator.encode("latin-1"), max)
+    return [piece.decode("latin-1") for piece in pieces]
+
+
+def _search(method: Callable[..., Any]) -> Callable[..., Any]:
+    """An `end` of -1 is the end itself."""
+    return lambda self, part, start=0, end=-1: method(self, part, start, end if end >= 0 else len(self) + end + 1)
 
 
 def text_of(value: Any) -> str:
@@ -107,15 +139,16 @@ def _pop(self: Any, key: Any = -1, *default: Any) -> Any:
 
 
 _WHITESPACE = " \n\t\f\v"
-_MATH = "sqrt exp expm1 log log1p log10 sin cos tan sinh cosh tanh fabs degrees radians"
-_PREDICATES = "isalnum isalpha isdecimal isdigit islower isnumeric isspace istitle isupper"
+_MATH = "sqrt exp expm1 log1p log10 sin cos tan sinh cosh tanh fabs degrees radians"
+_TEXT = "lower upper capitalize title swapcase isalnum isalpha isdigit islower isspace istitle isupper"
 
 PURE: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in "add sub neg eq ne lt le gt ge".split()},
     **{name: _unary(getattr(np, name)) for name in _MATH.split()},
     **{name: _unary(getattr(np, f"arc{name[1:]}")) for name in "asin acos atan asinh acosh atanh".split()},
     **{name: getattr(math, name) for name in "floor ceil erf erfc isnan isinf isfinite copysign".split()},
-    **{name: getattr(str, name) for name in f"lower upper capitalize title swapcase {_PREDICATES}".split()},
+    **{name: _on_bytes(name) for name in _TEXT.split()},
+    **{name: _search(getattr(str, name)) for name in "find rfind startswith endswith".split()},
     "mul": _multiply,
     "div": _in_c(np.divide),
     "floordiv": _floor_divide,
@@ -123,7 +156,8 @@ PURE: dict[str, Callable[..., Any]] = {
     "fmod": _in_c(np.fmod),
     "atan2": _in_c(np.arctan2),
     "pow": _power,
-    "round": lambda a: round(a, 0),
+    "log": lambda a, base=math.e: _in_c(lambda x, y: np.log(x) / np.log(y))(a, base),
+    "round": lambda a: round(float(a), 0),
     "abs": abs,
     "min": _extreme(min),
     "max": _extreme(max),
@@ -142,9 +176,10 @@ PURE: dict[str, Callable[..., Any]] = {
     "Float": lambda a: float(a),
     "Bool": lambda a: bool(a),
     "str": text_of,
-    "chr": chr,
+    "chr": lambda code: bytes([code]).decode("ascii"),
     "ord": ord,
     "len": len,
+    "Size": lambda sizes: sizes,
     "list": lambda items: list(items),
     "dict": lambda items=(): dict(items),
     "copy": lambda self: self.copy(),
@@ -156,8 +191,8 @@ PURE: dict[str, Callable[..., Any]] = {
     "select": operator.getitem,
     "__getitem__": operator.getitem,
     "__contains__": operator.contains,
-    "index": lambda self, item, *span: self.index(item, *span),
-    "count": lambda self, item, *span: self.count(item, *span),
+    "index": lambda self, item: self.index(item),
+    "count": lambda self, item: self.count(item),
     "keys": lambda self: list(self),
     "values": lambda self: list(self.values()),
     "items": lambda self: list(self.items()),
@@ -165,19 +200,10 @@ PURE: dict[str, Callable[..., Any]] = {
     "format": _format,
     "join": _join,
     "replace": _replace,
-    "split": lambda self, separator=None, max=-1: self.split(separator, max),
-    "splitlines": lambda self, keepends=False: self.splitlines(keepends),
+    "split": _split,
     "strip": lambda self, chars=_WHITESPACE: self.strip(chars),
     "lstrip": lambda self, chars=_WHITESPACE: self.lstrip(chars),
     "rstrip": lambda self, chars=_WHITESPACE: self.rstrip(chars),
-    # Here an `end` of -1 is the end itself.
-    "find": lambda self, part, start=0, end=-1: self.find(part, start, end if end >= 0 else len(self) + end + 1),
-    "startswith": lambda self, part, start=0, end=-1: self.startswith(
-        part, start, end if end >= 0 else len(self) + end + 1
-    ),
-    "endswith": lambda self, part, start=0, end=-1: self.endswith(
-        part, start, end if end >= 0 else len(self) + end + 1
-    ),
     "TupleIndex": operator.getitem,
     "TupleUnpack": lambda items: Several(items),
     "ModuleContainerIndex": lambda self, key: self.slots[key if isinstance(key, int) else self.names.index(key)],
@@ -189,7 +215,7 @@ PURE: dict[str, Callable[..., Any]] = {
     "RaiseException": _raise,
     "Print": lambda *_values: Several(),
     "warn": lambda _message, _stacklevel=2: Several(),
-    "device": lambda _of: "cpu",
+    "device": lambda of: of if isinstance(of, str) else "cpu",
     "type": lambda device: re.sub(":.*", "", device),
     "is_scripting": lambda: True,
     "set_grad_enabled": lambda _enabled: Several(),
@@ -213,3 +239,17 @@ MUTATING: dict[str, Callable[..., Any]] = {
     "_set_item": _set_item,
 }
 """These change their first argument."""
+
+_OVERLOADS: dict[str, Callable[..., Any] | None] = {
+    "aten::pow.int_to_int": lambda a, b: pow(a, b, 2**64) if b >= 0 else int(a**b),
+    "aten::sum.float": lambda items: sum(items, 0.0),
+    "aten::count": _search(str.count),
+    "aten::index.str": _search(str.index),
+    "aten::values": None,  # of a sparse tensor
+    "prim::index": None,  # of a device
+}
+
+
+def function_of(operator_name: str) -> Callable[..., Any] | None:
+    name = operator_name.partition("::")[2].partition(".")[0]
+    return _OVERLOADS.get(operator_name, PURE.get(name) or MUTATING.get(name))

@@ -8,7 +8,7 @@ import numpy as np
 from torchless._errors import InvalidArgumentError
 from torchless._formats.ptl.annotations import Annotation, parse
 from torchless._formats.ptl.bytecode import Function, Parameter, Weight
-from torchless._mobile.scalars import require_room
+from torchless._mobile.scalars import narrowed, require_room, widened
 from torchless._mobile.values import Tensor, Varying
 from torchless._signature import SCALAR_TAGS, Spec, Value
 
@@ -35,7 +35,7 @@ def inputs_of(function: Function) -> tuple[list[Spec], str | None]:
         parts = _specs(parameter.name, kind)
         if parts is None and not has_default:
             return [], f"its argument {parameter.name} is a {parameter.type}, which cannot be written as a tagged value"
-        defaults = iter([] if parameter.default is None else leaves(_default(parameter.default)))
+        defaults = iter([] if parameter.default is None else leaves(_adopted(parameter.default)))
         for name, tag, nullable in parts or ():
             value = next(defaults, None if nullable else _ONES.get(tag))
             value = None if isinstance(value, Tensor) else value
@@ -73,7 +73,7 @@ def arguments(function: Function, inputs: Sequence[Value]) -> list[Any]:
         given, position = inputs[position : position + count], position + count
         if 0 < len(given) < count:
             raise InvalidArgumentError(f"{parameter.name} is {count} inputs, but only {len(given)} of them were given")
-        stack.append(_assembled(parameter, kind, list(given)) if given else _default(parameter.default))
+        stack.append(_assembled(parameter, kind, list(given)) if given else _adopted(parameter.default))
     return stack
 
 
@@ -97,13 +97,18 @@ def _assembled(parameter: Parameter, kind: Annotation, values: list[Value]) -> A
     (value,) = values
     if value is None and _TAGS[kind.name] != "None":
         raise InvalidArgumentError(f"the parts of {parameter.name} must all be None, or none of them")
-    return Tensor.of(value) if isinstance(value, np.ndarray) else Varying(value) if isinstance(value, float) else value
+    if isinstance(value, np.ndarray):
+        return Tensor.of(value)
+    return Varying(value) if isinstance(value, float) else _adopted(value)
 
 
-def _default(value: Any) -> Any:
+def _adopted(value: Any) -> Any:
+    """An input or a default, as a value that the bytecode may change."""
     if isinstance(value, list | tuple):
-        return type(value)(map(_default, value))
-    return Tensor.of(value.data) if isinstance(value, Weight) else dict(value) if isinstance(value, dict) else value
+        return type(value)(map(_adopted, value))
+    if isinstance(value, dict):
+        return {_adopted(key): _adopted(item) for key, item in value.items()}
+    return Tensor.of(value.data) if isinstance(value, Weight) else narrowed(value) if isinstance(value, str) else value
 
 
 def leaves(value: Any) -> list[Any]:
@@ -120,6 +125,6 @@ def _walk(value: Any) -> Iterator[Any]:
         for item in value.values() if isinstance(value, dict) else value:
             yield from _walk(item)
     elif isinstance(value, Tensor | Varying) or type(value) in SCALAR_TAGS:
-        yield float(value) if isinstance(value, Varying) else value
+        yield float(value) if isinstance(value, Varying) else widened(value) if isinstance(value, str) else value
     else:
         raise TypeError(f"a {type(value).__name__} cannot be written as a tagged value")

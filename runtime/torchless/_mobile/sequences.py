@@ -53,6 +53,15 @@ implements("aten::quantized_lstm.input")(
 )
 
 
+def _quantized_cell(
+    kind: str, call: Call, input: Tensor, hx: Any, w_ih: Linear, w_hh: Linear, b_ih: Any, b_hh: Any
+) -> Any:
+    state = [apply(call, "aten.unsqueeze.default", part, 0) for part in (hx if kind == "lstm" else [hx])]
+    sequence, start = apply(call, "aten.unsqueeze.default", input, 0), state if kind == "lstm" else state[0]
+    _, *final = _quantized_layers(kind, call, sequence, start, [(w_ih, w_hh)], True, 1, 0.0, False, False, False)
+    return Several(apply(call, "aten.squeeze.dim", part, 0) for part in final)
+
+
 def _rows(call: Call, tensor: Tensor, indices: Array) -> Tensor:
     return call("aten.index.Tensor", tensor, [Tensor.of(indices.astype(np.int64))])
 
@@ -118,6 +127,7 @@ def _packed_layers(
 
 for _kind in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
     implements(f"aten::{_kind}.data")(partial(_packed_layers, _kind))
+    implements(f"quantized::quantized_{_kind}_cell_dynamic")(partial(_quantized_cell, _kind))
 
 
 @dataclass(frozen=True, eq=False)

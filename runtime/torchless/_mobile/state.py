@@ -9,9 +9,10 @@ from torchless._formats.ptl.bytecode import Bytecode, Object, QuantizedWeight, W
 from torchless._mobile import packed
 from torchless._mobile.call import Call
 from torchless._mobile.interpreter import Interpreter
+from torchless._mobile.scalars import narrowed
 from torchless._mobile.values import Instance, Memory, Tensor, clock
 
-_PLAIN = frozenset({type(None), bool, int, float, str})
+_PLAIN = frozenset({type(None), bool, int, float})
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,11 @@ class State:
             if value.type.startswith(packed.CLASSES):
                 return packed.unpacked(call, value.type, state)
             if (name := f"{value.type}.__setstate__") not in bytecode.functions:
-                return Instance(value.type, list(state.values()), tuple(state))
+                return Instance(value.type, list(state.values()), tuple(value.state))
             interpreter.run(call, constants, name, [instance := Instance(value.type), state])
             return instance
 
-        loader = _Rebuilder(convert)
+        loader = _Rebuilder(convert, narrowed)
         for name in sorted(bytecode.functions, key=lambda name: not name.endswith(".__setstate__")):
             constants[name] = [loader(constant) for constant in bytecode.functions[name].constants]
         state = cls(loader(bytecode.module), constants)
@@ -80,13 +81,15 @@ class State:
 class _Rebuilder:
     """Copies containers, and converts whatever else is in them. What was one object stays one."""
 
-    def __init__(self, convert: Callable[[Any], Any]) -> None:
-        self._convert = convert
+    def __init__(self, convert: Callable[[Any], Any], convert_text: Callable[[str], str] = str) -> None:
+        self._convert, self._convert_text = convert, convert_text
         self.made: dict[int, Any] = {}
 
     def __call__(self, value: Any) -> Any:
         if type(value) in _PLAIN:
             return value
+        if type(value) is str:
+            return self._convert_text(value)
         if (key := id(value)) in self.made:
             return self.made[key]
         if isinstance(value, list):
@@ -94,7 +97,7 @@ class _Rebuilder:
             self.made[key] += map(self, value)
         elif isinstance(value, dict):
             self.made[key] = {}
-            self.made[key] |= zip(value, map(self, value.values()), strict=True)
+            self.made[key] |= zip(map(self, value), map(self, value.values()), strict=True)
         else:
             self.made[key] = tuple(map(self, value)) if isinstance(value, tuple) else self._convert(value)
         return self.made[key]

@@ -28,6 +28,8 @@ implements("prim::is_cpu")(lambda call, self: True)
 implements("prim::layout")(lambda call, self: 0)
 implements("prim::data", "aten::cpu")(lambda call, self: self)
 implements("aten::requires_grad_")(lambda call, self, requires_grad=True: self)
+implements("prim::abs")(lambda call, self: call("aten.abs.default", self))
+implements("aten::is_same_size")(lambda call, self, other: self.shape == other.shape)
 implements("aten::contiguous")(aten.contiguous)
 implements(
     "aten::is_complex",
