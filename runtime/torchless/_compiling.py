@@ -83,7 +83,7 @@ class _Child:
                 status = self._stop()
                 cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
                 raise LoadError(f"the program crashed the compiler ({cause})", "InvalidProgram") from error
-        if isinstance(outcome, Error):
+        if isinstance(outcome, Error | OSError):
             raise outcome
         return outcome
 

@@ -47,23 +47,13 @@ def load(
         NotFoundError: A file, model or method does not exist.
         LoadError: The file is damaged, or needs something that is missing, all of which the message names.
     """
-    target, files = Target.of(providers, threads), [cache.File.of(item) for item in _paths(path, data)]
-    request = Request(tuple(file.name for file in files[1:]), model_name, tuple(sorted(methods)) if methods else None)
-    entry = cache.entry_for([file.digest for file in files], request, [name for name, _ in target.providers])
-
-    def build(draft: Path) -> None:
-        run_job(compiler, "build", draft, files, request)
-        if compiler is not None:
-            run_job(compiler, "try_out", draft, target)
-
-    executable = _executables.get((entry, target)) or _from_cache(entry, target, compiler)
-    if executable is None:
-        cache.evict(entry)
-        pin = cache.fill(entry, build)
-        executable = open_executable(entry, target, compiler)
-        del pin  # the executable has its own
-    executable = _executables.setdefault((entry, target), executable)
-    return module_of(executable, compiler)
+    target, paths = Target.of(providers, threads), _paths(path, data)
+    request = Request(tuple(item.name for item in paths[1:]), model_name, _names(methods))
+    try:
+        return module_of(_executable(paths, request, target, compiler), compiler)
+    except OSError as error:
+        advice = "if it is the cache that is full or read-only, set TORCHLESS_CACHE_DIR"
+        raise LoadError(f"{error}; {advice}", "OutOfResources") from error
 
 
 def inspect(
@@ -76,7 +66,7 @@ def inspect(
     Raises as `load` does if the file cannot be read at all.
     """
     program, *rest = _paths(path, data)
-    report: dict[str, Any] = run_job(None, "inspect", program, rest, model_name, methods)
+    report: dict[str, Any] = run_job(None, "inspect", program, rest, model_name, _names(methods))
     return report
 
 
@@ -97,3 +87,25 @@ def _from_cache(entry: Path, target: Target, compiler: Compiler | None) -> Execu
         return open_executable(entry, target, compiler)
     except (OSError, msgspec.DecodeError, LoadError):
         return None
+
+
+def _executable(paths: Sequence[Path], request: Request, target: Target, compiler: Compiler | None) -> Executable:
+    files = [cache.File.of(path) for path in paths]
+    entry = cache.entry_for([file.digest for file in files], request, [name for name, _ in target.providers])
+
+    def build(draft: Path) -> None:
+        run_job(compiler, "build", draft, files, request)
+        if compiler is not None:
+            run_job(compiler, "try_out", draft, target)
+
+    executable = _executables.get((entry, target)) or _from_cache(entry, target, compiler)
+    if executable is None:
+        cache.evict(entry)
+        pin = cache.fill(entry, build)
+        executable = open_executable(entry, target, compiler)
+        del pin  # the executable has its own
+    return _executables.setdefault((entry, target), executable)
+
+
+def _names(methods: Sequence[str] | None) -> tuple[str, ...] | None:
+    return (methods,) if isinstance(methods, str) else tuple(sorted(methods)) if methods else None

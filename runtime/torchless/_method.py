@@ -169,7 +169,7 @@ class Method:
 
 
 def _at(specs: Sequence[_Item], index: int, kind: str) -> _Item:
-    if not isinstance(index, int) or not 0 <= index < len(specs):
+    if not isinstance(index, int | np.integer) or not 0 <= index < len(specs):
         raise InvalidArgumentError(f"{kind} index {index!r:.40} is out of range: there are {len(specs)}")
     return specs[index]
 

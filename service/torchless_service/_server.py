@@ -53,11 +53,14 @@ class Server:
         """Loads the programs named at start, then drops whatever goes idle, until it is cancelled."""
         for handle, source in self.settings.programs.items():
             try:
-                await self.registry.put(handle, await self.load(source))
-            except (torchless.Error, OSError) as error:
+                entry = await self.load(source)
+            except torchless.Error as error:
                 on_failure(f"{source.path}: {error}")
                 return
-            _log.info("Loaded %r as /v1/modules/%s", source.path.name, handle)
+            if handle in self.registry.starting:  # or else a PUT has taken the handle meanwhile
+                await self.registry.put(handle, entry)
+                _log.info("Loaded %r as /v1/modules/%s", source.path.name, handle)
+            del entry  # this frame lives as long as the server, and must not keep a module in memory
         while True:
             await asyncio.sleep(_SWEEP_INTERVAL_S)
             self.sweep()

@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
-from pydantic import TypeAdapter
 from starlette.datastructures import FormData, UploadFile
 
 from torchless import InvalidArgumentError
@@ -41,7 +40,9 @@ def save_upload(form: FormData, folder: Path) -> Source:
     program, *data = (_save(part, folder / str(index)) for index, part in enumerate([*programs, *form.getlist("data")]))
     model_name = str(form.get("model_name") or "") or None
     methods = [str(name) for name in form.getlist("methods")] or None
-    return Source(program, data, model_name, methods, TypeAdapter(bool).validate_python(form.get("verify", False)))
+    if (verify := str(form.get("verify", "false")).lower()) not in ("true", "false", "1", "0"):
+        raise InvalidArgumentError(f"verify must be true or false, not {verify[:40]!r}")
+    return Source(program, data, model_name, methods, verify in ("true", "1"))
 
 
 def _save(part: UploadFile | str, folder: Path) -> Path:
@@ -49,7 +50,7 @@ def _save(part: UploadFile | str, folder: Path) -> Path:
         raise InvalidArgumentError("program and data must be files; with curl, put @ before the name")
     # The name matters, since an .onnx file refers to its data by it. Windows' rules split on both kinds of slash.
     name = PureWindowsPath(part.filename or "").name or "unnamed"
-    if name == ".." or not name.isprintable() or len(name.encode()) > 255:
+    if name == ".." or "\0" in name or len(name.encode(errors="replace")) > 255:
         raise InvalidArgumentError(f"{name[:80]!r} is not a usable file name")
     folder.mkdir()
     with (folder / name).open("wb") as file:

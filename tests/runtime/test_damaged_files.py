@@ -26,7 +26,7 @@ def test_a_truncated_file_is_refused(name, share, tmp_path):
 def test_truncated_data_is_refused(name, file, tmp_path):
     (tmp_path / file).write_bytes((FIXTURES / name / file).read_bytes()[:-900])
     with pytest.raises(torchless.LoadError, match="truncated"):
-        torchless.load(program(name), [tmp_path / file])
+        torchless.inspect(program(name), [tmp_path / file])
 
 
 def test_a_flipped_bit_in_an_archives_weights_is_noticed(tmp_path):

@@ -92,6 +92,8 @@ def test_choosing_a_model_and_methods():
         torchless.load(program("archive-pt2"))
     with pytest.raises(torchless.NotFoundError, match="third"):
         torchless.load(program("archive-pt2"), model_name="third")
+    with pytest.raises(torchless.NotFoundError, match="named models"):
+        torchless.load(program("mlp-pte"), model_name="first")
     assert load("methods-pte", methods=["flip"]).method_names == ["flip"]
     with pytest.raises(torchless.NotFoundError, match="predict"):
         load("methods-pte", methods=["forward"])
@@ -106,14 +108,36 @@ def test_onnx_data_is_found_beside_the_program_but_not_through_a_link_out(tmp_pa
 
 
 def test_an_onnx_file_cannot_name_a_file_outside_its_folder(tmp_path):
-    shutil.copy(FIXTURES / "mlp-onnx/model.onnx.data", tmp_path / "secret")
-    model = onnx.load(program("mlp-onnx"), load_external_data=False)
-    for entry in (entry for tensor in model.graph.initializer for entry in tensor.external_data):
-        entry.value = "../secret" if entry.key == "location" else entry.value
-    (tmp_path / "inner").mkdir()
-    (tmp_path / "inner/model.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(torchless.LoadError, match="secret"):
-        torchless.load(tmp_path / "inner/model.onnx")
+        torchless.load(relocated(tmp_path / "inner", lambda _: "../secret"))
+
+
+def relocated(folder, location_of):
+    """The ONNX fixture, with each tensor's data at `location_of(its index)`."""
+    model = onnx.load(program("mlp-onnx"), load_external_data=False)
+    entries = [entry for tensor in model.graph.initializer for entry in tensor.external_data if entry.key == "location"]
+    folder.mkdir(exist_ok=True)
+    for index, entry in enumerate(entries):
+        entry.value = location_of(index)
+        (folder / entry.value).parent.mkdir(exist_ok=True)
+        shutil.copy(FIXTURES / "mlp-onnx/model.onnx.data", folder / entry.value)
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    return folder / "model.onnx"
+
+
+def test_onnx_data_may_have_a_long_name_in_a_subfolder(tmp_path):
+    assert_is_the_mlp(torchless.load(relocated(tmp_path, lambda index: f"weights/{'w' * 200}{index}")))
+
+
+def test_onnx_data_files_of_one_name_are_not_mixed_up(tmp_path):
+    with pytest.raises(torchless.LoadError, match="different folders"):
+        torchless.load(relocated(tmp_path, lambda index: f"{index}/weights"))
+
+
+def test_an_unusable_cache_is_named(monkeypatch):
+    monkeypatch.setenv("TORCHLESS_CACHE_DIR", f"{__file__}/cache")
+    with pytest.raises(torchless.LoadError, match="TORCHLESS_CACHE_DIR"):
+        load("mlp-pt2")
 
 
 def test_a_pickle_is_never_run(tmp_path):

@@ -141,6 +141,7 @@ def test_bare_nan_goes_in_and_strict_json_comes_out(client, served):
         ({"json": {}, "headers": {HEADER: "-1"}}, HEADER),
         ({"json": {}, "headers": {HEADER: "99"}}, "the body has 2 bytes"),
         ({"content": npy(X)[:-1]}, "not a valid .npy"),
+        ({"content": npy(X).replace(b"'<f4'", b"()   ")}, "not a valid .npy"),
         ({"content": npy(X.astype(object))}, "not a valid .npy"),
         ({"content": npy(X.astype(float))}, "got float64[2, 3]"),
         ({"content": safetensors.numpy.save({"y": X})}, 'there is no input "y"'),

@@ -48,6 +48,7 @@ def test_run_mixes_files_and_scalars(tmp_path):
 @pytest.mark.parametrize("name", ["model.ptd", "_default_external_constant.ptd"])
 def test_a_ptd_beside_the_program_is_found(name, tmp_path):
     shutil.copy(program("mlp-ptd").with_suffix(".ptd"), tmp_path / name)
+    (tmp_path / "other.ptd").write_text("version https://git-lfs")
     torchless("run", shutil.copy(program("mlp-ptd"), tmp_path), json.dumps(X.tolist()), "--output", tmp_path / "y.npy")
     assert_same([np.load(tmp_path / "y.npy")], Y)
 

@@ -5,6 +5,8 @@ import pytest
 
 from tests.programs import FIXTURES, assert_same, calls, load, plain, program, tagged_calls
 from torchless_service._registry import Entry, Registry
+from torchless_service._server import Server
+from torchless_service._settings import Settings, Source
 
 
 def assert_answers_as(client, url, name, call=0):
@@ -94,6 +96,17 @@ def test_delete_waits_for_running_calls():
             assert not removal.done()
             assert entry.module.method_names == ["forward"]
         await removal
+
+    asyncio.run(scenario())
+
+
+def test_a_program_named_at_start_does_not_undo_a_put():
+    async def scenario():
+        server = Server(Settings({"model": Source(program("mlp-pt2")), "last": Source(FIXTURES)}), lambda: 0.0)
+        await server.registry.put("model", entry := Entry(load("cnn-pt2"), None))
+        await server.run_in_background(on_failure=lambda reason: None)
+        server.close()
+        assert server.registry.get("model") is entry
 
     asyncio.run(scenario())
 

@@ -54,7 +54,7 @@ def demo():
 
 @pytest.mark.parametrize("page", ["README.md", "docs/http.md"])
 def test_the_manuals_calls_give_the_answers_shown(demo, page):
-    examples = re.findall(r"```sh\n(curl .*?)\n```\n\n```json\n(.*?)\n```", (ROOT / page).read_text(), re.DOTALL)
+    examples = re.findall(r"```sh\n(curl [^`]*)\n```\n\n```json\n(.*?)\n```", (ROOT / page).read_text(), re.DOTALL)
     assert examples
     for command, shown in examples:
         script = command.replace("127.0.0.1:8000", f"127.0.0.1:{demo.base_url.port}")

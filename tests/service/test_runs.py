@@ -35,6 +35,7 @@ def test_a_run_blocks_no_call_and_cannot_undo_one(client, served, start):
     answer = client.post(f"{url}/forward", json={"inputs": first["inputs"]})
     assert_same(plain(answer.json()["outputs"]), plain(first["outputs"]))
     assert client.post(f"{run}/step?count=100").status_code == 409
+    assert client.get(run).status_code == 404
     answer = client.post(f"{start(url, second['inputs'])}/step?count=100")
     assert_same(plain(answer.json()["outputs"]), plain(second["outputs"]))
 
@@ -59,6 +60,7 @@ def test_runs_are_bounded_and_expire(client, served, start, clock):
 def test_bad_requests(client, served, start):
     url = served("pair-pt2")
     assert client.post(f"{url}/methods/forward/runs", json={"inputs": [[1] * 6, [1] * 8]}).status_code == 400
+    assert client.post(f"{served('mlp-onnx')}/methods/forward/runs", json={"inputs": [[[1, 2, 3]]]}).status_code == 400
     run = start(url, [[1] * 6, [1] * 6])
     assert client.post(f"{run}/step?count=0").status_code == 400
     assert client.post(f"{run.replace(url, served('pair-pt2'))}/step").status_code == 404

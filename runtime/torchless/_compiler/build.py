@@ -17,7 +17,7 @@ from torchless._engine.cache import File
 from torchless._engine.inputs import described
 from torchless._engine.manifest import Manifest, Request
 from torchless._engine.session import Target
-from torchless._errors import refusal
+from torchless._errors import NotFoundError, refusal
 from torchless._formats.detect import format_of
 from torchless._formats.source import Source, mapped
 from torchless._meta import MethodMeta
@@ -74,6 +74,8 @@ def _outline(bundle: Bundle) -> dict[str, list[str]]:
 
 def _open(source: Source) -> Translation | OnnxFile | MobileFile:
     kind = format_of(source.program)
+    if source.model_name is not None and kind != "pt2":
+        raise NotFoundError(f"there is no model {source.model_name!r}: only a .pt2 archive holds named models")
     return OnnxFile(source) if kind == "onnx" else MobileFile(source) if kind == "ptl" else Translation(source)
 
 

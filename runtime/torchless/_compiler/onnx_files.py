@@ -1,7 +1,7 @@
 """An `.onnx` file is already what the engine runs. It is checked, described, and pointed at the cache's copies."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -16,7 +16,6 @@ from torchless._compiler.weights import WeightStore
 from torchless._dtypes import DTYPES
 from torchless._engine.manifest import CompiledMethod, Graph, Manifest, Request
 from torchless._errors import InvalidProgramError, Missing
-from torchless._expressions import Call, Expression, Size
 from torchless._formats.source import Source, malformed_as, span
 from torchless._signature import Bundle, Signature, Spec
 from torchless._trace.tensor import SMALL
@@ -56,20 +55,12 @@ class OnnxFile:
 
     def _signature(self) -> Signature:
         nodes = list(_descendants(self._model.graph, onnx.NodeProto))
-        guards: list[Expression] = []
-        first: dict[str, Size] = {}
-        for index, value in enumerate(self._inputs):
-            for axis, dim in enumerate(value.type.tensor_type.shape.dim):
-                size = Size(index, axis)
-                if dim.dim_param.isidentifier() and first.setdefault(dim.dim_param, size) != size:
-                    guards.append(Call("==", (size, first[dim.dim_param])))
         return Signature(
             "forward",
             tuple(self._spec(value) for value in self._inputs),
             tuple(self._spec(value) for value in self._model.graph.output),
             dict(Counter(_name(node) for node in nodes)),
             len(self._model.graph.node),
-            tuple(guards),
         )
 
     def _spec(self, value: onnx.ValueInfoProto) -> Spec:
@@ -91,19 +82,31 @@ class OnnxFile:
         for node in _descendants(self._model, onnx.NodeProto):
             if ("" if node.domain == "ai.onnx" else node.domain, node.op_type) not in known:
                 self.missing.append(Missing("operator", _name(node)))
+        locations: dict[str, set[PurePosixPath]] = defaultdict(set)
         for tensor in _descendants(self._model, onnx.TensorProto):
-            if tensor.data_location == onnx.TensorProto.EXTERNAL and _reference(tensor)[0] not in self._data:
-                self.missing.append(
-                    Missing("data", _reference(tensor)[0], "put it beside the program, or pass it as data")
-                )
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                location = _reference(tensor)[0]
+                locations[location.name].add(location)
+                if location.name in self._data:
+                    self._external(tensor)
+        for name, places in locations.items():
+            if len(places) > 1:
+                reason = "files in different folders have this name; save the model with all its data in one file"
+                self.missing.append(Missing("data", name, reason))
+            elif name not in self._data:
+                reason = "pass it as data, or put it beside the program; a link out of that folder is not followed"
+                self.missing.append(Missing("data", name, reason))
+
+    def _external(self, tensor: onnx.TensorProto) -> memoryview:
+        """A location only ever selects, by its last part, among the files that we were given."""
+        location, offset, length = _reference(tensor)
+        size = length or math.ceil(math.prod(tensor.dims) * ir.DataType(tensor.data_type).itemsize)
+        return span(self._data[location.name], offset, size, f"the tensor {tensor.name} in {location.name}")
 
     def _relocate(self, tensor: onnx.TensorProto, weights: WeightStore) -> None:
         """Moves a large tensor's bytes to the entry's files, and a small one's into the protobuf."""
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            with malformed_as(f"the tensor {tensor.name}"):
-                file, offset, length = _reference(tensor)
-                size = length or math.ceil(math.prod(tensor.dims) * ir.DataType(tensor.data_type).itemsize)
-            data = span(self._data[file], offset, size, f"the tensor {tensor.name} in {file}")
+            data = self._external(tensor)
         elif math.prod(tensor.dims) > SMALL and tensor.HasField("raw_data"):
             data = memoryview(tensor.raw_data)
         else:
@@ -143,10 +146,10 @@ def _descendants(message: Message, kind: type) -> Iterator[Any]:
                 yield from _descendants(child, kind)
 
 
-def _reference(tensor: onnx.TensorProto) -> tuple[str, int, int]:
-    """The file name, offset and length of external data. The name only ever selects among the files we were given."""
+def _reference(tensor: onnx.TensorProto) -> tuple[PurePosixPath, int, int]:
+    """The location, offset and length of external data."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    return PurePosixPath(entries["location"]).name, int(entries.get("offset", 0)), int(entries.get("length", 0))
+    return PurePosixPath(entries["location"]), int(entries.get("offset", 0)), int(entries.get("length", 0))
 
 
 def _name(node: onnx.NodeProto) -> str:

@@ -17,7 +17,7 @@ def serve(connection: Connection) -> None:
             job, arguments = connection.recv()
             try:
                 outcome = getattr(build, job)(*arguments)
-            except Error as error:
+            except (Error, OSError) as error:
                 outcome = error
             except Exception as error:
                 traceback.print_exc()

@@ -37,6 +37,7 @@ def check_input(signature: Signature, index: int, value: Value) -> None:
     if spec.tag != "Tensor":
         if not _scalar_fits(spec, value, *signature.double_tolerance):
             why = " (it was fixed at export)" if spec.frozen and SCALAR_TAGS.get(type(value)) == spec.tag else ""
+            why = why or (" (it does not fit in 64 bits)" if spec.tag == "Int" and type(value) is int else "")
             raise InvalidArgumentError(_mismatch(index, spec, value) + why)
     elif not isinstance(value, np.ndarray) or value.dtype not in _allowed(spec):
         raise InvalidArgumentError(_mismatch(index, spec, value))

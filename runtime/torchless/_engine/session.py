@@ -21,9 +21,7 @@ _UNSOUND_OPTIMIZERS = [
     "LayerNormFusionL2",
     "NoopElimination",  # 1.32 reads constants as float32, so it drops a float64 `x + 1e-60` or `x * (1 + 1e-9)`
 ]
-_SLOW_ON_CPU = [
-    "SkipLayerNormFusion"
-]  # its kernel is slower than the Add and the norm that it replaces
+_SLOW_ON_CPU = ["SkipLayerNormFusion"]  # its kernel is slower than the Add and the norm that it replaces
 
 Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
 """A name such as `cpu` or `CUDAExecutionProvider`, alone or with the provider's options."""

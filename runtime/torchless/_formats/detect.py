@@ -6,12 +6,13 @@ from pathlib import Path
 
 from torchless._errors import InvalidProgramError
 from torchless._formats.archive import Archive
-from torchless._formats.source import malformed_as, mapped
+from torchless._formats.source import malformed_as
 
 _GIT_LFS = b"version https://git-lfs"
 _TORCHSCRIPT = re.compile(r"(.*/)?(bytecode\.pkl|code/__torch__(\.py|/.*))")
-# An entry of a tensor's `external_data` in protobuf's encoding: the key, then a value of under 128 bytes.
-_ONNX_LOCATION = re.compile(rb"\x0a\x08location\x12([\x01-\x7f])")
+# An entry of a tensor's `external_data` in protobuf's encoding: the key, then the value's length.
+_ONNX_LOCATION = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x01-\x7f])")
+_CHUNK, _LONGEST_LOCATION = 2**22, 2**15
 
 
 def format_of(program: memoryview) -> str:
@@ -28,7 +29,7 @@ def format_of(program: memoryview) -> str:
         raise InvalidProgramError(
             "this is a .ptd data file; load the .pte that goes with it, and pass this as its data"
         )
-    if head.startswith(b"\x08"):  # a ModelProto starts with its IR version
+    if _is_onnx(head):
         return "onnx"
     if head.startswith(_GIT_LFS):
         raise InvalidProgramError("this is a Git LFS pointer, not the file itself; run `git lfs pull`")
@@ -41,9 +42,21 @@ def onnx_companions(program: Path) -> list[Path]:
 
     This only searches the bytes, so that a load from the cache never imports onnx.
     """
-    data = mapped(program)
-    if format_of(data) != "onnx":
-        return []
-    names = {bytes(data[match.end() : match.end() + match[1][0]]) for match in _ONNX_LOCATION.finditer(data)}
+    names: set[bytes] = set()
+    with program.open("rb") as file:  # a mapping would kill this process if the file were overwritten meanwhile
+        window = file.read(8)
+        is_onnx = _is_onnx(window)
+        while is_onnx and (chunk := file.read(_CHUNK)):
+            window = window[-_LONGEST_LOCATION:] + chunk
+            for match in _ONNX_LOCATION.finditer(window):
+                length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(match[1]))
+                if match.end() + length <= len(window):
+                    names.add(window[match.end() : match.end() + length])
     paths = [program.parent / os.fsdecode(name) for name in sorted(names) if b"\0" not in name]
-    return [path for path in paths if path.resolve().is_relative_to(program.parent.resolve()) and path.is_file()]
+    files = filter(os.path.isfile, paths)  # unlike pathlib's, this takes a name that is too long
+    return [path for path in files if path.resolve().is_relative_to(program.parent.resolve())]
+
+
+def _is_onnx(head: bytes) -> bool:
+    """A ModelProto starts with its IR version. That is never 0, unlike the next byte of a flatbuffer that starts so."""
+    return head.startswith(b"\x08") and head[1:2] != b"\0"

@@ -49,13 +49,14 @@ def providers_of(provider: str, options: Sequence[str]) -> list[tuple[str, dict[
 
 def source_of(program: Path, data: Sequence[Path] = (), model_name: str | None = None) -> Source:
     """With no data given, a `.pte` gets the `.ptd` of its own name, or else those of its folder that have no twin."""
-    if not data and _is_executorch(program):
+    if not data and _identifier(program) in (b"ET", b"BP"):
         twin = program.with_suffix(".ptd")
         others = [path for path in sorted(program.parent.glob("*.ptd")) if not path.with_suffix(".pte").exists()]
-        data = [twin] if twin.is_file() else [path for path in others if path.is_file() and path.name[0] != "."]
+        data = [twin] if twin.is_file() else [path for path in others if path.is_file() and _identifier(path) == b"FT"]
     return Source(program, data, model_name)
 
 
-def _is_executorch(program: Path) -> bool:
-    with program.open("rb") as file:
-        return file.read(6)[4:] in (b"ET", b"BP")
+def _identifier(path: Path) -> bytes:
+    """The letters by which a flatbuffer says what it is."""
+    with path.open("rb") as file:
+        return file.read(6)[4:]

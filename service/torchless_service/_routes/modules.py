@@ -8,6 +8,7 @@ import fastapi
 from anyio import to_thread
 from fastapi import APIRouter, Request, Response
 
+from torchless import InvalidArgumentError
 from torchless_service._registry import Entry, require_valid_handle
 from torchless_service._routes.parameters import Handle, TheServer
 from torchless_service._routes.schemas import LOAD_BODY, LoadRequest, ModuleInfo, ModuleList
@@ -76,7 +77,11 @@ async def _load(request: Request, server: Server) -> Entry:
             async with request.form() as form:
                 source = await to_thread.run_sync(save_upload, form, Path(folder))
             return await server.load(source)
-    body = parse_object(await request.body(), 'the body must be a JSON object such as {"path": "model.pt2"}')
+    try:
+        body = parse_object(await request.body(), "the body is not a JSON object")
+    except InvalidArgumentError as error:
+        advice = 'send {"path": "model.pt2"}, or upload a form, as with curl -F program=@model.pt2'
+        raise InvalidArgumentError(f"{error}; {advice}") from error
     asked, roots = LoadRequest.model_validate(body), server.settings.model_roots
     path, *data = await to_thread.run_sync(
         lambda: [under_root(item, roots) for item in (asked.path, *(asked.data or ()))]

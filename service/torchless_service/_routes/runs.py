@@ -5,6 +5,7 @@ from typing import Annotated
 from anyio import to_thread
 from fastapi import APIRouter, Query, Request, Response
 
+from torchless import InvalidArgumentError, InvalidStateError
 from torchless_service._routes.parameters import Handle, MethodName, TheServer, call_of, json_response
 from torchless_service._routes.schemas import CALL_BODY, RunInfo
 from torchless_service._runs import Run
@@ -17,6 +18,10 @@ async def start_run(handle: Handle, method: MethodName, request: Request, server
     """Takes the body of a call, and stops before the first instruction."""
     body = await request.body()
     async with server.registry.use(handle) as entry:
+        if entry.format not in ("pt2", "pte"):
+            raise InvalidArgumentError(
+                f"only a .pt2 or a .pte can be stepped, and this is .{entry.format}", "NotSupported"
+            )
 
         def start() -> Run:
             call, stepped = call_of(request, body, entry.meta(method)), entry.module.method(method)
@@ -44,7 +49,11 @@ async def step(
                 steps = found.advance(count, values)
                 return json_response(found.describe(run) | {"steps": steps})
 
-            return await to_thread.run_sync(advance, limiter=server.slow_threads)
+            try:
+                return await to_thread.run_sync(advance, limiter=server.slow_threads)
+            except InvalidStateError:  # its state was out of date, so it has no result
+                server.runs.remove(run)
+                raise
 
 
 @router.get("/runs/{run}", response_model=RunInfo)

@@ -2,7 +2,6 @@
 
 import io
 import json
-import tokenize
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -126,7 +125,7 @@ def read_npy(data: bytes) -> Array:
     stream = io.BytesIO(data)
     try:
         array: Array = np.lib.format.read_array(stream, allow_pickle=False)
-    except (ValueError, TypeError, SyntaxError, OverflowError, MemoryError, tokenize.TokenError) as error:
+    except Exception as error:  # numpy raises whatever its parsing of the header happens to
         raise InvalidArgumentError(f"not a valid .npy file: {str(error)[:200]}") from error
     if stream.tell() != len(data):
         raise InvalidArgumentError(f"{len(data) - stream.tell()} bytes follow the .npy file's array")

@@ -118,7 +118,7 @@ def _tensor(given: Json, spec: Mapping[str, Any], take_bytes: Callable[[int], me
     if shape is not None and not (
         isinstance(shape, list) and len(shape) <= tensors.MAX_RANK and all(map(_is_count, shape))
     ):
-        raise InvalidArgumentError(f"shape must be a list of sizes, none negative, but is {shown(shape)}")
+        raise InvalidArgumentError(f"shape must be a list of integers, none negative, but is {shown(shape)}")
     if ("data" in given) == ("nbytes" in given):
         raise InvalidArgumentError('a Tensor needs either "data" or, if it is sent as bytes, "nbytes"')
     if "data" in given:

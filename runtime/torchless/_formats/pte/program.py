@@ -29,8 +29,9 @@ def read(source: Source) -> Program:
         methods = [_method(plan, memory) for plan in plans]
     if memory.absent:
         keys = list(memory.absent)
+        lack = f"{', '.join(source.data)} lacks weights" if source.data else "the program's weights are external"
         shown = ", ".join(keys[:3]) + (f" and {len(keys) - 3} more" if len(keys) > 3 else "")
-        methods[0].missing.append(Missing("data", "a .ptd file", f"the program's weights are external: {shown}"))
+        methods[0].missing.append(Missing("data", "a .ptd file", f"{lack}: {shown}"))
     bundles = read_bundles(source.program)
     for method in methods:
         method.bundled = bundles.get(method.signature.name, [])
