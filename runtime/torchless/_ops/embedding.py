@@ -90,7 +90,7 @@ def pool_bags(
         pooled = pooled / op.Max(sizes, 1).to(pooled.dtype).unsqueeze(1)
     results = [pooled.narrow(0, 0, count).to(weight.dtype)]
     extras = (owners, indices.numel), (sizes, count), (winners, count)
-    for (extra, length), recorded in zip(extras, recorded_shapes()[1:], strict=False):
+    for (extra, length), recorded in zip(extras, recorded_shapes()[1:] or [[None]] * 3, strict=False):
         # Their lengths depend on which of its kernels PyTorch picked.
         results.append(extra.narrow(0, 0, recorded[0] if isinstance(recorded[0], int) else length).to(index_dtype))
     return results
