@@ -97,6 +97,11 @@ def test_packed_sequences(tmp_path):
     assert_same(module.forward(*to_values(inputs)), to_values(model(*inputs)))
 
 
+def test_embedding_bags(tmp_path):
+    path = saved(torch.jit.script(nn.EmbeddingBag(9, 4)), tmp_path)
+    assert_runs_alike(path, [(torch.tensor([1, 8, 0, 2]), torch.tensor([0, 3])), (torch.tensor([[1, 8], [2, 2]]),)])
+
+
 def test_state_carries_over(tmp_path):
     path = saved(torch.jit.script(models.Remembering()), tmp_path)
     assert assert_runs_alike(path, [(randn(3, 4),) for _ in range(3)]).method_meta()["stateful"]

@@ -29,6 +29,7 @@ def imports(folder):
         ("runtime/torchless/_formats", "torchless._ops torchless._trace torchless._compiler torchless._engine"),
         ("runtime/torchless/_trace", "torchless._formats torchless._graph torchless._ops torchless._compiler"),
         ("runtime/torchless/_ops", "torchless._formats torchless._graph torchless._compiler torchless._engine"),
+        ("runtime/torchless/_mobile", "onnx onnx_ir torchless._ops torchless._trace torchless._compiler"),
         ("runtime/torchless/_engine", "onnx onnx_ir torchless._graph torchless._ops torchless._compiler"),
     ],
 )

@@ -24,7 +24,7 @@ def handler_of(op: str) -> Handler:
         return _dropout
     if (form := aliasing.functional_form(op)) is not None:
         return _restride if aliasing.name_of(form[0]) in aliasing.RESTRIDING else _write
-    if name in ("batch_norm", "instance_norm"):
+    if name in ("batch_norm", "native_batch_norm", "instance_norm") or op == "aten._native_batch_norm_legit.default":
         return _normalize
     if name in ("einsum", "meshgrid", "broadcast_tensors", "sum_to_size") or op.endswith(".Sequence"):
         return _maybe_views
