@@ -11,31 +11,30 @@ from torchless._ops.registry import lowers
 from torchless._trace import Tensor, as_tensor, matmul, op, static
 
 _INT8_COMPUTE, _FLOAT32_COMPUTE = 4, 1  # MatMulNBits' accuracy levels
+_SMALLEST_RANGE = 1e-30  # so that a row of zeros has a step to divide by
 
 
-def _quantize_rows(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """XNNPACK's dynamic quantisation, as uint8 levels with a scale and a zero point for each row."""
-    if rows.shape[0] == 1:
-        levels, scale, zero_point = op.several("DynamicQuantizeLinear", rows, shapes=[rows.shape, [], []])
-        return levels, scale, zero_point
-    low = op.Min(op.ReduceMin(rows, [1], keepdims=False), 0.0)
-    high = op.Max(op.ReduceMax(rows, [1], keepdims=False), 0.0)
-    scale = op.Max((high - low) / 255.0, float(np.finfo(np.float32).tiny))
-    zero_point = op.QuantizeLinear(-low, scale, axis=0)
-    return op.QuantizeLinear(rows, scale, zero_point, axis=0), scale, zero_point
+def _token_grid(input: Tensor, dims: int) -> tuple[Tensor, Tensor]:
+    """The lowest value and the step of XNNPACK's 256 levels, for each row of the last `dims` dimensions."""
+    axes = list(range(-dims, 0))
+    low = op.Min(op.ReduceMin(input, axes), 0.0)
+    return low, (op.Max(op.ReduceMax(input, axes), _SMALLEST_RANGE) - low) * (1 / 255)
 
 
 @lowers("xnnpack.round_per_token")
 def round_per_token(input: Tensor, dims: int) -> Tensor:
-    """What is left of `input` once each row of its last `dims` dimensions has been quantised."""
-    rows = input.reshape([math.prod(input.shape[: input.ndim - dims]), math.prod(input.shape[input.ndim - dims :])])
-    return op.DequantizeLinear(*_quantize_rows(rows), axis=0).reshape(input.shape)
+    """What is left of `input` once it has been quantised. The zero point is whole, so it does not move the levels."""
+    _, step = _token_grid(input, dims)
+    return op.Round(input / step) * step
 
 
 @lowers("xnnpack.linear_dynamic")
 def linear_dynamic(input: Tensor, weight: Tensor, scales: Tensor, bias: Tensor | None) -> Tensor:
     """int8 weights of `[out, in]`, with a scale for each output, times activations quantised token by token."""
-    levels, scale, zero_point = _quantize_rows(input.reshape([-1, weight.shape[1]]))
+    rows = input.reshape([-1, weight.shape[1]])
+    low, scale = (column.flatten() for column in _token_grid(rows, 1))
+    zero_point = op.QuantizeLinear(-low, scale, axis=0)
+    levels = op.QuantizeLinear(rows, scale, zero_point, axis=0)
     # MatMulInteger takes no zero point for each row, so their share is taken off afterwards.
     totals = as_tensor(np.asarray(weight.data).sum(axis=1, dtype=np.int32), INT32)
     matrix, centre = multipliable(weight.transpose(0, 1), 0)
