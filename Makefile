@@ -27,6 +27,7 @@ conformance: .oracle/ready
 
 benchmark: .oracle/ready
 	.oracle/bin/python -m benchmarks.engines
+	.oracle/bin/python -m benchmarks.mobile
 	.oracle/bin/python -m benchmarks.decoding
 
 fixtures: .oracle/ready

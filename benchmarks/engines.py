@@ -64,7 +64,7 @@ def main() -> None:
         calls = contestants(model, folder)
         for call in calls.values():  # a fast wrong answer is no result
             np.testing.assert_allclose(np.asarray(call()), calls["PyTorch"]().numpy(), rtol=1e-3, atol=1e-3)
-        times = interleaved(calls, rounds=8, calls=5)
+        times = interleaved(calls, rounds=20, calls=2)
         ratios.append([times["torchless .pt2"] / times["onnxruntime"], times["ExecuTorch"] / times["torchless .pte"]])
         rows.append([model.name, *(f"{s * 1e3:.1f}" for s in times.values()), *(f"{r:.2f}" for r in ratios[-1])])
     means = [f"{statistics.geometric_mean(column):.2f}" for column in zip(*ratios, strict=True)]

@@ -1,5 +1,6 @@
 """The `.pte` format without delegates: kernels, views, control flow, dynamic shapes, layouts and state."""
 
+import executorch.extension.llm.custom_ops.custom_ops  # noqa: F401  (registers its kernels)
 import pytest
 import torch
 import torch.nn.functional as F
@@ -22,6 +23,8 @@ from torchless._ops import LOWERINGS
 from torchless._ops.registry import PLACEMENT
 
 UNSUPPORTED = {
+    "preprocess::tile_crop.out": "image preprocessing of one model family",
+    "llama::sdpa_with_kv_cache.out": "the functionalize pass splits it into three",
     "aten::_fft_c2r.out": "complex",
     "aten::_fft_r2c.out": "complex",
     "aten::view_as_real_copy.out": "complex",
@@ -114,7 +117,8 @@ def scan_in_map(x):
     "function", [nested_conds, cond_on_size, cond_in_map, map_in_cond, nested_maps, scanned, scan_in_map]
 )
 def test_control_flow(function, save):
-    dynamic = None if function in (nested_maps, scan_in_map) else [{0: BATCH}]  # the exporter cannot, for these
+    is_fixed = function in (nested_maps, scan_in_map, cond_in_map)  # the exporter freezes the size of these
+    dynamic = None if is_fixed else [{0: BATCH}]
     calls = [(floats(4, 3),), (torch.ones(4, 3),), (floats(4, 3) + 3,), (floats(4, 3) - 3,)]
     calls += [(floats(2, 3) + 1,), (floats(1, 3),)] if dynamic else []
     assert_runs_like(function, save(function, calls[0], dynamic), calls)

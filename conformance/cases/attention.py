@@ -60,8 +60,7 @@ CASES = [
         *(floats(2, 3, 4, 8), floats(2, 5, 2, 8), floats(2, 5, 2, 6), bools(2, 1, 3, 5)),
         dynamic=[{0: BATCH, 1: QUERIES}, {0: BATCH, 1: KEYS}, {0: BATCH, 1: KEYS}, {0: BATCH, 2: QUERIES, 3: KEYS}],
         also=[
-            (floats(b, n, 4, 8), floats(b, 2, 2, 8), floats(b, 2, 2, 6), bools(b, 1, n, 2))
-            for b, n in [(1, 1), (3, 7)]
+            (floats(b, n, 4, 8), floats(b, 2, 2, 8), floats(b, 2, 2, 6), bools(b, 1, n, 2)) for b, n in [(1, 1), (3, 7)]
         ],
     ),
     Case("tokens-first-causal", tokens_first(causal), *(floats(2, 5, 2, 8) for _ in range(3)), pte=True),

@@ -71,15 +71,10 @@ def randperm(n: Size, dtype: DType | None = INT64, *_placement: object) -> Tenso
 
 
 @lowers("aten.bernoulli.p", "aten.bernoulli.Tensor")
-def bernoulli(self: Tensor, p: Operand, *_placement: object) -> Tensor:
+def bernoulli(self: Tensor, p: Operand = 0.5, *_placement: object) -> Tensor:
     chance = as_tensor(p, FLOAT64)
     check((chance >= 0) & (chance <= 1), "a probability must be between 0 and 1")
     return (unit_uniform(self.shape) < chance).to(self.dtype)
-
-
-@lowers("aten.bernoulli.float")
-def bernoulli_float(self: Tensor, p: Operand = 0.5, *_placement: object) -> Tensor:
-    return bernoulli(self, p)
 
 
 @lowers("aten.bernoulli")
