@@ -207,3 +207,13 @@ class Quantizable(nn.Module):
         results += [x.sigmoid(), x.tanh(), F.hardsigmoid(x), F.max_pool2d(x, 2), F.avg_pool2d(x, 3), x.mean([2, 3])]
         results += [F.adaptive_avg_pool2d(x, 1), F.interpolate(x, scale_factor=2.0)]
         return [self.dequantize(y) for y in results], [y.q_scale() if y.is_quantized else 0.0 for y in results]
+
+
+class Upgraded(nn.Module):
+    """PyTorch's upgraders need every argument to be given, as it is in files that old."""
+
+    def forward(self, x: Tensor):
+        n = x.size(0)
+        line = torch.linspace(0, 1, n, dtype=x.dtype, layout=torch.strided, device=x.device, pin_memory=False)
+        curve = torch.logspace(0, 1, n, 2.0, dtype=x.dtype, layout=torch.strided, device=x.device, pin_memory=False)
+        return F.gelu(x), line, curve

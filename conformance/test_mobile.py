@@ -118,13 +118,22 @@ def test_a_write_that_only_strides_could_follow_is_refused(tmp_path):
         torchless.load(saved(script, tmp_path)).forward(np.ones((2, 3), np.float32))
 
 
+def of_operator_version(script, version, folder):
+    archive = io.BytesIO(script._save_to_buffer_for_lite_interpreter())
+    with zipfile.ZipFile(archive) as source, zipfile.ZipFile(path := folder / "model.ptl", "w") as target:
+        for name in source.namelist():
+            target.writestr(name, str(version) if name.endswith("/version") else source.read(name))
+    return path
+
+
 def test_old_division_truncates_integers(tmp_path):
     script = torch.jit.trace(type("Model", (nn.Module,), {"forward": lambda _, a, b: a / b})(), (randn(1), randn(1)))
-    archive = io.BytesIO(script._save_to_buffer_for_lite_interpreter())
-    with zipfile.ZipFile(archive) as source, zipfile.ZipFile(path := tmp_path / "model.ptl", "w") as target:
-        for name in source.namelist():
-            target.writestr(name, b"3" if name.endswith("/version") else source.read(name))
-    assert_runs_alike(path, [(torch.tensor([-7, 7]), torch.tensor([2])), (randn(2), torch.tensor([2]))])
+    calls = [(torch.tensor([-7, 7]), torch.tensor([2])), (randn(2), torch.tensor([2]))]
+    assert_runs_alike(of_operator_version(script, 3, tmp_path), calls)
+
+
+def test_old_linspace_logspace_and_gelu(tmp_path):
+    assert_runs_alike(of_operator_version(torch.jit.script(models.Upgraded()), 7, tmp_path), [(randn(4),)])
 
 
 @pytest.mark.parametrize(("version", "per_channel"), [(5, False), (8, False), (8, True), (9, True)])
