@@ -3,7 +3,7 @@
 import itertools
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -14,11 +14,12 @@ import torch
 from executorch.extension.pybindings import portable_lib as executorch_runtime
 
 import torchless
-from benchmarks.models import BUILD
-from benchmarks.timing import THREADS, interleaved, print_table
+from benchmarks import BUILD, ROOT
+from benchmarks.report import Table
+from benchmarks.timing import THREADS, Options, interleaved
 from conformance.exporting import save_pte
 
-EXPORT = Path(__file__).parents[1] / "examples/export_llm.py"
+EXPORT = ROOT / "examples/export_llm.py"
 PROMPT, NEW_TOKENS = 32, 96
 
 
@@ -37,15 +38,15 @@ def decoder(forward: Callable[[np.ndarray, np.ndarray], object]) -> Callable[[],
     return lambda: forward(np.array([[1000]]), np.array([next(positions)]))
 
 
-def decoding_speed(precision: str) -> list[str]:
+def decoding_speed(precision: str, rounds: int) -> dict[str, float]:
     path = exported(precision)
     runtime = executorch_runtime._load_for_executorch(str(path))
     contestants = {
         "ExecuTorch": decoder(lambda *arrays: runtime.forward([*map(torch.from_numpy, arrays)], clone_outputs=False)),
         "torchless": decoder(torchless.load(path, threads=THREADS).forward),
     }
-    theirs, ours = (1 / seconds for seconds in interleaved(contestants, rounds=12, calls=23).values())
-    return [precision, f"{theirs:.0f}", f"{ours:.0f}", f"{ours / theirs:.2f}"]
+    theirs, ours = (1 / seconds for seconds in interleaved(contestants, rounds, calls=23).values())
+    return {"ExecuTorch": theirs, "torchless": ours, "Times as fast": ours / theirs}
 
 
 class CachedAttention(torch.nn.Module):
@@ -62,21 +63,20 @@ class CachedAttention(torch.nn.Module):
         return torch.ops.llama.custom_sdpa(token, self.keys, self.values, start, None, 0.0, True)
 
 
-def cost_by_capacity() -> list[list[str]]:
+def cost_by_capacity(rounds: int) -> dict[str, float]:
     inputs, contestants = (torch.ones(1, 1, 3, 64), torch.tensor([100])), {}
     for capacity in (256, 4096, 65536):
-        path = save_pte(torch.export.export(CachedAttention(capacity), inputs), BUILD / f"cache-{capacity}.pte")
-        contestants[str(capacity)] = partial(torchless.load(path, threads=THREADS).forward, *map(np.asarray, inputs))
-    return [[name, f"{seconds * 1e6:.0f}"] for name, seconds in interleaved(contestants, rounds=6, calls=500).items()]
+        if not (path := BUILD / f"cache-{capacity}.pte").exists():
+            save_pte(torch.export.export(CachedAttention(capacity), inputs), path)
+        contestants[f"{capacity:,}"] = partial(torchless.load(path, threads=THREADS).forward, *map(np.asarray, inputs))
+    return {name: seconds * 1e6 for name, seconds in interleaved(contestants, rounds, calls=500).items()}
 
 
-def main() -> None:
-    BUILD.mkdir(parents=True, exist_ok=True)
+def run(options: Options) -> Iterator[Table]:
     executorch_runtime._unsafe_reset_threadpool(THREADS)
-    rows = [decoding_speed(precision) for precision in ("float32", "8da4w")]
-    print_table(["Tokens a second", "ExecuTorch", "torchless", "Ratio"], rows)
-    print_table(["Cache capacity", "Microseconds for the token at position 100"], cost_by_capacity())
-
-
-if __name__ == "__main__":
-    main()
+    cases = options.cases(["float32", "8da4w", "capacity"])
+    yield Table(
+        "Tokens a second", {case: decoding_speed(case, options.rounds or 8) for case in cases if case != "capacity"}
+    )
+    if "capacity" in cases:
+        yield Table("Cache capacity", {"Microseconds at position 100": cost_by_capacity(options.rounds or 6)})

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ import transformers
 from torch.jit.mobile import _load_for_lite_interpreter
 
 import torchless
-from benchmarks.timing import THREADS, interleaved, print_table
+from benchmarks.report import Table
+from benchmarks.timing import THREADS, Options, interleaved
 
 
 class ResNet18(torch.nn.Module):
@@ -27,7 +29,7 @@ class ResNet18(torch.nn.Module):
         return self.model(image)[0]
 
 
-def row(name: str, script: torch.jit.ScriptModule, image: torch.Tensor, path: Path) -> list[str]:
+def row(script: torch.jit.ScriptModule, image: torch.Tensor, path: Path, rounds: int) -> dict[str, float]:
     script._save_for_lite_interpreter(str(path))
     lite, module, array = _load_for_lite_interpreter(str(path)), torchless.load(path, threads=THREADS), image.numpy()
     start = time.perf_counter()
@@ -35,20 +37,24 @@ def row(name: str, script: torch.jit.ScriptModule, image: torch.Tensor, path: Pa
     first_s = time.perf_counter() - start
     np.testing.assert_allclose(logits, lite(image).numpy(), rtol=1e-3, atol=1e-3)  # a fast wrong answer is no result
     contestants = {"lite": lambda: lite(image), "torchless": lambda: module.forward(array)}
-    theirs, ours = interleaved(contestants, rounds=8, calls=5).values()
-    return [name, f"{theirs * 1e3:.1f}", f"{ours * 1e3:.1f}", f"{theirs / ours:.2f}", f"{first_s:.1f}"]
+    theirs, ours = interleaved(contestants, rounds, calls=5).values()
+    return {
+        "Lite interpreter, ms": theirs * 1e3,
+        "torchless, ms": ours * 1e3,
+        "Times as fast": theirs / ours,
+        "Our first call, s": first_s,
+    }
 
 
-def main() -> None:
+@torch.no_grad()
+def run(options: Options) -> Iterator[Table]:
     torch.set_num_threads(THREADS)
-    torch.set_grad_enabled(False)
     image = torch.randn(1, 3, 224, 224)
     traced = torch.jit.trace(ResNet18().eval(), image)
-    scripts = {"Traced": traced, "Traced and frozen": torch.jit.freeze(traced)}
+    scripts = {"traced": traced, "frozen": torch.jit.freeze(traced)}
     with tempfile.TemporaryDirectory() as folder:
-        rows = [row(name, script, image, Path(folder, "model.ptl")) for name, script in scripts.items()]
-    print_table(["ResNet-18", "Lite interpreter, ms", "torchless, ms", "Their time / ours", "Our first call, s"], rows)
-
-
-if __name__ == "__main__":
-    main()
+        rows = {
+            name: row(scripts[name], image, Path(folder, "model.ptl"), options.rounds or 8)
+            for name in options.cases(scripts)
+        }
+    yield Table("ResNet-18 `.ptl`", rows)

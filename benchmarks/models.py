@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+import torch._inductor
 import transformers
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from torch.export import Dim
 
+from benchmarks import BUILD
 from conformance.exporting import save_pte
-
-BUILD = Path(__file__).parents[1] / "build/benchmarks"
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Model:
         return _FirstOutput(getattr(transformers, self.loader).from_pretrained(self.checkpoint)).eval()
 
     def exported(self) -> Path:
-        """The folder with the three files. Batch and length vary in the `.pt2` and the `.onnx`."""
+        """The folder with the three files and PyTorch's answer. Batch and length vary in the `.pt2` and the `.onnx`."""
         folder = BUILD / self.name
         if not (folder / "model.pte").exists():
             folder.mkdir(parents=True, exist_ok=True)
@@ -43,7 +44,21 @@ class Model:
             torch.export.save(program, folder / "model.pt2")
             torch.onnx.export(program, f=folder / "model.onnx", verbose=False)
             save_pte(torch.export.export(model, self.inputs()), folder / "model.pte", XnnpackPartitioner())
+        if not (folder / "answers.npz").exists():
+            np.savez(folder / "answers.npz", *self.inputs(), output=self.eager()(*self.inputs()).detach())
         return folder
+
+    def inducted(self) -> Path:
+        """AOTInductor's package at its best: static sizes, frozen weights, and code for this CPU."""
+        path = self.exported() / "inductor.pt2"
+        if not path.exists():
+            with torch.no_grad():
+                program, draft = torch.export.export(self.eager(), self.inputs()), path.with_stem("draft")
+                torch._inductor.aoti_compile_and_package(
+                    program, package_path=str(draft), inductor_configs={"freezing": True}
+                )
+            draft.rename(path)
+        return path
 
 
 class _FirstOutput(torch.nn.Module):
@@ -57,9 +72,10 @@ class _FirstOutput(torch.nn.Module):
         return self.model(inputs[0], **mask)[0]
 
 
-MODELS = [
+_MODELS = [
     Model("MiniLM-L6", "sentence-transformers/all-MiniLM-L6-v2", "AutoModel", tokens=128),
     Model("ResNet-50", "microsoft/resnet-50", "AutoModelForImageClassification"),
     Model("ViT-B16", "google/vit-base-patch16-224", "AutoModelForImageClassification"),
     Model("DistilGPT-2", "distilbert/distilgpt2", "AutoModelForCausalLM", tokens=64),
 ]
+MODELS = {model.name: model for model in _MODELS}

@@ -2,10 +2,33 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatch
 
 THREADS = 2
 _SETTLE_S = 0.25  # the previous contestant's threads spin for a while before they sleep
+
+
+@dataclass(frozen=True)
+class Options:
+    """What to measure. The defaults give the figures of the manual."""
+
+    case_patterns: tuple[str, ...] = ("*",)
+    contestant_patterns: tuple[str, ...] = ("*",)
+    rounds: int | None = None
+
+    def cases(self, names: Iterable[str]) -> list[str]:
+        return _matching(list(names), self.case_patterns)
+
+    def contestants(self, names: Iterable[str]) -> list[str]:
+        return _matching(list(names), self.contestant_patterns)
+
+
+def _matching(names: list[str], patterns: tuple[str, ...]) -> list[str]:
+    if chosen := [name for name in names if any(fnmatch(name.lower(), pattern) for pattern in patterns)]:
+        return chosen
+    raise ValueError(f"{','.join(patterns)} matches none of {', '.join(names)}")
 
 
 def interleaved(contestants: Mapping[str, Callable[[], object]], rounds: int, calls: int) -> dict[str, float]:
@@ -20,9 +43,3 @@ def interleaved(contestants: Mapping[str, Callable[[], object]], rounds: int, ca
                 call()
                 samples[name].append(time.perf_counter() - start)
     return {name: statistics.median(seconds) for name, seconds in samples.items()}
-
-
-def print_table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    for cells in (head, ["---"] * len(head), *rows):
-        print(f"| {' | '.join(cells)} |")
-    print()
