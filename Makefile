@@ -1,21 +1,39 @@
 PYTHON ?= python3
+UV ?= .venv/bin/uv
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: serve test lint conformance test-image benchmark fixtures demo-model operator-list
+PINNED = --quiet --constraint deploy/requirements/cpu.txt
+LOCK = $(UV) pip compile --quiet --upgrade --universal --python-version 3.11 --fork-strategy fewest \
+	--no-annotate --custom-compile-command 'make lock' pyproject.toml
 
-serve: .venv/ready
+.PHONY: serve test lint soak test-image test-ray lock operator-list conformance benchmark fixtures demo-model
+
+serve: .venv/installed
 	.venv/bin/torchless serve --demo
 
 test: .venv/ready
-	.venv/bin/pytest
+	.venv/bin/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
-test-image:
-	$(PYTHON) scripts/check_image.py
+soak: .venv/ready
+	.venv/bin/python -m scripts.soak
+
+test-image: .venv/ready
+	.venv/bin/pytest --capture=no deploy/checks/test_image.py
+
+# Ray listens on every interface, so it gets a network namespace that has only loopback.
+test-ray: .ray/ready
+	unshare --map-root-user --net sh -c 'ip link set lo up && .ray/bin/pytest deploy/checks/test_ray_serve.py'
+
+# The other builds of onnxruntime install the same files as the plain one, so each takes its place.
+lock: $(UV)
+	$(LOCK) --output-file deploy/requirements/cpu.txt
+	echo 'onnxruntime-gpu[cuda,cudnn]' | $(LOCK) - --no-emit-package onnxruntime --output-file deploy/requirements/cuda.txt
+	echo onnxruntime-openvino | $(LOCK) - --no-emit-package onnxruntime --output-file deploy/requirements/openvino.txt
 
 operator-list: .venv/ready
 	.venv/bin/python -m scripts.list_operators > docs/operators.md
@@ -25,10 +43,8 @@ operator-list: .venv/ready
 conformance: .oracle/ready
 	.oracle/bin/pytest --numprocesses auto --dist worksteal conformance
 
-benchmark: .oracle/ready
-	.oracle/bin/python -m benchmarks.engines
-	.oracle/bin/python -m benchmarks.mobile
-	.oracle/bin/python -m benchmarks.decoding
+benchmark: .venv/ready .oracle/ready
+	.oracle/bin/python -m benchmarks
 
 fixtures: .oracle/ready
 	.oracle/bin/python -m scripts.make_fixtures
@@ -36,9 +52,22 @@ fixtures: .oracle/ready
 demo-model: .oracle/ready
 	.oracle/bin/python -m scripts.train_demo
 
-.venv/ready: pyproject.toml
+.venv/installed: pyproject.toml deploy/requirements/cpu.txt
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --editable '.[dev]'
+	.venv/bin/pip install $(PINNED) --editable .
+	touch $@
+
+.venv/ready: .venv/installed
+	.venv/bin/pip install $(PINNED) --editable '.[dev]'
+	touch $@
+
+.venv/bin/uv:
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet uv
+
+.ray/ready: pyproject.toml deploy/requirements/cpu.txt
+	$(PYTHON) -m venv .ray
+	.ray/bin/pip install $(PINNED) --editable . pytest 'ray[serve]>=2.61'
 	touch $@
 
 .oracle/ready: pyproject.toml conformance/requirements.txt
