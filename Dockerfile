@@ -1,21 +1,35 @@
 # Any image with Python 3.11 or later as `python3`, and its venv module.
 ARG BASE=python:3.13-slim
+# Which build of onnxruntime to install and serve on: cpu, cuda or openvino.
+ARG PROVIDER=cpu
 
 FROM ${BASE} AS build
-RUN python3 -m venv /opt/torchless
-COPY pyproject.toml README.md /source/
+ARG PROVIDER
+ENV PIP_NO_CACHE_DIR=1
+COPY deploy/requirements/${PROVIDER}.txt /source/requirements.txt
+RUN python3 -m venv /opt/torchless \
+    && /opt/torchless/bin/pip install --no-deps --only-binary :all: --requirement /source/requirements.txt
+COPY pyproject.toml README.md LICENSE /source/
 COPY runtime /source/runtime
 COPY service /source/service
-RUN /opt/torchless/bin/pip install --no-cache-dir /source && /opt/torchless/bin/pip uninstall --yes pip
+RUN /opt/torchless/bin/pip install --no-deps /source && /opt/torchless/bin/pip uninstall --yes pip
+COPY deploy/healthcheck.py /opt/torchless/
 
 FROM ${BASE}
+ARG PROVIDER
 COPY --from=build /opt/torchless /opt/torchless
-RUN install --directory --owner 10001 --group 10001 /var/cache/torchless && mkdir /models
+RUN mkdir /models && install --directory --owner 10001 --group 0 --mode 770 /var/cache/torchless /var/lib/torchless
 ENV PATH=/opt/torchless/bin:/usr/local/bin:/usr/bin:/bin \
     TORCHLESS_HOST=0.0.0.0 \
+    TORCHLESS_PROVIDER=${PROVIDER} \
     TORCHLESS_MODEL_ROOT=/models \
+    TORCHLESS_STATE_DIR=/var/lib/torchless \
     TORCHLESS_CACHE_DIR=/var/cache/torchless
+# /models and the cache are mount points too. Declared here, they would outlive an image with a model baked in, and
+# hide the next one's.
+VOLUME /var/lib/torchless
 USER 10001:10001
 EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=10s --start-period=15m CMD ["python3", "-I", "/opt/torchless/healthcheck.py"]
 ENTRYPOINT ["torchless"]
 CMD ["serve", "/models"]
