@@ -1,0 +1,11 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: torchless
+  labels:
+    app.kubernetes.io/name: torchless
+spec:
+  selector:
+    app.kubernetes.io/name: torchless
+  ports:
+    - {name: http, port: 8000, targetPort: http}
