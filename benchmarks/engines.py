@@ -1,77 +1,105 @@
-"""torchless beside PyTorch, onnxruntime on `torch.onnx.export`'s graph, and ExecuTorch's runtime."""
+"""Calls to the library beside PyTorch, ExecuTorch, AOTInductor, and onnxruntime on `torch.onnx.export`'s graph."""
 
-import os
-import statistics
-import tempfile
-import time
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from functools import partial
+from statistics import geometric_mean
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import onnxruntime
 import torch
-from executorch.extension.pybindings import portable_lib as executorch
+from executorch.extension.pybindings import portable_lib
 
 import torchless
 from benchmarks.models import MODELS, Model
-from benchmarks.timing import THREADS, interleaved, print_table
+from benchmarks.report import Figures, Table, Target
+from benchmarks.timing import THREADS, Options, interleaved
+
+Call = Callable[[], Any]
 
 
-def contestants(model: Model, folder: Path) -> dict[str, Callable[[], Any]]:
-    tensors = model.inputs()
-    arrays = [tensor.numpy() for tensor in tensors]
+def pytorch(model: Model) -> Call:
+    return partial(model.eager(), *model.inputs())
+
+
+def executorch(model: Model) -> Call:
+    runtime, tensors = portable_lib._load_for_executorch(str(model.exported() / "model.pte")), model.inputs()
+    return lambda: runtime.forward(tensors, clone_outputs=False)[0]
+
+
+def inductor(model: Model) -> Call:
+    return partial(torch._inductor.aoti_load_package(str(model.inducted())), *model.inputs())
+
+
+def onnx(model: Model) -> Call:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
-    session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
-    feed = {spec.name: array for spec, array in zip(session.get_inputs(), arrays, strict=True)}
-    eager, runtime = model.eager(), executorch._load_for_executorch(str(folder / "model.pte"))
-    pt2, pte = (torchless.load(folder / name, threads=THREADS) for name in ("model.pt2", "model.pte"))
-    return {
-        "PyTorch": lambda: eager(*tensors),
-        "onnxruntime": lambda: session.run(None, feed)[0],
-        "torchless .pt2": lambda: pt2.forward(*arrays)[0],
-        "ExecuTorch": lambda: runtime.forward(tensors, clone_outputs=False)[0],
-        "torchless .pte": lambda: pte.forward(*arrays)[0],
-    }
+    session = onnxruntime.InferenceSession(model.exported() / "model.onnx", options, ["CPUExecutionProvider"])
+    feed = {spec.name: tensor.numpy() for spec, tensor in zip(session.get_inputs(), model.inputs(), strict=True)}
+    return lambda: session.run(None, feed)[0]
 
 
-def load_seconds(program: Path) -> list[float]:
-    """As the server loads: with an empty cache and a compiler that has yet to start, and then from the cache."""
-    seconds = []
-    with (
-        tempfile.TemporaryDirectory() as cache,
-        patch.dict(os.environ, TORCHLESS_CACHE_DIR=cache),
-        torchless.Compiler() as compiler,
-    ):
-        for _ in range(2):
-            start = time.perf_counter()
-            with torchless.load(program, threads=THREADS, compiler=compiler) as module:
-                module.verify()  # the server's warm-up
-                seconds.append(time.perf_counter() - start)
-    return seconds
+def loaded(file: str, model: Model, **settings: str) -> torchless.Module:
+    return torchless.load(model.exported() / file, threads=THREADS, **settings)
 
 
-def main() -> None:
+def calling(module: torchless.Module, model: Model) -> Call:
+    arrays = [tensor.numpy() for tensor in model.inputs()]
+    return lambda: module.forward(*arrays)[0]
+
+
+PEERS = {"PyTorch": pytorch, "ExecuTorch": executorch, "AOTInductor": inductor, "onnxruntime": onnx}
+OURS = {
+    "torchless-pt2": lambda model: calling(loaded("model.pt2", model), model),
+    "torchless-pte": lambda model: calling(loaded("model.pte", model), model),
+}
+FLOAT32, INT8 = PEERS | OURS, "torchless-int8"
+
+
+def quantized(model: Model, expected: np.ndarray) -> tuple[dict[str, Call], dict[str, float | str]]:
+    """The int8 contestant, unless its load is refused, and how close it stays to float32."""
+    try:
+        module = loaded("model.pt2", model, precision="int8")
+    except torchless.LoadError as error:
+        return {}, {"Refused": str(error)}
+    call = calling(module, model)
+    found, wanted = call().ravel().astype(np.float64), expected.ravel().astype(np.float64)
+    cosine = found @ wanted / np.linalg.norm(found) / np.linalg.norm(wanted)
+    reported = module.method_meta()["precision"]["similarity"]
+    return {INT8: call}, {"Similarity reported": f"{reported:.4f}", "Similarity to PyTorch": f"{cosine:.4f}"}
+
+
+@torch.no_grad()
+def measure(model: Model, options: Options) -> tuple[Figures, dict[str, float | str]]:
+    names, expected = options.contestants([*FLOAT32, INT8]), np.load(model.exported() / "answers.npz")["output"]
+    calls = {name: FLOAT32[name](model) for name in names if name != INT8}
+    for name, call in calls.items():  # a fast wrong answer is no result
+        np.testing.assert_allclose(np.asarray(call()), expected, rtol=1e-3, atol=1e-3, err_msg=name)
+    int8, closeness = quantized(model, expected) if INT8 in names and model.transformer else ({}, {})
+    seconds = interleaved(calls | int8, options.rounds or 8, calls=2)
+    return Figures({name: value * 1e3 for name, value in seconds.items()}), closeness
+
+
+def run(options: Options) -> Iterator[Table | Target]:
     torch.set_num_threads(THREADS)
-    torch.set_grad_enabled(False)
-    executorch._unsafe_reset_threadpool(THREADS)
-    folders = [model.exported() for model in MODELS]
-    rows, loads, ratios = [], [], []
-    for model, folder in zip(MODELS, folders, strict=True):
-        loads.append([model.name, *(f"{seconds:.1f}" for seconds in load_seconds(folder / "model.pt2"))])
-        calls = contestants(model, folder)
-        for call in calls.values():  # a fast wrong answer is no result
-            np.testing.assert_allclose(np.asarray(call()), calls["PyTorch"]().numpy(), rtol=1e-3, atol=1e-3)
-        times = interleaved(calls, rounds=20, calls=2)
-        ratios.append([times["torchless .pt2"] / times["onnxruntime"], times["ExecuTorch"] / times["torchless .pte"]])
-        rows.append([model.name, *(f"{s * 1e3:.1f}" for s in times.values()), *(f"{r:.2f}" for r in ratios[-1])])
-    means = [f"{statistics.geometric_mean(column):.2f}" for column in zip(*ratios, strict=True)]
-    rows.append(["Geometric mean", *[""] * len(times), *means])
-    print_table(["Median ms", *times, ".pt2 time / onnxruntime's", "ExecuTorch's time / .pte"], rows)
-    print_table(["Seconds to load the .pt2", "First", "From the cache"], loads)
+    portable_lib._unsafe_reset_threadpool(THREADS)
+    times, closeness = {}, {}
+    for name in options.cases(MODELS):
+        times[name], closeness[name] = measure(MODELS[name], options)
+    yield Table("Median ms", times)
 
+    ratios = {name: {} for name in times}
+    for us in OURS:
+        plain = [ms["onnxruntime"] / ms[us] for ms in times.values()]
+        best = [np.fmin.reduce([ms[peer] for peer in PEERS]) / ms[us] for ms in times.values()]
+        for row, *pair in zip(ratios.values(), plain, best, strict=True):
+            row[f"{us} against onnxruntime"], row[f"{us} against the best peer"] = pair
+        yield Target(f"{us} against onnxruntime, worst model", np.min(plain), at_least=0.95)
+        yield Target(f"{us} against onnxruntime, geometric mean", geometric_mean(plain), at_least=1.05)
+        yield Target(f"{us} against the best peer, geometric mean", geometric_mean(best), at_least=1)
+    yield Table("Times as fast", ratios)
 
-if __name__ == "__main__":
-    main()
+    if gains := {name: ms["torchless-pt2"] / ms[INT8] for name, ms in times.items() if closeness[name]}:
+        yield Table("int8", {name: {"Times as fast as float32": gains[name], **closeness[name]} for name in gains})
+        counted = [1 if "Refused" in closeness[name] else gain for name, gain in gains.items()]
+        yield Target(f"{INT8} against our float32, geometric mean", geometric_mean(counted), at_least=1.8)

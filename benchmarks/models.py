@@ -22,6 +22,7 @@ class Model:
     loader: str
     tokens: int = 0
     """How many it is timed on. A model with none takes an image of 224 by 224."""
+    transformer: bool = True
 
     def inputs(self, batch: int = 1) -> tuple[torch.Tensor, ...]:
         generator = torch.Generator().manual_seed(0)
@@ -74,7 +75,7 @@ class _FirstOutput(torch.nn.Module):
 
 _MODELS = [
     Model("MiniLM-L6", "sentence-transformers/all-MiniLM-L6-v2", "AutoModel", tokens=128),
-    Model("ResNet-50", "microsoft/resnet-50", "AutoModelForImageClassification"),
+    Model("ResNet-50", "microsoft/resnet-50", "AutoModelForImageClassification", transformer=False),
     Model("ViT-B16", "google/vit-base-patch16-224", "AutoModelForImageClassification"),
     Model("DistilGPT-2", "distilbert/distilgpt2", "AutoModelForCausalLM", tokens=64),
 ]

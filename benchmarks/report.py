@@ -2,12 +2,13 @@
 
 import json
 import math
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from html import escape
 from pathlib import Path
 
-from benchmarks import BUILD
+from benchmarks import BUILD, ROOT
 
 RESULTS = BUILD / "results"
 _FULL_BAR = 5  # a greater ratio is drawn as this one
@@ -71,6 +72,16 @@ def publish(part: str, findings: Iterable[Table | Target], complete: bool) -> No
         if complete:
             path.with_suffix(".json").write_text(json.dumps([astuple(target) for target in speedups]))
             (RESULTS / "performance.svg").write_text(_chart(sorted(RESULTS.glob("*.json"), reverse=True)))
+
+
+def paste(parts: Iterable[str]) -> None:
+    """Replaces what lies between each part's two comments in the manual, and the chart."""
+    page = ROOT / "docs/performance.md"
+    blocks = {part: (RESULTS / f"{part}.md").read_text() for part in parts}
+    for name, block in (blocks | {"chart": "![Each speed-up beside its target](performance.svg)\n\n"}).items():
+        before, _, after = page.read_text().split(marker := f"<!-- {name} -->\n")
+        page.write_text(f"{before}{marker}\n{block}{marker}{after}")
+    shutil.copy(RESULTS / "performance.svg", page.parent)
 
 
 def _text(value: float | str) -> str:

@@ -22,8 +22,8 @@ SERVED: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
     "tiny": (lambda: mlp(16, 32, 10), (16,)),
     # It reads every pixel and does little else, so the time goes to moving them.
     "image": (lambda: nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 10)), (3, 224, 224)),
-    # One row costs a pass over 35 MB of weights, which the rows of a batch share.
-    "mlp": (lambda: mlp(64, 2048, 2048, 2048, 10), (64,)),
+    # One row costs a pass over 17 MB of weights, which the rows of a batch share.
+    "mlp": (lambda: mlp(64, 2048, 2048, 10), (64,)),
 }
 
 

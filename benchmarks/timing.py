@@ -12,11 +12,11 @@ _SETTLE_S = 0.25  # the previous contestant's threads spin for a while before th
 
 @dataclass(frozen=True)
 class Options:
-    """What to measure. The defaults give the figures of the manual."""
+    """What to measure. Without `rounds`, each part has a number of its own."""
 
-    case_patterns: tuple[str, ...] = ("*",)
-    contestant_patterns: tuple[str, ...] = ("*",)
-    rounds: int | None = None
+    case_patterns: tuple[str, ...]
+    contestant_patterns: tuple[str, ...]
+    rounds: int | None
 
     def cases(self, names: Iterable[str]) -> list[str]:
         return _matching(list(names), self.case_patterns)
