@@ -1,0 +1,86 @@
+// A module's page: what can be done to it, and one of its methods.
+
+import * as api from "../api.js";
+import { accepted, button, el, empty, fill, problem, toast, whileBusy } from "../dom.js";
+import { linkTo } from "../route.js";
+import { refresh } from "../server.js";
+import { methodDetails } from "./details.js";
+import { runner } from "./runner.js";
+import { trafficTiles } from "./traffic.js";
+import { verification } from "./verification.js";
+
+export function modulePage(module, asked) {
+  const { handle, methods } = module;
+  const method = asked ?? (methods.includes("forward") ? "forward" : methods[0]);
+  const [notices, body] = [el("div.stack"), el("div.stack", empty("Reading the method…"))];
+  const tab = (name) => el("a", { href: linkTo(handle, name), "aria-current": name === method && "page" }, name);
+  if (method === undefined) fill(body, empty("This program has no methods"));
+  else
+    methodView(module, method)
+      .catch(problem)
+      .then((view) => fill(body, view));
+  return [
+    el("header.title", el("h1", handle), badges(module), actions(module, notices)),
+    notices,
+    trafficTiles(handle),
+    el("nav.tabs", { "aria-label": "Methods" }, methods.map(tab)),
+    body,
+  ];
+}
+
+async function methodView(module, method) {
+  const meta = await api.json("GET", api.methodPath(module.handle, method));
+  return [
+    meta.warnings?.map((warning) => el("p.warning", warning)),
+    meta.uncallable ? empty("This method cannot be called", el("p", meta.uncallable)) : await runner(module, meta),
+    methodDetails(meta),
+  ];
+}
+
+function badges({ format, stateful, warm_up }) {
+  return el(
+    "div.badges",
+    el("span.badge", `.${format}`),
+    stateful && el("span.badge", "stateful"),
+    warm_up?.ok === false && el("span.badge.failed", "warm-up failed"),
+  );
+}
+
+function actions({ handle, stateful }, notices) {
+  const path = api.modulePath(handle);
+  const verify = async () =>
+    fill(
+      notices,
+      verification(await api.json("POST", `${path}/verify`), () => fill(notices)),
+    );
+  const reset = async () => {
+    await api.json("POST", `${path}/reset`);
+    toast("The state is back at its start");
+  };
+  const clone = async () => {
+    const made = await api.json("POST", `${path}/clone`);
+    await refresh();
+    location.hash = linkTo(made.handle);
+    toast(`This clone of ${handle} has fresh state, and expires when idle`);
+  };
+  const unload = async () => {
+    document.getElementById("unload-title").textContent = `Unload ${handle}?`;
+    if (!(await accepted(document.getElementById("unload-dialog")))) return;
+    await api.text("DELETE", path);
+    location.hash = "";
+    await refresh();
+    toast(`Unloaded ${handle}`);
+  };
+  const action = (name, work) =>
+    button(name, ({ target }) => {
+      fill(notices);
+      whileBusy(target, work).catch((error) => fill(notices, problem(error)));
+    });
+  return el(
+    "div.actions",
+    action("Verify", verify),
+    stateful && action("Reset", reset),
+    action("Clone", clone),
+    action("Unload", unload),
+  );
+}

@@ -1,0 +1,50 @@
+// The first page: the whole server's traffic, its modules, and a place to load another.
+
+import { card, el, empty, fill, table } from "../dom.js";
+import { bytes, count, duration, plural, rounded } from "../format.js";
+import { latest, traffic } from "../metrics.js";
+import { linkTo } from "../route.js";
+import { live, server } from "../server.js";
+import { trafficTiles } from "./traffic.js";
+import { uploadCard } from "./upload.js";
+
+export function overviewPage() {
+  const title = el("header.title", el("h1", "Overview"), gauges());
+  return [title, trafficTiles(), card("Loaded modules", null, moduleTable()), uploadCard];
+}
+
+function gauges() {
+  const node = el("div.badges");
+  return live(node, () => {
+    const [memory, queued, errors] = ["memory_bytes", "queued_calls", "errors_total"].map((name) =>
+      latest(`torchless_${name}`),
+    );
+    const texts = memory ? [`${bytes(memory)} of memory`, `${count(queued)} queued`, plural(errors, "error")] : [];
+    fill(
+      node,
+      texts.map((text) => el("span.badge", text)),
+    );
+  });
+}
+
+function moduleTable() {
+  const node = el("div.modules");
+  const headings = ["Handle", "Format", "Methods", "Calls", "Per second", "Median"];
+  const none = empty("Nothing is loaded yet", el("p", "Drop a program below, or start the server with --demo."));
+  return live(node, () => {
+    if (node.contains(document.activeElement)) return; // a redraw would take the keyboard's place away
+    fill(node, server.modules.length ? table(headings, server.modules.map(moduleRow)) : none);
+  });
+}
+
+function moduleRow({ handle, format, methods, stateful }) {
+  const { total, rate, median } = traffic(handle);
+  return [
+    el("a", { href: linkTo(handle) }, handle),
+    [el("span.badge", `.${format}`), stateful && el("span.badge", "stateful")],
+    methods.length > 3 ? plural(methods.length, "method") : el("code", methods.join(", ")),
+    count(total),
+    rounded(rate ?? 0),
+    median ? duration(median) : "–",
+  ];
+}
