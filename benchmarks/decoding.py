@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import executorch.extension.llm.custom_ops.custom_ops
 import executorch.kernels.quantized  # noqa: F401  (these two register kernels)
@@ -31,7 +32,7 @@ def exported(precision: str) -> Path:
     return path
 
 
-def decoder(forward: Callable[[np.ndarray, np.ndarray], object]) -> Callable[[], object]:
+def decoder(forward: Callable[[np.ndarray, np.ndarray], Any]) -> Callable[[], Any]:
     """Fills in a prompt. Each call of the result then feeds one token, going round the positions after the prompt."""
     forward(np.arange(1000, 1000 + PROMPT)[None], np.array([0]))
     positions = itertools.cycle(range(PROMPT, PROMPT + NEW_TOKENS))
@@ -45,6 +46,9 @@ def decoding_speed(precision: str, rounds: int) -> dict[str, float]:
         "ExecuTorch": decoder(lambda *arrays: runtime.forward([*map(torch.from_numpy, arrays)], clone_outputs=False)),
         "torchless": decoder(torchless.load(path, threads=THREADS).forward),
     }
+    if precision == "float32":  # rounded activations amplify the least difference, so 8da4w has no exact answer
+        expected, found = (np.asarray(call()[0]) for call in contestants.values())
+        np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
     theirs, ours = (1 / seconds for seconds in interleaved(contestants, rounds, calls=23).values())
     return {"ExecuTorch": theirs, "torchless": ours, "Times as fast": ours / theirs}
 
