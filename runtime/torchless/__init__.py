@@ -7,12 +7,14 @@ _os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 from torchless._compiling import Compiler
 from torchless._engine.stepper import Step
-from torchless._errors import Error, InvalidArgumentError, InvalidStateError, LoadError, NotFoundError
+from torchless._engine.target import share_threads
+from torchless._errors import Error, InvalidArgumentError, InvalidStateError, LoadError, NotFoundError, TooLargeError
 from torchless._loading import inspect, load
 from torchless._meta import MethodMeta
 from torchless._method import Method
 from torchless._module import Module
 from torchless._signature import Bundle, Value
+from torchless._stop import Stop
 
 __all__ = [
     "Bundle",
@@ -26,7 +28,10 @@ __all__ = [
     "Module",
     "NotFoundError",
     "Step",
+    "Stop",
+    "TooLargeError",
     "Value",
     "inspect",
     "load",
+    "share_threads",
 ]

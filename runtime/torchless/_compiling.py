@@ -55,14 +55,15 @@ class _Child:
         with theirs:
             # -P keeps the working directory, which may hold users' files, off the child's import path.
             command = [sys.executable, "-P", "-m", "torchless._compiler.worker", str(theirs.fileno())]
-            self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL)
+            self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], stdin=subprocess.PIPE)
 
     def _stop(self) -> int:
         if self._process is None:
             return 0
         self._process.kill()
         self._connection.close()
-        return self._process.wait()
+        with self._process:  # closes its standard input, whose end tells a child that its parent has died
+            return self._process.wait()
 
     def run(self, job: str, arguments: tuple[Any, ...]) -> Any:
         with self._lock:

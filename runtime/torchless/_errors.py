@@ -44,6 +44,12 @@ class InvalidProgramError(LoadError):
     code = "InvalidProgram"
 
 
+class TooLargeError(LoadError):
+    """The program needs more memory than it is allowed."""
+
+    code = "MemoryAllocationFailed"
+
+
 class Missing(msgspec.Struct, frozen=True, order=True):
     """One thing that stands between a program and running it."""
 

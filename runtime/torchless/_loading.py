@@ -12,7 +12,7 @@ from torchless._compiling import Compiler, run_job
 from torchless._engine import cache
 from torchless._engine.executable import Executable
 from torchless._engine.manifest import Request
-from torchless._engine.session import Provider, Target
+from torchless._engine.target import Provider, Target
 from torchless._errors import InvalidArgumentError, LoadError
 from torchless._formats.detect import onnx_companions
 from torchless._mobile_module import module_of, open_executable
@@ -31,6 +31,7 @@ def load(
     methods: Sequence[str] | None = None,
     providers: Sequence[Provider] | None = None,
     threads: int | None = None,
+    max_bytes: int | None = None,
     compiler: Compiler | None = None,
 ) -> Module:
     """Compiles a `.pt2`, `.pte`, `.ptl` or `.onnx` file, or finds it in the cache. The module has fresh state.
@@ -41,16 +42,21 @@ def load(
         methods: Load only these.
         providers: onnxruntime's execution providers in order of preference, each a name or `(name, options)`.
         threads: For one call; by default, as many as this process has CPUs.
+        max_bytes: The most memory that the files may inflate to, and that their state and tensors may declare.
         compiler: Compile in its child process instead of this one.
 
     Raises:
         NotFoundError: A file, model or method does not exist.
         LoadError: The file is damaged, or needs something that is missing, all of which the message names.
+        TooLargeError: It is past `max_bytes`.
     """
     target, paths = Target.of(providers, threads), _paths(path, data)
-    request = Request(tuple(item.name for item in paths[1:]), model_name, _names(methods))
+    data_names, provider_names = tuple(item.name for item in paths[1:]), tuple(name for name, _ in target.providers)
+    request = Request(data_names, model_name, _names(methods), provider_names)
     try:
-        return module_of(_executable(paths, request, target, compiler), compiler)
+        executable = _executable(paths, request, target, max_bytes, compiler)
+        executable.manifest.require_within(max_bytes)  # it may have been compiled under another limit
+        return module_of(executable, compiler)
     except OSError as error:
         advice = "if it is the cache that is full or read-only, set TORCHLESS_CACHE_DIR"
         raise LoadError(f"{error}; {advice}", "OutOfResources") from error
@@ -89,12 +95,14 @@ def _from_cache(entry: Path, target: Target, compiler: Compiler | None) -> Execu
         return None
 
 
-def _executable(paths: Sequence[Path], request: Request, target: Target, compiler: Compiler | None) -> Executable:
+def _executable(
+    paths: Sequence[Path], request: Request, target: Target, max_bytes: int | None, compiler: Compiler | None
+) -> Executable:
     files = [cache.File.of(path) for path in paths]
-    entry = cache.entry_for([file.digest for file in files], request, [name for name, _ in target.providers])
+    entry = cache.entry_for([file.digest for file in files], request)
 
     def build(draft: Path) -> None:
-        run_job(compiler, "build", draft, files, request)
+        run_job(compiler, "build", draft, files, request, max_bytes)
         if compiler is not None:
             run_job(compiler, "try_out", draft, target)
 

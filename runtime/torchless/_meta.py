@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchless._dtypes import DTYPES
+from torchless._engine.manifest import Traits
 from torchless._errors import InvalidArgumentError
 from torchless._signature import Signature, Spec
 
@@ -15,7 +16,9 @@ class MethodMeta(dict[str, Any]):
     The calls that take an index raise InvalidArgumentError if it is out of range, or is not a tensor's where one is.
     """
 
-    def __init__(self, signature: Signature, providers: Sequence[str] | None, stateful: bool) -> None:
+    def __init__(
+        self, signature: Signature, providers: Sequence[str] | None, stateful: bool, traits: Traits | None = None
+    ) -> None:
         planned = signature.memory_planned_buffer_sizes
         super().__init__(
             name=signature.name,
@@ -31,6 +34,8 @@ class MethodMeta(dict[str, Any]):
             operators=dict(signature.operators),
             providers=None if providers is None else list(providers),
             stateful=stateful,
+            batchable=traits and traits.batchable,
+            fixed_cost=traits and traits.fixed_cost,
         )
         if signature.uncallable:
             self["uncallable"] = signature.uncallable

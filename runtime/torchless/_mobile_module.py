@@ -12,7 +12,7 @@ from torchless._dtypes import Array
 from torchless._engine.executable import Executable
 from torchless._engine.inputs import check_inputs
 from torchless._engine.manifest import Manifest
-from torchless._engine.session import Target
+from torchless._engine.target import Target
 from torchless._errors import NotFoundError
 from torchless._meta import MethodMeta
 from torchless._mobile.call import SharedStateError
@@ -39,7 +39,8 @@ class MobileModule(Module):
     def method_meta(self, method: str = "forward") -> MethodMeta:
         executable = self._open()
         providers = [name for name, _ in executable.target.providers]
-        return MethodMeta(self._compiled(method).signature, providers, method in executable.stateful)
+        compiled = self._compiled(method)
+        return MethodMeta(compiled.signature, providers, method in executable.stateful, compiled.traits)
 
     def reset(self) -> None:
         with self._lock:

@@ -9,6 +9,7 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
+from torchless._batching import run_batch
 from torchless._compiling import Compiler, run_job
 from torchless._dtypes import DTYPES, Array
 from torchless._engine.executable import Executable
@@ -16,10 +17,11 @@ from torchless._engine.inputs import check_inputs, example_inputs
 from torchless._engine.manifest import CompiledMethod, Stored
 from torchless._engine.script import Script
 from torchless._engine.stepper import Stepper
-from torchless._errors import InvalidArgumentError, InvalidStateError, NotFoundError
+from torchless._errors import Error, InvalidArgumentError, InvalidStateError, NotFoundError
 from torchless._meta import MethodMeta
 from torchless._method import Method
 from torchless._signature import Bundle, Value
+from torchless._stop import Stop
 from torchless._verification import HOW_TO_BUNDLE, Report, verify
 
 
@@ -49,7 +51,8 @@ class Module:
     def method_meta(self, method: str = "forward") -> MethodMeta:
         compiled = self._compiled(method)
         session = self._open().runners[method].session
-        return MethodMeta(compiled.signature, session.providers if session else [], bool(compiled.graph.state))
+        providers = session.providers if session else []
+        return MethodMeta(compiled.signature, providers, bool(compiled.graph.state), compiled.traits)
 
     def num_outputs(self, method: str = "forward") -> int | None:
         """None for a method of a `.ptl` that returns a list or a dict."""
@@ -63,12 +66,20 @@ class Module:
     def forward(self, *inputs: Value) -> list[Value]:
         return self.run("forward", *inputs)
 
-    def run(self, method: str, *inputs: Value) -> list[Value]:
+    def run(self, method: str, *inputs: Value, stop: Stop | None = None) -> list[Value]:
         """Returns the flat list of outputs. Inputs are never written to.
 
-        Raises InvalidArgumentError, with state as it was, if the inputs do not fit or the method fails on them.
+        Raises InvalidArgumentError, with state as it was, if the inputs do not fit, the method fails on them, or
+        `stop` is set before it ends.
         """
-        return self._run(method, inputs)
+        return self._run(method, inputs, stop and stop._options)
+
+    def run_batch(
+        self, method: str, calls: Sequence[Sequence[Value]], *, max_rows: int, stop: Stop | None = None
+    ) -> list[list[Value] | Error]:
+        """What `run` would return or raise for each call. Those of a batchable method are joined, up to `max_rows`."""
+        options = stop and stop._options
+        return run_batch(self._compiled(method), lambda inputs: self._run(method, inputs, options), calls, max_rows)
 
     def get_attribute(self, name: str, method: str = "forward") -> Array:
         """A copy of a named buffer as it stands now."""
@@ -105,6 +116,7 @@ class Module:
         *,
         rtol: float | None = None,
         atol: float | None = None,
+        stop: Stop | None = None,
     ) -> Report:
         """Runs the bundled sets, then the `supplied` ones, then every other method on ones. Each kind has fresh state.
 
@@ -118,7 +130,7 @@ class Module:
             {name: self._compiled(name).signature for name in self.method_names},
             self.bundled_inputs(),
         )
-        report = verify(lambda: self.clone()._run, signatures, bundled, supplied or {}, rtol, atol)
+        report = verify(lambda: self.clone()._run, signatures, bundled, supplied or {}, rtol, atol, stop or Stop())
         advice = f"The program has no bundled inputs; {HOW_TO_BUNDLE[self.format]}."
         return report if bundled or supplied else report | {"advice": advice}
 

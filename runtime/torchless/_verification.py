@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
-import onnxruntime
 
 from torchless._dtypes import DTYPES, HALVES
 from torchless._engine.inputs import described, example_inputs, example_shape
 from torchless._errors import Error, InvalidArgumentError
 from torchless._signature import Bundle, Signature, Value
+from torchless._stop import Stop
 
 Report: TypeAlias = dict[str, Any]
 Run: TypeAlias = Callable[[str, Sequence[Value], Any], list[Value]]
@@ -38,6 +38,7 @@ def verify(
     supplied: Mapping[str, Sequence[Bundle]],
     rtol: float | None,
     atol: float | None,
+    stop: Stop,
 ) -> Report:
     if not all(tolerance is None or 0 <= tolerance < math.inf for tolerance in (rtol, atol)):
         raise InvalidArgumentError(f"rtol and atol must be finite and not negative, but are {rtol} and {atol}")
@@ -46,19 +47,23 @@ def verify(
         run = fresh_module()
         for method, bundles in sets.items():
             for index, bundle in enumerate(bundles):
-                outcome = _attempt(run, signatures[method], bundle, rtol, atol)
+                outcome = _attempt(run, signatures[method], bundle, rtol, atol, stop)
                 results.append({"method": method, "source": source, "index": index} | outcome)
     run = fresh_module()
     for method, signature in signatures.items():
-        if not (bundled.get(method) or supplied.get(method) or signature.is_helper):
+        if not (bundled.get(method) or supplied.get(method) or signature.is_helper or stop.is_set()):
             source = "ones" if signature.inputs else "no arguments"
             results.append({"method": method, "source": source, "index": 0} | _attempt_ones(run, signature))
+    if stop.is_set():
+        raise InvalidArgumentError("verifying was stopped")
     return {"ok": all(result["status"] != "failed" for result in results), "results": results}
 
 
-def _attempt(run: Run, signature: Signature, bundle: Bundle, rtol: float | None, atol: float | None) -> Report:
+def _attempt(
+    run: Run, signature: Signature, bundle: Bundle, rtol: float | None, atol: float | None, stop: Stop
+) -> Report:
     try:
-        outputs = run(signature.name, bundle.inputs, None)
+        outputs = run(signature.name, bundle.inputs, stop._options)
     except Error as error:
         return {"status": "failed", "error": str(error)}
     if bundle.expected is None:
@@ -91,23 +96,23 @@ def _attempt_ones(run: Run, signature: Signature) -> Report:
         return {"status": "skipped", "error": f"the file does not say what dtype and shape {unknown[0]} has"}
     if sum(math.prod(example_shape(s)) * DTYPES[str(s.dtype)].itemsize for s in tensors) > _ONES_MAX_BYTES:
         return {"status": "skipped", "error": "inputs at their upper bounds would take more than 1 GiB"}
-    with _deadline(_ONES_TIMEOUT_S) as options:
+    with _deadline(_ONES_TIMEOUT_S) as stop:
         try:
-            run(signature.name, example_inputs(signature), options)
+            run(signature.name, example_inputs(signature), stop._options)
         except Error as error:
-            if options.terminate:
+            if stop.is_set():
                 return {"status": "skipped", "error": f"it was stopped after {_ONES_TIMEOUT_S:g} s"}
             return {"status": "failed", "error": str(error)}
     return {"status": "ran"}
 
 
 @contextmanager
-def _deadline(seconds: float) -> Iterator[Any]:
-    options = onnxruntime.RunOptions()
-    timer = threading.Timer(seconds, setattr, (options, "terminate", True))
+def _deadline(seconds: float) -> Iterator[Stop]:
+    stop = Stop()
+    timer = threading.Timer(seconds, stop.set)
     timer.start()
     try:
-        yield options
+        yield stop
     finally:
         timer.cancel()
 

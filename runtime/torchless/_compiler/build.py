@@ -16,10 +16,10 @@ from torchless._compiler.weights import WeightStore
 from torchless._engine.cache import File
 from torchless._engine.inputs import described
 from torchless._engine.manifest import Manifest, Request
-from torchless._engine.session import Target
+from torchless._engine.target import Target
 from torchless._errors import NotFoundError, refusal
 from torchless._formats.detect import format_of
-from torchless._formats.source import Source, mapped
+from torchless._formats.source import Source, malformed_as, mapped
 from torchless._meta import MethodMeta
 from torchless._mobile_module import module_of, open_executable
 from torchless._signature import Bundle
@@ -41,16 +41,19 @@ def inspect(
     }
 
 
-def build(folder: Path, files: Sequence[File], request: Request) -> None:
+def build(folder: Path, files: Sequence[File], request: Request, max_bytes: int | None) -> None:
     """Fills `folder`. It works from copies of the files, which may be overwritten at any time."""
     for name, file in zip(request.files, files, strict=True):
         shutil.copyfile(file.path, folder / name)
         file.require_unchanged()
-    source, copies = _copies(folder, request)
+    source, copies = _copies(folder, request, max_bytes)
     opened = _open(source)
     if opened.missing:
         raise refusal(sorted(set(opened.missing)))
-    opened.save(folder, WeightStore(folder / "weights", copies), request).write(folder)
+    with malformed_as("the program"):
+        manifest = opened.save(folder, WeightStore(folder / "weights", copies), request)
+    manifest.require_within(max_bytes)
+    manifest.write(folder)
 
 
 def cut(folder: Path, method: str, script: Path) -> None:
@@ -79,9 +82,8 @@ def _open(source: Source) -> Translation | OnnxFile | MobileFile:
     return OnnxFile(source) if kind == "onnx" else MobileFile(source) if kind == "ptl" else Translation(source)
 
 
-def _copies(folder: Path, request: Request) -> tuple[Source, dict[str, memoryview]]:
+def _copies(folder: Path, request: Request, max_bytes: int | None = None) -> tuple[Source, dict[str, memoryview]]:
     copies = {name: mapped(folder / name) for name in request.files}
     program, *data = copies.values()
-    return Source(
-        program, dict(zip(request.data_names, data, strict=True)), request.model_name, request.methods
-    ), copies
+    named = dict(zip(request.data_names, data, strict=True))
+    return Source(program, named, request.model_name, request.methods, max_bytes), copies

@@ -11,7 +11,7 @@ import numpy as np
 from torchless._compiler.weights import WeightStore
 from torchless._engine.inputs import check_inputs
 from torchless._engine.manifest import CompiledMethod, Graph, Manifest, Request
-from torchless._engine.session import Target
+from torchless._engine.target import Target
 from torchless._errors import InvalidArgumentError, InvalidProgramError, Missing
 from torchless._formats import ptl
 from torchless._formats.ptl.bytecode import Function

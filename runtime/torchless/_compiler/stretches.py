@@ -12,7 +12,8 @@ from torchless._compiler.graphs import trace
 from torchless._compiler.lower import Lowerer, to_tensor
 from torchless._compiler.weights import WeightStore
 from torchless._dtypes import DTYPES
-from torchless._engine.session import Session, Target
+from torchless._engine.session import Session
+from torchless._engine.target import Target
 from torchless._errors import Error, UnsupportedError
 from torchless._formats import ptl
 from torchless._formats.ptl.bytecode import Bytecode

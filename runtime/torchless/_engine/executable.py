@@ -10,7 +10,8 @@ from torchless._dtypes import BFLOAT16, Array
 from torchless._engine.cache import Pin
 from torchless._engine.inputs import check_inputs
 from torchless._engine.manifest import FAILURE, CompiledMethod, Graph, Manifest, boundary_dtype
-from torchless._engine.session import Session, Target
+from torchless._engine.session import Session
+from torchless._engine.target import Target
 from torchless._errors import InvalidArgumentError
 from torchless._signature import Value
 

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from torchless._dtypes import BFLOAT16, DTYPES, FLOAT32, Array, DType
+from torchless._errors import TooLargeError
 from torchless._signature import Bundle, Literal, Signature, Value
 
 MANIFEST = "manifest"
@@ -71,12 +72,24 @@ class StoredBundle(msgspec.Struct, frozen=True):
         return Bundle(values(self.inputs), None if self.expected is None else values(self.expected))
 
 
+class Traits(msgspec.Struct, frozen=True):
+    """What has been proven of a graph."""
+
+    batchable: bool = False
+    """Each row of every output depends on the same row of the inputs, and on nothing else about the batch."""
+    fixed_cost: bool = False
+    """The inputs' shapes and scalars settle how long it takes."""
+    largest_tensor_bytes: int = 0
+    """Among those that it computes with a static shape."""
+
+
 class CompiledMethod(msgspec.Struct, frozen=True):
     signature: Signature
     graph: Graph
     attributes: dict[str, int | Stored] = {}
     """An index into the program's state, or a constant."""
     bundled: tuple[StoredBundle, ...] = ()
+    traits: Traits = Traits()
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -85,6 +98,7 @@ class Request(msgspec.Struct, frozen=True):
     data_names: tuple[str, ...]
     model_name: str | None
     methods: tuple[str, ...] | None
+    providers: tuple[str, ...]
 
     @property
     def files(self) -> list[str]:
@@ -102,6 +116,12 @@ class Manifest(msgspec.Struct, frozen=True):
     """For mobile bytecode, those of its operators that have a lowering, and how many arguments each takes."""
     stateful: tuple[str, ...] = ()
     """For mobile bytecode, the methods that set an attribute."""
+
+    def require_within(self, max_bytes: int | None) -> None:
+        state = sum(math.prod(stored.shape) * DTYPES[stored.dtype].itemsize for stored in self.state)
+        needed = state + max((method.traits.largest_tensor_bytes for method in self.methods.values()), default=0)
+        if max_bytes is not None and needed > max_bytes:
+            raise TooLargeError(f"its state and tensors need {needed:,} bytes, and the limit is {max_bytes:,}")
 
     def write(self, folder: Path) -> None:
         (folder / MANIFEST).write_bytes(msgspec.msgpack.encode(self))

@@ -2,17 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import onnxruntime
 
 from torchless._dtypes import Array
+from torchless._engine.target import CPU, Target
 from torchless._errors import InvalidArgumentError, UnsupportedError
-from torchless._machine import available_cpus
-
-CPU = "CPUExecutionProvider"
 
 _UNSOUND_OPTIMIZERS = [
     "DivMulFusion",  # 1.32 turns `1 / a * b` into `b / a` for integers too
@@ -23,38 +20,14 @@ _UNSOUND_OPTIMIZERS = [
 ]
 _SLOW_ON_CPU = ["SkipLayerNormFusion"]  # its kernel is slower than the Add and the norm that it replaces
 
-Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
-"""A name such as `cpu` or `CUDAExecutionProvider`, alone or with the provider's options."""
-
-
-@dataclass(frozen=True)
-class Target:
-    """Where and how sessions run."""
-
-    providers: tuple[tuple[str, tuple[tuple[str, str], ...]], ...]
-    threads: int
-
-    @classmethod
-    def of(cls, providers: Sequence[Provider] | None, threads: int | None) -> "Target":
-        if threads is not None and threads < 1:
-            raise InvalidArgumentError(f"threads must be at least 1, not {threads}")
-        given = [providers] if isinstance(providers, str) else providers or [CPU]
-        pairs = [(provider, {}) if isinstance(provider, str) else provider for provider in given]
-        chosen = [
-            (_resolve(name), tuple((key, str(value)) for key, value in options.items())) for name, options in pairs
-        ]
-        return cls(tuple(chosen), threads or available_cpus())
-
 
 class Session:
     """One compiled graph. `run` is thread-safe, and releases the GIL."""
 
     def __init__(self, model: Path, target: Target) -> None:
-        options = onnxruntime.SessionOptions()
+        options = target.session_options()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-        options.intra_op_num_threads = target.threads
         options.log_severity_level = 4  # failures are raised, and would be printed as well
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # no CPU is used between calls
         names = [name for name, _ in target.providers]
         if names != [CPU]:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
@@ -84,16 +57,6 @@ class Session:
                 f"{', '.join(idle)} was asked for, but is not active: it would run none of the graph"
             )
         return [name for name in registered if name in assigned]
-
-
-def _resolve(name: str) -> str:
-    available = onnxruntime.get_available_providers()
-    for known in available:
-        if name.lower() in (known.lower(), known.lower().removesuffix("executionprovider")):
-            return str(known)
-    raise UnsupportedError(
-        f"the provider {name!r} is not in this build of onnxruntime, which has {', '.join(available)}"
-    )
 
 
 def _reason(error: Exception, model: Path | None = None) -> str:

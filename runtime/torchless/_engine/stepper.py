@@ -8,7 +8,7 @@ from pathlib import Path
 from torchless._dtypes import Array
 from torchless._engine.executable import Runner, from_boundary
 from torchless._engine.script import Copy, Jump, Run, Script
-from torchless._engine.session import Target
+from torchless._engine.target import Target
 from torchless._signature import Value
 
 

@@ -24,6 +24,8 @@ class Source:
     """By file name."""
     model_name: str | None = None
     methods: Sequence[str] | None = None
+    max_bytes: int | None = None
+    """The most that the files may inflate to, or declare."""
 
     def chosen(self, available: Collection[str]) -> list[str]:
         """The methods to read, out of those that the file has."""

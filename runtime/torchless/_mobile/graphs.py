@@ -17,7 +17,7 @@ from torchless._compiling import Compiler, run_job
 from torchless._dtypes import Array
 from torchless._engine.executable import Runner, from_boundary
 from torchless._engine.manifest import Graph
-from torchless._engine.session import Target
+from torchless._engine.target import Target
 from torchless._errors import InvalidArgumentError, LoadError
 from torchless._mobile.plans import Kernel, Pattern, Plan, operands_in
 

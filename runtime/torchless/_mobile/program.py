@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from torchless._compiling import Compiler
-from torchless._engine.session import Target
+from torchless._engine.target import Target
 from torchless._errors import InvalidArgumentError, LoadError
 from torchless._formats import ptl
 from torchless._formats.source import malformed_as, mapped
