@@ -123,6 +123,8 @@ class Lowerer:
         """Holds a result to what the file records for `value`: a disagreement would be a wrong answer."""
         if not isinstance(value.type, TensorType):
             if isinstance(result, Tensor) and value.type is not None:
+                if result.numel != 1:
+                    raise UnsupportedError(f"would give {result.dtype}{list(result.shape)} where the file has a scalar")
                 result = result.item() if result.dtype == INT64 else replace(result, weak=True)
             return result
         recorded = value.type

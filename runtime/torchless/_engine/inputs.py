@@ -56,7 +56,7 @@ def check_guards(signature: Signature, values: Sequence[Value]) -> None:
     for guard in signature.guards:
         try:
             holds = evaluate(guard, size_of)
-        except (ArithmeticError, ValueError):
+        except (ArithmeticError, TypeError, ValueError):
             holds = False
         if not holds:
             found = [

@@ -96,7 +96,7 @@ def _maximum(input: Tensor, windows: Sequence[Window]) -> Tensor:
     if values.is_float and not _follows_convolution(values):
         # MaxPool passes over most NaNs, and may give the lowest finite number for -inf.
         total = op.ReduceSum(values, keepdims=False)
-        result = branch(op.IsNaN(total - total), exact, lambda: [result])[0].with_shape(result.shape)
+        result = branch(op.IsNaN(total - total), exact, lambda: [result], shortcut=True)[0].with_shape(result.shape)
     return result.to(input.dtype)
 
 

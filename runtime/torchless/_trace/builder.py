@@ -20,7 +20,7 @@ from torchless._trace.context import BUILDER
 from torchless._trace.size import Atom, Size, SymInt, broadcast_shapes
 from torchless._trace.tensor import SMALL, Tensor, as_tensor
 
-NO_FAILURE = 2**31
+NO_FAILURE = 2**31 - 1  # OpenVINO holds int64 in 32 bits
 """What a graph reports in place of the index of the first check that failed."""
 _BROADCASTING = frozenset(
     "Add Sub Mul Div Pow Where Min Max And Or Xor Equal Less LessOrEqual Greater GreaterOrEqual".split()

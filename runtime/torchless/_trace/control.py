@@ -15,9 +15,15 @@ Round: TypeAlias = tuple[Tensor | bool, Sequence[Tensor], Sequence[Tensor]]
 
 
 def branch(
-    condition: Tensor, then: Callable[[], Sequence[Tensor]], otherwise: Callable[[], Sequence[Tensor]]
+    condition: Tensor,
+    then: Callable[[], Sequence[Tensor]],
+    otherwise: Callable[[], Sequence[Tensor]],
+    shortcut: bool = False,
 ) -> list[Tensor]:
-    """Runs one of two functions, whose results agree in dtype and rank."""
+    """Runs one of two functions, whose results agree in dtype and rank.
+
+    With `shortcut`, `otherwise` is only a quicker way to what `then` would give, and the node is marked so.
+    """
     builder, graphs, results = current(), [], []
     messages = len(builder.messages)
     for body in (then, otherwise):
@@ -30,6 +36,8 @@ def branch(
     types = [(first.dtype, _common_shape(first, second)) for first, second in zip(*results, strict=True)]
     attributes = {"then_branch": graphs[0], "else_branch": graphs[1]}
     *outputs, failure = builder.emit_typed("If", [condition.to(BOOL).reshape([])], attributes, types)
+    if shortcut:
+        builder.scope.graph[-1].metadata_props["torchless.shortcut"] = "else_branch"
     if len(builder.messages) > messages:
         builder.scope.failures.append(failure)
     return outputs

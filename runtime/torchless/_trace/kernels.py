@@ -4,17 +4,15 @@ The table of kernels is onnxruntime's own. The CPU provider's is used for every 
 others decline. There is nothing wider than float64 and int64: their gaps are filled by the lowerings, or refused.
 """
 
-import functools
-from collections import defaultdict
 from collections.abc import Sequence
 
 import onnx
-from onnxruntime.capi import _pybind_state as onnxruntime_internals
 
 from torchless._dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, DType
 from torchless._errors import UnsupportedError
+from torchless._trace.kernel_table import OPSET, cpu_kernels
 
-OPSETS = {"": 23, "com.microsoft": 1}
+OPSETS = {"": OPSET, "com.microsoft": 1}
 
 _WIDER = {
     BOOL: (UINT8, INT32, INT64, FLOAT32),
@@ -29,7 +27,7 @@ _WIDER = {
 
 def widening(name: str, dtypes: Sequence[DType | None], outputs: int) -> tuple[list[DType | None], list[DType | None]]:
     """For a standard operator: the dtype to give each input, and the one to cast each output back to, if any."""
-    schema, kernel = onnx.defs.get_schema(name, OPSETS[""]), _kernels().get(name)
+    schema, kernel = onnx.defs.get_schema(name, OPSETS[""]), cpu_kernels().get(name)
     variables = [schema.inputs[min(index, len(schema.inputs) - 1)].type_str for index in range(len(dtypes))]
     wanted, restored = list(dtypes), {}
     for index, (variable, dtype) in enumerate(zip(variables, dtypes, strict=True)):
@@ -47,14 +45,3 @@ def widening(name: str, dtypes: Sequence[DType | None], outputs: int) -> tuple[l
 
 def _spelling(dtype: DType) -> str:
     return f"tensor({({'float32': 'float', 'float64': 'double'}).get(dtype.name, dtype.name)})"
-
-
-@functools.cache
-def _kernels() -> dict[str, dict[str, set[str]]]:
-    kernels: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for kernel in onnxruntime_internals.get_all_opkernel_def():
-        first, last = kernel.version_range
-        if kernel.provider == "CPUExecutionProvider" and not kernel.domain and first <= OPSETS[""] <= last:
-            for variable, types in kernel.type_constraints.items():
-                kernels[kernel.op_name][variable].update(types)
-    return kernels
