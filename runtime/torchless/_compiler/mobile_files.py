@@ -14,8 +14,9 @@ from torchless._engine.manifest import CompiledMethod, Graph, Manifest, Request
 from torchless._engine.target import Target
 from torchless._errors import InvalidArgumentError, InvalidProgramError, Missing
 from torchless._formats import ptl
+from torchless._formats.limits import require_tensors_within
 from torchless._formats.ptl.bytecode import Function
-from torchless._formats.source import Source, malformed_as
+from torchless._formats.source import Source, malformed_as, well_typed
 from torchless._graph.aliasing import functional_form
 from torchless._mobile import schemas
 from torchless._mobile.interpreter import Interpreter
@@ -40,16 +41,16 @@ class MobileFile:
     format = "ptl"
 
     def __init__(self, source: Source) -> None:
-        self._bytecode = bytecode = ptl.read(source.program)
+        self._bytecode = bytecode = ptl.read(source.program, source.max_bytes)
         methods = {name: bytecode.methods[name] for name in source.chosen(bytecode.methods)}
         if not methods:
             raise InvalidProgramError("the .ptl file has no methods")
         used = {lowered_name(operator) for function in bytecode.functions.values() for operator in function.operators}
-        self._lowered = {op: count for op in used if (count := count_arguments(op)) is not None}
         self.missing: list[Missing] = []
         with malformed_as("the .ptl file"):
+            self._lowered = {op: count for op in used if (count := count_arguments(op)) is not None}
             self._interpreter = Interpreter(bytecode, self._lowered)
-            self.signatures = {name: self._signature(name, function) for name, function in methods.items()}
+            self.signatures = {name: well_typed(self._signature(name, f)) for name, f in methods.items()}
         for function in bytecode.functions.values():
             if function.name.endswith(".__setstate__"):
                 self._check(function, is_needed=True)
@@ -57,6 +58,8 @@ class MobileFile:
         self.bundled: dict[str, list[Bundle]] = {}
         if not self.missing:
             self._inflate(source)
+        inputs = (value for bundles in self.bundled.values() for bundle in bundles for value in bundle.inputs)
+        require_tensors_within(source.max_bytes, (*bytecode.weights, *inputs))
 
     def save(self, folder: Path, weights: WeightStore, request: Request) -> Manifest:
         methods = {

@@ -52,7 +52,8 @@ def onnx_companions(program: Path) -> list[Path]:
                 length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(match[1]))
                 if match.end() + length <= len(window):
                     names.add(window[match.end() : match.end() + length])
-    paths = [program.parent / os.fsdecode(name) for name in sorted(names) if b"\0" not in name]
+    locations = [Path(os.fsdecode(name)) for name in sorted(names) if b"\0" not in name]
+    paths = [program.parent / name for name in locations if not name.is_absolute() and ".." not in name.parts]
     files = filter(os.path.isfile, paths)  # unlike pathlib's, this takes a name that is too long
     return [path for path in files if path.resolve().is_relative_to(program.parent.resolve())]
 

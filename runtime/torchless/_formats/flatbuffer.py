@@ -3,23 +3,44 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
+from torchless._errors import InvalidProgramError
+from torchless._formats.limits import max_unfolded
 from torchless._formats.source import span
+
+_MAX_SLOTS = 64  # more than any schema has
+
+
+@dataclass
+class _Allowance:
+    """How many more bytes of one buffer may be decoded. Any number of fields can point at the same long vector."""
+
+    nbytes: int
+
+    def spend(self, data: memoryview) -> memoryview:
+        self.nbytes -= len(data)
+        if self.nbytes < 0:
+            raise InvalidProgramError("a flatbuffer's fields point at the same data over and over")
+        return data
 
 
 class Table:
     """Types are spelled as `struct` does. An absent field reads as zero, empty or None."""
 
-    def __init__(self, data: memoryview, position: int) -> None:
-        self._data, self._position = data, position
+    def __init__(self, data: memoryview, position: int, allowance: _Allowance) -> None:
+        self._data, self._position, self._allowance = data, position, allowance
         vtable = position - self._number("i", position)
         count = max(self._number("H", vtable) // 2 - 2, 0)
-        self._offsets = struct.unpack(f"<{count}H", span(data, vtable + 4, 2 * count, "a flatbuffer's vtable"))
+        offsets = span(data, vtable + 4, 2 * count, "a flatbuffer's vtable")
+        self._offsets = struct.unpack_from(f"<{min(count, _MAX_SLOTS)}H", offsets)
 
     @classmethod
     def root(cls, data: memoryview) -> Table:
-        return cls(data, int.from_bytes(span(data, 0, 4, "a flatbuffer's root"), "little"))
+        position = int.from_bytes(span(data, 0, 4, "a flatbuffer's root"), "little")
+        return cls(data, position, _Allowance(max_unfolded(len(data))))
 
     def has(self, slot: int) -> bool:
         return slot < len(self._offsets) and self._offsets[slot] != 0
@@ -30,7 +51,9 @@ class Table:
         return struct.unpack(f"<{kind}", bytes(struct.calcsize(kind)))[0]
 
     def table(self, slot: int) -> Table | None:
-        return Table(self._data, self._follow(self._position + self._offsets[slot])) if self.has(slot) else None
+        if not self.has(slot):
+            return None
+        return Table(self._data, self._follow(self._position + self._offsets[slot]), self._allowance)
 
     def union(self, slot: int) -> tuple[int, Table]:
         """The member's number, from 1, and its table. A union takes two slots."""
@@ -51,17 +74,20 @@ class Table:
         return span(self._data, start + 4, self._number("I", start) * item_size, "a flatbuffer's vector")
 
     def string(self, slot: int) -> str:
-        return str(self.raw(slot), "utf-8")
+        return str(self._allowance.spend(self.raw(slot)), "utf-8")
 
     def numbers(self, slot: int, kind: str = "I") -> list[Any]:
-        return [number for (number,) in struct.iter_unpack(f"<{kind}", self.raw(slot, struct.calcsize(kind)))]
+        return [number for (number,) in self.structs(slot, kind)]
+
+    def structs(self, slot: int, layout: str) -> Iterator[tuple[Any, ...]]:
+        return struct.iter_unpack(f"<{layout}", self._allowance.spend(self.raw(slot, struct.calcsize(f"<{layout}"))))
 
     def tables(self, slot: int) -> list[Table]:
-        return [Table(self._data, position) for position in self._items(slot)]
+        return [Table(self._data, position, self._allowance) for position in self._items(slot)]
 
     def strings(self, slot: int) -> list[str]:
         spans = (span(self._data, at + 4, self._number("I", at), "a flatbuffer's string") for at in self._items(slot))
-        return [str(text, "utf-8") for text in spans]
+        return [str(self._allowance.spend(text), "utf-8") for text in spans]
 
     def _items(self, slot: int) -> list[int]:
         offsets = self.numbers(slot)

@@ -1,15 +1,16 @@
 """Names for flat inputs and outputs, from torch's JSON description of how they were nested."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
+
+import msgspec
 
 Path: TypeAlias = tuple[str | int, ...]
 
 
 def leaf_paths(treespec: str, named_tuples: Mapping[str, Any] | None = None) -> list[Path]:
     """The keys that lead to each leaf, in order."""
-    return list(_walk(json.loads(treespec)[1], named_tuples or {}))
+    return list(_walk(msgspec.json.decode(treespec)[1], named_tuples or {}))
 
 
 def names(paths: Sequence[Path], count: int, prefix: str) -> list[str]:
@@ -38,7 +39,7 @@ def _keys(context: Any, count: int, named_tuples: Mapping[str, Any]) -> Sequence
     if isinstance(context, str) and context in named_tuples:
         context = named_tuples[context]["field_names"]
     elif isinstance(context, str) and context.startswith("["):
-        context = json.loads(context)
+        context = msgspec.json.decode(context)
     if (
         isinstance(context, list) and context and isinstance(context[0], list)
     ):  # a dataclass: (fields, those set to None)

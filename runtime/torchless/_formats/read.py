@@ -2,8 +2,9 @@
 
 from torchless._formats import pt2, pte
 from torchless._formats.detect import format_of
-from torchless._formats.source import Source, malformed_as
-from torchless._graph.ir import Program
+from torchless._formats.limits import require_tensors_within, require_within
+from torchless._formats.source import Source, malformed_as, well_typed
+from torchless._graph.ir import Program, values_in
 
 _READERS = {"pt2": pt2.read, "pte": pte.read}
 
@@ -11,4 +12,19 @@ _READERS = {"pt2": pt2.read, "pte": pte.read}
 def read_program(source: Source) -> Program:
     kind = format_of(source.program)
     with malformed_as(f"the .{kind} file"):
-        return _READERS[kind](source)
+        program = _READERS[kind](source)
+        for method in program.methods.values():
+            method.signature = well_typed(method.signature)
+        _require_room(program, source.max_bytes)
+    return program
+
+
+def _require_room(program: Program, max_bytes: int | None) -> None:
+    """A reader makes only views, so none of this has been allocated yet."""
+    held: list[object] = []
+    for name, method in program.methods.items():
+        planned = method.signature.memory_planned_buffer_sizes or ()
+        require_within(max_bytes, sum(max(size, 0) for size in planned), f"the memory that is planned for {name}")
+        held += [value.data for value in (*values_in(method.body), *method.attributes.values())]
+        held += [value for bundle in method.bundled for value in (*bundle.inputs, *(bundle.expected or ()))]
+    require_tensors_within(max_bytes, held)

@@ -1,18 +1,17 @@
 """The bytes of a program and of its data files."""
 
 import mmap
-import struct
-import zipfile
-import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from torchless._dtypes import Array, DType
-from torchless._errors import InvalidProgramError, NotFoundError
+from torchless._errors import Error, InvalidProgramError, LoadError, NotFoundError
+from torchless._signature import Signature
 
 MAX_RANK = 32
 
@@ -62,8 +61,18 @@ def strided(
 @contextmanager
 def malformed_as(what: str) -> Iterator[None]:
     """Reports the errors that come of trusting a file's structure as damage to the file."""
-    structural = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError, MemoryError)
     try:
         yield
-    except (*structural, NotImplementedError, EOFError, struct.error, zipfile.BadZipFile, zlib.error) as error:
+    except (Error, OSError):
+        raise
+    except RecursionError as error:
+        raise InvalidProgramError(f"{what} is nested too deeply") from error
+    except MemoryError as error:
+        raise LoadError(f"{what} needs more memory than there is; is it damaged?", "OutOfResources") from error
+    except Exception as error:
         raise InvalidProgramError(f"{what} is damaged ({type(error).__name__}: {str(error)[:200]})") from error
+
+
+def well_typed(signature: Signature) -> Signature:
+    """A reader passes on names and numbers as it finds them. This raises unless the cache can store and read them."""
+    return msgspec.msgpack.decode(msgspec.msgpack.encode(signature), type=Signature)

@@ -1,7 +1,5 @@
 """Reads what `torch.save` wrote, as data: the only globals that a pickle may name are the ones in the tables here."""
 
-import io
-import pickle
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +9,7 @@ from torchless._dtypes import Array, DType
 from torchless._errors import InvalidProgramError, UnsupportedError
 from torchless._formats.archive import Archive
 from torchless._formats.source import strided
+from torchless._formats.unpickling import Unpickler
 
 STORAGES = {
     "BoolStorage": _dtypes.BOOL,
@@ -43,22 +42,17 @@ _CALLABLES: dict[tuple[str, str], Callable[..., Any]] = {
 }
 
 
-def load(data: memoryview) -> Any:
-    """The saved object, with numpy views of `data` for its tensors."""
-    archive = Archive(data)
+def load(archive: Archive) -> Any:
+    """The saved object, with numpy views of the archive for its tensors."""
     if not archive.enter("data.pkl"):
         raise InvalidProgramError("an entry that should hold `torch.save` data has no data.pkl")
-    try:
-        return _Unpickler(archive).load()
-    except pickle.UnpicklingError as error:
-        raise InvalidProgramError(f"a pickle is damaged ({error})") from error
+    return _Unpickler(archive).load()
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(Unpickler):
     def __init__(self, archive: Archive) -> None:
-        super().__init__(io.BytesIO(archive.read("data.pkl")))
+        super().__init__(archive.document("data.pkl"))
         self._archive = archive
-        self._storages: dict[str, memoryview] = {}
 
     def find_class(self, module: str, name: str) -> Any:
         if module == "torch" and name in STORAGES:
@@ -69,6 +63,4 @@ class _Unpickler(pickle.Unpickler):
 
     def persistent_load(self, identity: Any) -> tuple[DType, memoryview]:
         _, dtype, key, *_ = identity
-        if key not in self._storages:
-            self._storages[key] = self._archive.read(f"data/{key}")
-        return _dtypes.DTYPES[dtype], self._storages[key]
+        return _dtypes.DTYPES[dtype], self._archive.read(f"data/{key}")

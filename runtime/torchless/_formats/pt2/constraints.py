@@ -8,8 +8,9 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from torchless._errors import UnsupportedError
+from torchless._errors import InvalidProgramError, UnsupportedError
 from torchless._expressions import FUNCTIONS, Call, Expression, Size, evaluate, sizes_in
+from torchless._formats.limits import MAX_DEPTH
 from torchless._formats.pt2.schema import Json, text_of
 from torchless._formats.pytree import Path
 
@@ -151,9 +152,14 @@ def _source(node: ast.expr, inputs: Mapping[Path, int]) -> Expression | None:
 
 def _tree(text: str) -> ast.expr:
     try:
-        return ast.parse(text, mode="eval").body
-    except SyntaxError as error:
-        raise ValueError(f"{text[:80]!r} is not an expression") from error
+        tree = ast.parse(text, mode="eval").body
+    except (SyntaxError, MemoryError) as error:  # the latter is how the parser says that its stack is full
+        raise InvalidProgramError(f"{text[:80]!r} is not an expression, or is nested too deeply") from error
+    level: list[ast.AST] = [tree]
+    for _ in range(MAX_DEPTH):
+        if not (level := [child for node in level for child in ast.iter_child_nodes(node)]):
+            return tree
+    raise InvalidProgramError(f"the expression {text[:80]!r} is nested more than {MAX_DEPTH} deep")
 
 
 def _parse(text: str, leaf: Callable[[ast.expr], Expression | None]) -> Expression:

@@ -16,6 +16,8 @@ from torchless._formats.pt2.vmap import as_loops
 from torchless._graph.aliasing import name_of
 from torchless._graph.ir import COND, LOOP, Argument, Instruction, Node, Region, TensorType, Value, map_values
 
+_MAX_DEPTH = 32
+_CONDITION_LEVELS = 8  # a loop's condition is read twice, so each loop inside one doubles the work
 _SCALARS: dict[str, type[int] | type[float] | type[bool]] = {"int": int, "float": float, "bool": bool}
 _PLAIN = {"as_int", "as_ints", "as_bool", "as_bools", "as_string", "as_strings", "as_int_lists", "as_operator"}
 # What autocast runs in half precision. Its other rule, widening to float32, shows in the recorded dtypes.
@@ -44,8 +46,11 @@ class GraphReader:
     nodes: list[Node] = field(default_factory=list)
     parent: Instruction | None = None
     autocast: bool = False
+    depth: int = 0
 
     def read(self, inputs: Sequence[Argument]) -> list[Argument]:
+        if self.depth > _MAX_DEPTH:
+            raise InvalidProgramError("the program's subgraphs are nested too deeply")
         self._values = {argument_name(given): value for given, value in zip(self.graph["inputs"], inputs, strict=True)}
         start = len(self.nodes)
         for node in self.graph["nodes"]:
@@ -109,8 +114,8 @@ class GraphReader:
     def _add(self, op: str, args: list[Argument], outputs: list[Value], kwargs: dict[str, Any] | None = None) -> None:
         self.nodes += plain_calls(Node(op, args, kwargs or {}, outputs, self._instruction))
 
-    def _subgraph(self, graph: Json, nodes: list[Node]) -> GraphReader:
-        return replace(self, graph=graph, nodes=nodes, parent=self._instruction)
+    def _subgraph(self, graph: Json, nodes: list[Node], levels: int = 1) -> GraphReader:
+        return replace(self, graph=graph, nodes=nodes, parent=self._instruction, depth=self.depth + levels)
 
     def _region(self, inputs: list[Value], graph: Json, operands: Sequence[Argument]) -> Region:
         nodes: list[Node] = []
@@ -121,7 +126,7 @@ class GraphReader:
         position = next(index for index, argument in enumerate(args) if isinstance(argument, dict))
         operands = args[position + 1 + ("invoke_subgraph" in op) :]
         autocast = bool(args[2]) if "autocast" in op else self.autocast
-        return replace(self, graph=args[position], autocast=autocast).read(operands)
+        return replace(self, graph=args[position], autocast=autocast, depth=self.depth + 1).read(operands)
 
     def _autocast(self, op: str, args: list[Argument], outputs: list[Value]) -> list[Argument]:
         """Spells out the casts that autocast makes on the way into an operator."""
@@ -141,10 +146,10 @@ class GraphReader:
         return map_values(args, cast)  # type: ignore[no-any-return]
 
     def _while(self, condition: Json, body: Json, carried: list[Any], extra: list[Any], outputs: list[Value]) -> None:
-        (first,) = self._subgraph(condition, self.nodes).read([*carried, *extra])
+        (first,) = self._subgraph(condition, self.nodes, _CONDITION_LEVELS).read([*carried, *extra])
         entering = [self._subgraph(body, []).declare(given) for given in body["inputs"][: len(carried)]]
         region = self._region([Value("index", int), *entering], body, [*entering, *extra])
-        region.outputs[:0] = self._subgraph(condition, region.nodes).read([*region.outputs, *extra])
+        region.outputs[:0] = self._subgraph(condition, region.nodes, _CONDITION_LEVELS).read([*region.outputs, *extra])
         self._add(LOOP, [None, first, carried, region], outputs)
 
     def _scan(self, body: Json, carried: list[Any], rows: list[Value], extra: list[Any], outputs: list[Value]) -> None:

@@ -1,7 +1,9 @@
 """Finds a model's graph and weights in each layout that torch has used for the archive."""
 
 import json
+import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +12,7 @@ from torchless._errors import InvalidProgramError, NotFoundError, UnsupportedErr
 from torchless._formats import torch_save
 from torchless._formats.archive import Archive
 from torchless._formats.pt2.schema import Json, tensor_type
-from torchless._formats.source import strided
+from torchless._formats.source import malformed_as, strided
 
 _SCHEMAS = range(5, 9)
 _FLAT_GRAPH = "serialized_exported_program.json"
@@ -21,7 +23,8 @@ class Package:
     program: Json
     tensors: dict[str, Array | UnsupportedError]
     """Parameters, buffers and constants by name. One that cannot be read matters only if the graph takes it."""
-    samples: memoryview | None
+    samples: Any
+    """The example `(args, kwargs)`, or None."""
 
 
 def open_package(archive: Archive, model_name: str | None) -> Package:
@@ -29,7 +32,7 @@ def open_package(archive: Archive, model_name: str | None) -> Package:
         _choose(["model"], model_name)
         program = _graph(archive, _FLAT_GRAPH)
         saved = [_saved(archive, name) for name in ("serialized_state_dict.pt", "serialized_constants.pt")]
-        return Package(program, saved[0] | saved[1], _optional(archive, "serialized_example_inputs.pt"))
+        return Package(program, saved[0] | saved[1], _samples(archive, "serialized_example_inputs.pt"))
     if not archive.enter("archive_format"):
         raise _not_an_export(archive)
     if "byteorder" in archive.entries and bytes(archive.read("byteorder")) != b"little":
@@ -40,7 +43,7 @@ def open_package(archive: Archive, model_name: str | None) -> Package:
     name = _choose(names, model_name)
     program = _graph(archive, f"models/{name}.json")
     tensors = _tensors(archive, "weights", name) | _tensors(archive, "constants", name)
-    return Package(program, tensors, _optional(archive, f"data/sample_inputs/{name}.pt"))
+    return Package(program, tensors, _samples(archive, f"data/sample_inputs/{name}.pt"))
 
 
 def _choose(names: list[str], wanted: str | None) -> str:
@@ -53,8 +56,17 @@ def _choose(names: list[str], wanted: str | None) -> str:
     return wanted or ("model" if "model" in names else names[0])
 
 
+def _json(archive: Archive, entry: str) -> Any:
+    """Only Python's own parser takes the bare `Infinity` that torch has written, and it lets half characters in too."""
+    text = archive.document(entry).decode()
+    document = json.loads(text)
+    if re.search(r"\\u[dD]", text):
+        json.dumps(document, ensure_ascii=False).encode()  # which raises on a lone surrogate
+    return document
+
+
 def _graph(archive: Archive, entry: str) -> Json:
-    program: Json = json.loads(bytes(archive.read(entry)))
+    program: Json = _json(archive, entry)
     version = program.get("schema_version", 1)
     major = version["major"] if isinstance(version, dict) else version
     if major < _SCHEMAS[0]:
@@ -72,23 +84,23 @@ def _tensors(archive: Archive, kind: str, model: str) -> dict[str, Array | Unsup
     config = f"data/{kind}/{model}_{kind}_config.json"
     if config not in archive.entries:  # torch 2.8
         return _saved(archive, f"data/{kind}/{model}.pt")
-    payloads = json.loads(bytes(archive.read(config)))["config"]
-    files = {path: archive.read(f"data/{kind}/{path}") for path in {item["path_name"] for item in payloads.values()}}
+    payloads = _json(archive, config)["config"]
     tensors: dict[str, Array | UnsupportedError] = {}
     for name, payload in payloads.items():
         try:
-            tensors[name] = _payload(name, payload, files[payload["path_name"]])
+            tensors[name] = _payload(name, payload, archive, f"data/{kind}/{payload['path_name']}")
         except UnsupportedError as error:
             tensors[name] = error
     return tensors
 
 
-def _payload(name: str, payload: Json, data: memoryview) -> Array:
+def _payload(name: str, payload: Json, archive: Archive, entry: str) -> Array:
     if payload["use_pickle"]:
-        if payload.get("tensor_meta") is None or not isinstance(tensor := torch_save.load(data), np.ndarray):
+        tensor = None if payload.get("tensor_meta") is None else torch_save.load(archive.inside(entry))
+        if not isinstance(tensor, np.ndarray):
             raise UnsupportedError("it is a pickled object, not a tensor")
         return tensor
-    meta = tensor_type(payload["tensor_meta"])
+    meta, data = tensor_type(payload["tensor_meta"]), archive.read(entry)
     if meta.layout is None:
         raise InvalidProgramError(f"the weight {name} has no fixed size")
     if not len(data) and 0 not in meta.layout.sizes:
@@ -96,13 +108,24 @@ def _payload(name: str, payload: Json, data: memoryview) -> Array:
     return strided(data, meta.dtype, meta.layout.sizes, meta.layout.strides, meta.layout.offset, f"the weight {name}")
 
 
-def _optional(archive: Archive, entry: str) -> memoryview | None:
-    return archive.read(entry) if entry in archive.entries else None
+def _has(archive: Archive, entry: str) -> bool:
+    return entry in archive.entries and archive.entries[entry].file_size > 0
+
+
+def _samples(archive: Archive, entry: str) -> Any:
+    """The program runs without its samples, so if they are pickled as the user's own classes, they are left out."""
+    if not _has(archive, entry):
+        return None
+    archive.read(entry)  # a wrong checksum still means that the file is damaged
+    try:
+        with malformed_as("the sample inputs"):
+            return torch_save.load(archive.inside(entry))
+    except (InvalidProgramError, UnsupportedError):
+        return None
 
 
 def _saved(archive: Archive, entry: str) -> dict[str, Array | UnsupportedError]:
-    data = _optional(archive, entry)
-    saved = torch_save.load(data) if data else {}
+    saved = torch_save.load(archive.inside(entry)) if _has(archive, entry) else {}
     return {name: tensor for name, tensor in saved.items() if isinstance(tensor, np.ndarray)}
 
 

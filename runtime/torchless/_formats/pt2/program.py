@@ -4,13 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from torchless._dtypes import Array
 from torchless._errors import InvalidProgramError, Missing, UnsupportedError
 from torchless._expressions import Size
 from torchless._formats import pytree
 from torchless._formats.archive import Archive
+from torchless._formats.limits import identity
 from torchless._formats.pt2.constraints import Constraints
 from torchless._formats.pt2.graph import GraphReader, Tally
 from torchless._formats.pt2.package import Package, open_package
@@ -25,7 +23,8 @@ _WEIGHT_NAMES = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor
 
 def read(source: Source) -> Program:
     source.chosen(["forward"])
-    return Program("pt2", {"forward": _Reader(open_package(Archive(source.program), source.model_name)).method()})
+    package = open_package(Archive(source.program, source.max_bytes), source.model_name)
+    return Program("pt2", {"forward": _Reader(package).method()})
 
 
 class _Reader:
@@ -74,7 +73,7 @@ class _Reader:
         recorded = self._graph.declare(given).type
         if not isinstance(recorded, TensorType) or (recorded.dtype, recorded.shape) != (data.dtype, data.shape):
             raise InvalidProgramError(f"the weight {name} is {data.dtype}{list(data.shape)}, unlike the graph's")
-        return self._tied.setdefault(_identity(data), Value(name, recorded, data))
+        return self._tied.setdefault(identity(data) if data.size else object(), Value(name, recorded, data))
 
     def _outputs(self, results: list[Argument]) -> list[Argument]:
         """The user's outputs. A functional graph also returns its buffers' new values, which are written back."""
@@ -143,7 +142,9 @@ class _Reader:
     def _spec(self, name: str, value: Argument, constraints: Constraints) -> Spec:
         if not isinstance(value, Value):
             return Spec.of_literal(name, value)
-        if value.type is None:  # its node was refused
+        if value.type is None:
+            if not self._graph.tally.missing:  # a node that was refused leaves its results without one
+                raise InvalidProgramError(f"the graph records no type for {name}")
             return Spec(name, "Tensor")
         if not isinstance(value.type, TensorType):
             traced = self._module["graph"]["sym_int_values"].get(value.name)
@@ -168,10 +169,6 @@ def _guard_paths(paths: Sequence[pytree.Path]) -> dict[pytree.Path, int]:
         if numbered := re.fullmatch(r"(.+)_(\d+)", str(name)):
             found[numbered[1], int(numbered[2]), *rest] = index
     return found | {path: index for index, path in enumerate(paths)}
-
-
-def _identity(data: Array) -> object:
-    return (np.lib.array_utils.byte_bounds(data), data.dtype, data.shape, data.strides) if data.size else object()
 
 
 def _is_tensor(value: Argument) -> bool:

@@ -3,26 +3,19 @@
 import functools
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from torchless._errors import LoadError
-from torchless._formats import torch_save
 from torchless._formats.pytree import Path
-from torchless._formats.source import malformed_as
 from torchless._signature import SCALAR_TAGS, Bundle
 
 
-def read_samples(saved: memoryview | None, paths: Sequence[Path]) -> list[Bundle]:
-    """`paths` lead to each input in the saved `(args, kwargs)`.
-
-    The program runs without its samples, so if they are pickled as the user's own classes, they are left out.
-    """
+def read_samples(tree: Any, paths: Sequence[Path]) -> list[Bundle]:
+    """`paths` lead to each input in the saved `(args, kwargs)`. Samples that are not plain values are left out."""
     try:
-        with malformed_as("the sample inputs"):
-            tree = torch_save.load(saved) if saved else None
-            inputs = [functools.reduce(operator.getitem, path, tree) for path in paths] if tree else None
-    except LoadError:
+        inputs = [functools.reduce(operator.getitem, path, tree) for path in paths]
+    except (LookupError, TypeError):
         return []
-    is_plain = inputs is not None and all(isinstance(v, np.ndarray) or type(v) in SCALAR_TAGS for v in inputs)
+    is_plain = all(isinstance(value, np.ndarray) or type(value) in SCALAR_TAGS for value in inputs)
     return [Bundle(inputs)] if inputs and is_plain else []

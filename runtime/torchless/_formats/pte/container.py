@@ -32,7 +32,7 @@ class Container:
             size, base = struct.unpack("<QQ", span(data, 16, 16, "the program's header"))
             span(data, 0, size, "the program")
         self._segments = _segments(data, self.root.tables(4), base)
-        self._inline_constants = self.root.tables(2)
+        self._inline_constants, self._inline_delegates = self.root.tables(2), self.root.tables(3)
         self._constants = self._subsegments(self.root.table(5))
         self._start_values = self._subsegments(next(iter(self.root.tables(6)), None))
         self._named: dict[str, list[Blob]] = {}
@@ -54,7 +54,7 @@ class Container:
 
     def delegate_data(self, reference: Table) -> memoryview:
         index: int = reference.number(1)
-        return self._segments[index] if reference.number(0, "b") else self.root.tables(3)[index].raw(0)
+        return self._segments[index] if reference.number(0, "b") else self._inline_delegates[index].raw(0)
 
     def named(self, key: str) -> Blob | None:
         first, *others = self._named.get(key) or [None]  # type: ignore[list-item]

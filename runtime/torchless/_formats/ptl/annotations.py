@@ -6,6 +6,10 @@ import functools
 import re
 from dataclasses import dataclass
 
+from torchless._errors import InvalidProgramError
+
+_MAX_DEPTH = 32
+
 
 @dataclass(frozen=True)
 class Annotation:
@@ -22,6 +26,8 @@ def parse(text: str) -> Annotation:
         if bracket == "[":
             names.append(name)
             levels.append([])
+            if len(names) > _MAX_DEPTH:
+                raise InvalidProgramError(f"a type is nested more than {_MAX_DEPTH} deep")
             continue
         if name:
             levels[-1].append(Annotation(name))

@@ -1,11 +1,11 @@
 """The flatbuffer form: https://github.com/pytorch/pytorch/blob/main/torch/csrc/jit/serialization/mobile_bytecode.fbs"""
 
-import struct
 from typing import Any
 
 from torchless._dtypes import INT8, INT32, UINT8, Array, from_scalar_type
 from torchless._errors import InvalidProgramError, UnsupportedError
 from torchless._formats.flatbuffer import Table
+from torchless._formats.limits import Extent, max_unfolded
 from torchless._formats.ptl.bytecode import (
     Bytecode,
     Function,
@@ -36,7 +36,7 @@ _CLASS_WITH_FIELDS = 1
 def read(data: memoryview) -> Bytecode:
     root = Table.root(data)
     require_version(root.number(0))
-    reader = _Reader(root)
+    reader = _Reader(root, max_unfolded(len(data)))
     values = [reader.value(index) for index in range(root.number(11) or len(reader.ivalues))]
     if not isinstance(module := values[root.number(3)], Object):
         raise InvalidProgramError("the flatbuffer holds no module")
@@ -47,15 +47,21 @@ def read(data: memoryview) -> Bytecode:
 class _Reader:
     """Everything in the file is an index into one table of values."""
 
-    def __init__(self, root: Table) -> None:
+    def __init__(self, root: Table, max_size: int) -> None:
         self.ivalues, self._storages, self._classes = root.tables(4), root.tables(6), root.tables(7)
         self.weights: list[Array] = []
-        self._values: dict[int, Any] = {}
+        self._values: dict[int, tuple[Any, Extent]] = {}
+        self._max_size = max_size
+        self._open: list[Extent] = []
 
     def value(self, index: int) -> Any:
         if index not in self._values:
-            self._values[index] = self._decode(self.ivalues[index])
-        return self._values[index]
+            self._open.append(Extent())
+            self._values[index] = self._decode(self.ivalues[index]), self._open.pop()
+        value, extent = self._values[index]
+        if self._open:
+            self._open[-1].hold([extent], self._max_size)
+        return value
 
     def _several(self, table: Table, slot: int) -> list[Any]:
         return [self.value(index) for index in table.numbers(slot)]
@@ -116,7 +122,7 @@ class _Reader:
         (returned,) = schema.tables(1)
         return Function(
             table.string(0),
-            [Instruction(_OPCODES[code], x, n) for code, n, x in struct.iter_unpack("<BxHi", table.raw(1, 8))],
+            [Instruction(_OPCODES[code], x, n) for code, n, x in table.structs(1, "BxHi")],
             [Operator(op.string(0), op.string(1), op.number(2, "i") if op.has(2) else None) for op in table.tables(2)],
             self._several(table, 3),
             table.strings(4),

@@ -1,7 +1,5 @@
 """The zip form. Its pickles are read as data: a class in them is only a name, and no other global is looked up."""
 
-import io
-import pickle
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +19,7 @@ from torchless._formats.ptl.bytecode import (
 )
 from torchless._formats.source import strided
 from torchless._formats.torch_save import STORAGES
+from torchless._formats.unpickling import Unpickler
 
 _NAMES = {name: dtype.name for name, dtype in STORAGES.items()} | {
     "QUInt8Storage": "uint8",
@@ -36,20 +35,16 @@ _CONTAINERS: dict[tuple[str, str], Callable[..., Any]] = {
 }
 
 
-def read(data: memoryview) -> Bytecode:
-    archive = Archive(data)
+def read(archive: Archive) -> Bytecode:
     if not archive.enter("bytecode.pkl"):
         raise UnsupportedError(
             "this is full TorchScript, which has no mobile bytecode; convert it with "
             'torch.jit.load("model.pt")._save_for_lite_interpreter("model.ptl")'
         )
     weights: list[Array] = []
-    try:
-        version, *functions = _Unpickler(archive, "bytecode", weights).load()
-        require_version(version if isinstance(version, int) else 3)  # which began with its first function
-        module = _Unpickler(archive, "data", weights).load()
-    except pickle.UnpicklingError as error:
-        raise InvalidProgramError(f"a pickle is damaged ({error})") from error
+    version, *functions = _Unpickler(archive, "bytecode", weights).load()
+    require_version(version if isinstance(version, int) else 3)  # which began with its first function
+    module = _Unpickler(archive, "data", weights).load()
     if not isinstance(module, Object):
         raise InvalidProgramError("the file's data.pkl holds no module")
     operator_version = archive.read(".data/version" if ".data/version" in archive.entries else "version")
@@ -86,11 +81,10 @@ class _Pickled(Object):
         self.state = state
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(Unpickler):
     def __init__(self, archive: Archive, name: str, weights: list[Array]) -> None:
-        super().__init__(io.BytesIO(archive.read(f"{name}.pkl")))
+        super().__init__(archive.document(f"{name}.pkl"))
         self._archive, self._folder, self._weights = archive, name, weights
-        self._storages: dict[str, memoryview] = {}
         self._callables: dict[tuple[str, str], Callable[..., Any]] = {
             **_CONTAINERS,
             ("torch._utils", "_rebuild_tensor_v2"): self._tensor,
@@ -109,11 +103,9 @@ class _Unpickler(pickle.Unpickler):
 
     def persistent_load(self, identity: Any) -> tuple[DType, memoryview]:
         _, dtype, key, *_ = identity
-        if key not in self._storages:
-            name = f"{self._folder}/{key}"
-            is_shared = self._folder == "bytecode" and name not in self._archive.entries  # from bytecode 5 on
-            self._storages[key] = self._archive.read(f"constants/{key}" if is_shared else name)
-        return DTYPES[dtype], self._storages[key]
+        name = f"{self._folder}/{key}"
+        is_shared = self._folder == "bytecode" and name not in self._archive.entries  # from bytecode 5 on
+        return DTYPES[dtype], self._archive.read(f"constants/{key}" if is_shared else name)
 
     def _tensor(self, storage: Any, offset: int, sizes: list[int], strides: list[int], *rest: Any) -> Weight:
         if len(rest) > 2 and any(rest[2].values()):

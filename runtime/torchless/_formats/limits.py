@@ -1,0 +1,51 @@
+"""A few bytes of a file can stand for any amount of memory. These refuse it before it is allocated."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from torchless._dtypes import Array
+from torchless._errors import InvalidProgramError, TooLargeError
+
+MAX_DEPTH = 128
+
+
+def require_within(max_bytes: int | None, nbytes: int, what: str) -> None:
+    if max_bytes is not None and nbytes > max_bytes:
+        raise TooLargeError(f"{what} would take {nbytes:,} bytes, and the limit is {max_bytes:,}")
+
+
+def require_tensors_within(max_bytes: int | None, values: Iterable[object]) -> None:
+    """Counts tensors at their full size, which a stride of 0 makes far larger than their data. Tied ones count once."""
+    sizes = {identity(value): value.nbytes for value in values if isinstance(value, np.ndarray)}
+    require_within(max_bytes, sum(sizes.values()), "the program's weights, buffers and bundled inputs")
+
+
+def identity(tensor: Array) -> object:
+    """Equal for tensors that are the same elements of the same memory."""
+    return (np.lib.array_utils.byte_bounds(tensor), tensor.dtype, tensor.shape, tensor.strides)
+
+
+def max_unfolded(nbytes: int) -> int:
+    """How much `nbytes` of a file may come to once each reference to a shared part is followed."""
+    return 16 * nbytes + 2**20
+
+
+@dataclass(slots=True)
+class Extent:
+    """Of a value with everything in it. Hashing a deep tuple crashes Python, and walking shared parts may never end."""
+
+    size: int = 1
+    depth: int = 0
+
+    def hold(self, parts: Iterable[Extent], max_size: int) -> None:
+        for part in parts:
+            self.size += part.size
+            self.depth = max(self.depth, part.depth + 1)
+        if self.depth > MAX_DEPTH:
+            raise InvalidProgramError(f"the file's values are nested more than {MAX_DEPTH} deep")
+        if self.size > max_size:
+            raise InvalidProgramError(f"the file's values repeat one another until they number over {max_size:,}")
