@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -12,15 +12,26 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError, Message
 from onnxruntime.capi import _pybind_state as onnxruntime_internals
 
+from torchless._compiler.onnx_guards import add_guards
 from torchless._compiler.weights import WeightStore
 from torchless._dtypes import DTYPES
 from torchless._engine.manifest import CompiledMethod, Graph, Manifest, Request
 from torchless._errors import InvalidProgramError, Missing
-from torchless._formats.source import Source, malformed_as, span
+from torchless._formats.limits import require_within
+from torchless._formats.source import MAX_RANK, Source, malformed_as, span
 from torchless._signature import Bundle, Signature, Spec
 from torchless._trace.tensor import SMALL
 
 _DTYPE_NAMES = {int(ir.DataType.from_numpy(dtype)): name for name, dtype in DTYPES.items()}
+_STRING_BYTES = 32  # an empty std::string
+_NATIVE_CODE = "it loads code that was compiled for one provider; serve the model that it was compiled from"
+_ONE_MACHINE = "onnxruntime laid it out for one machine's hardware; serve the model from before it was optimised"
+_REFUSED = {
+    "com.microsoft::EPContext": _NATIVE_CODE,
+    "com.microsoft::Snpe": _NATIVE_CODE,
+    "com.microsoft.nchwc": _ONE_MACHINE,
+    "com.ms.internal.nhwc": _ONE_MACHINE,
+}
 
 
 class OnnxFile:
@@ -35,18 +46,23 @@ class OnnxFile:
         try:
             self._model = model = onnx.load_model_from_string(bytes(source.program))
         except DecodeError as error:
-            raise InvalidProgramError("the .onnx file is damaged; is it truncated?") from error
+            raise InvalidProgramError("the .onnx file is damaged, or nested too deeply; is it truncated?") from error
         if not model.graph.output:
             raise InvalidProgramError("the .onnx file has no graph; is it truncated?")
+        model.DiscardUnknownFields()  # onnxruntime may know them, and we have not checked them
+        model.ClearField("metadata_props")  # it can be told to take session options, with paths, from these
         weights = {tensor.name for tensor in model.graph.initializer}
         self._inputs = [value for value in model.graph.input if value.name not in weights]
         with malformed_as("the .onnx file"):
             self.signatures = {"forward": self._signature()}
+            require_within(source.max_bytes, self._weight_bytes(), "the program's weights")
             self._find_missing()
 
     def save(self, folder: Path, weights: WeightStore, request: Request) -> Manifest:
-        for tensor in _descendants(self._model, onnx.TensorProto):
-            self._relocate(tensor, weights)
+        with malformed_as("the .onnx file"):
+            for tensor in _descendants(self._model, onnx.TensorProto):
+                self._relocate(tensor, weights)
+            add_guards(self._model)
         inputs = tuple(self._at_boundary(value, entering=True) for value in self._inputs)
         outputs = tuple(self._at_boundary(value, entering=False) for value in self._model.graph.output)
         (folder / "method-0.onnx").write_bytes(self._model.SerializeToString())
@@ -76,12 +92,23 @@ class OnnxFile:
         shape = tuple(-1 if size is None else size for size in sizes)
         return Spec(value.name, "Tensor", _DTYPE_NAMES.get(tensor.elem_type), shape, tuple(sizes))
 
+    def _weight_bytes(self) -> int:
+        """onnxruntime makes a sparse tensor dense."""
+        sparse = _descendants(self._model, onnx.SparseTensorProto)
+        return sum(_nbytes(tensor.dims, tensor.values) for tensor in sparse) + sum(
+            _nbytes(tensor.dims, tensor) for tensor in _descendants(self._model, onnx.TensorProto)
+        )
+
     def _find_missing(self) -> None:
         known = {(schema.domain, schema.name) for schema in onnxruntime_internals.get_all_operator_schema()}
         known |= {(function.domain, function.name) for function in self._model.functions}
         for node in _descendants(self._model, onnx.NodeProto):
             if ("" if node.domain == "ai.onnx" else node.domain, node.op_type) not in known:
                 self.missing.append(Missing("operator", _name(node)))
+            elif reason := _REFUSED.get(_name(node)) or _REFUSED.get(node.domain):
+                self.missing.append(Missing("operator", _name(node), reason))
+            elif node.op_type == "StringNormalizer" and any(map(_may_be_a_path, node.attribute)):
+                self.missing.append(Missing("operator", _name(node), "its locale must be a plain name, such as en_US"))
         locations: dict[str, set[PurePosixPath]] = defaultdict(set)
         for tensor in _descendants(self._model, onnx.TensorProto):
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
@@ -100,7 +127,9 @@ class OnnxFile:
     def _external(self, tensor: onnx.TensorProto) -> memoryview:
         """A location only ever selects, by its last part, among the files that we were given."""
         location, offset, length = _reference(tensor)
-        size = length or math.ceil(math.prod(tensor.dims) * ir.DataType(tensor.data_type).itemsize)
+        size = _nbytes(tensor.dims, tensor)
+        if length not in (0, size):
+            raise InvalidProgramError(f"the tensor {tensor.name} has {length} bytes, and its shape needs {size}")
         return span(self._data[location.name], offset, size, f"the tensor {tensor.name} in {location.name}")
 
     def _relocate(self, tensor: onnx.TensorProto, weights: WeightStore) -> None:
@@ -144,6 +173,19 @@ def _descendants(message: Message, kind: type) -> Iterator[Any]:
         if field.message_type is not None:
             for child in [value] if isinstance(value, Message) else value:
                 yield from _descendants(child, kind)
+
+
+def _nbytes(dims: Sequence[int], tensor: onnx.TensorProto) -> int:
+    if len(dims) > MAX_RANK or min(dims, default=0) < 0:
+        raise InvalidProgramError(f"the tensor {tensor.name} has the sizes {list(dims[: MAX_RANK + 1])}")
+    if tensor.data_type in (onnx.TensorProto.STRING, onnx.TensorProto.UNDEFINED):
+        return math.prod(dims) * _STRING_BYTES
+    return (math.prod(dims) * ir.DataType(tensor.data_type).bitwidth + 7) // 8
+
+
+def _may_be_a_path(attribute: onnx.AttributeProto) -> bool:
+    """The C library reads a locale whose name has a slash from that path. A function's caller could give any name."""
+    return attribute.name == "locale" and bool(b"/" in attribute.s or attribute.ref_attr_name)
 
 
 def _reference(tensor: onnx.TensorProto) -> tuple[PurePosixPath, int, int]:
