@@ -1,0 +1,57 @@
+"""Damaged fixtures, uploaded to a real server and called if they load. Set MUTATIONS=2000 for a wide run."""
+
+import os
+from collections import Counter
+from random import Random
+from urllib.parse import quote
+
+import pytest
+
+from tests.mutations import SEEDS, parts
+from tests.service.test_process import serving, wait_for
+
+MUTATIONS = int(os.environ.get("MUTATIONS", 30))
+ANY_INPUT = b'{"inputs": [[1.0, 2.0]]}'  # for a .ptl, which records no shapes
+
+
+@pytest.fixture(scope="module")
+def server():
+    with serving("--threads", "1") as (process, client):
+        wait_for(client, process, "ready")
+        yield client
+
+
+def damaged(seeds, random):
+    (part,) = random.choices(seeds, [len(seed.data) ** 0.5 for seed in seeds])
+    data = part.data
+    for _ in range(random.choice([1, 1, 2, 3])):
+        data = part.mutated(data, random)
+    return part.replaced(data)
+
+
+def use(client, files):
+    """The answers to an upload, and to a call of each method if it loads."""
+    program, *data = files.items()
+    loaded = client.post("/v1/modules", files=[("program", program), *(("data", file) for file in data)])
+    yield "load", loaded
+    if loaded.status_code == 201:
+        url = f"/v1/modules/{loaded.json()['handle']}"
+        yield "bundled_inputs", client.get(f"{url}/bundled_inputs")
+        for method in (f"{url}/methods/{quote(name, safe='')}" for name in loaded.json()["methods"]):
+            yield "meta", client.get(method)
+            yield "example", (example := client.get(f"{method}/example_inputs"))
+            yield "call", client.post(f"{method}/execute", content=example.content if example.is_success else ANY_INPUT)
+        yield "delete", client.delete(url)
+
+
+@pytest.mark.parametrize("parser", SEEDS)
+def test_a_damaged_file_gets_an_answer_and_never_a_500(parser, server):
+    seeds, seen = parts(parser), Counter()
+    for number in range(MUTATIONS):
+        for step, answer in use(server, damaged(seeds, Random(number))):
+            assert answer.status_code < 500, f"mutation {number}, {step}: {answer.text}"
+            assert "Traceback" not in answer.text
+            seen[step, answer.status_code] += 1
+    print(parser, dict(seen))
+    assert seen["load", 422]
+    assert seen["call", 200]
