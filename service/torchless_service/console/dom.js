@@ -1,5 +1,7 @@
 // Builds the page. A string child always becomes a text node, and nothing in the console parses HTML.
 
+import { stringify } from "./json.js";
+
 /** `el("a.tab", { href, onclick }, "text")`. Attributes and children that are null or false are left out. */
 export const el = (selector, ...rest) => build("http://www.w3.org/1999/xhtml", selector, rest);
 export const svg = (selector, ...rest) => build("http://www.w3.org/2000/svg", selector, rest);
@@ -95,6 +97,16 @@ export async function whileBusy(control, work) {
   } finally {
     control.ariaBusy = null;
   }
+}
+
+/** Gives a function that calls `draw` only with facts that differ from the last, so polling disturbs no typing. */
+export function whenChanged(draw) {
+  let drawn;
+  return (...facts) => {
+    const text = stringify(facts);
+    if (text !== drawn) draw(...facts);
+    drawn = text;
+  };
 }
 
 /** Opens a dialog, and gives whether it was accepted. */

@@ -1,6 +1,6 @@
 // The frame around every page: the list of modules, navigation and dropped files.
 
-import { button, el, empty, fill, problem, toast } from "./dom.js";
+import { button, el, empty, fill, problem, toast, whenChanged } from "./dom.js";
 import { askForKey } from "./key.js";
 import { currentPlace, linkTo } from "./route.js";
 import { keepFresh, refresh, server } from "./server.js";
@@ -11,45 +11,46 @@ import { chooseFiles, upload } from "./views/upload.js";
 const STATUSES = { connected: "Connected", locked: "Needs a key", unreachable: "Not answering" };
 
 const main = document.querySelector("main");
-const drawn = {};
 
-/** Redraws a part only when what it shows has changed, so that polling disturbs neither typing nor focus. */
-function redraw(part, facts, draw) {
-  if (drawn[part] === JSON.stringify(facts)) return;
-  drawn[part] = JSON.stringify(facts);
-  draw();
-}
+const showStatus = whenChanged((status) => {
+  Object.assign(document.getElementById("connection"), { className: status, textContent: STATUSES[status] });
+});
 
-function update() {
-  if (server.status === "connecting") return;
-  const { handle, method } = currentPlace();
-  const module = server.modules.find((each) => each.handle === handle);
-  const isShut = server.status !== "connected" && !server.modules.length;
-  redraw("status", server.status, drawStatus);
-  redraw("list", [handle, server.modules.map((each) => [each.handle, each.format])], () => drawList(handle));
-  redraw("page", [isShut && server.status, handle, method, module?.format, module?.methods], () => {
-    document.title = handle ? `${handle} · torchless` : "torchless";
-    if (isShut) fill(main, shutPage());
-    else if (handle === null) fill(main, overviewPage());
-    else fill(main, module ? modulePage(module, method) : missingPage(handle));
-  });
-}
-
-function drawStatus() {
-  Object.assign(document.getElementById("connection"), {
-    className: server.status,
-    textContent: STATUSES[server.status],
-  });
-}
-
-function drawList(current) {
+const showList = whenChanged((current, modules) => {
   const item = ({ handle, format }) => {
     const attributes = { href: linkTo(handle), title: handle, "aria-current": handle === current && "page" };
     return el("li", el("a", attributes, el("span.name", handle), el("span.format", format)));
   };
-  const items = server.modules.length ? server.modules.map(item) : el("li.hint", "None");
-  fill(document.getElementById("modules"), items);
+  fill(document.getElementById("modules"), modules.map(item));
   document.getElementById("overview").ariaCurrent = current === null ? "page" : null;
+});
+
+const showPage = whenChanged((shutAs, { handle, method }, module) => {
+  document.title = handle ? `${handle} · torchless` : "torchless";
+  if (shutAs) fill(main, shutPage());
+  else if (handle === null) fill(main, overviewPage());
+  else fill(main, module ? modulePage(module, method) : missingPage(handle));
+});
+
+/** What stays the same while a program is loaded. `stateful` does not: a call can show that a .ptl has state. */
+const lasting = ({ handle, format, methods, warm_up }) => ({
+  handle,
+  format,
+  methods,
+  failedWarmUp: warm_up?.ok === false,
+});
+
+function update() {
+  const { status } = server;
+  const modules = server.modules.map(lasting);
+  if (status === "connecting") return;
+  const place = currentPlace();
+  // A page that is open outlasts an outage, with whatever was typed into it.
+  const isShut = status === "locked" || (status === "unreachable" && !modules.length);
+  const module = modules.find(({ handle }) => handle === place.handle);
+  showStatus(status);
+  showList(place.handle, modules);
+  showPage(isShut && status, place, module);
 }
 
 function shutPage() {

@@ -1,20 +1,21 @@
-// The last two minutes of /metrics, and the rates and latencies that follow from them.
+// The last minute of /metrics, and the rates and latencies that follow from them.
 
-const WINDOW_S = 120;
+const WINDOW_S = 60;
 const SAMPLE = /^(torchless_\w+)(?:\{(.*)\})? (\S+)/;
 const LABEL = /(\w+)="((?:[^"\\]|\\.)*)"/g;
 
+let samples = [];
 let readings = [];
 
 export function record(text) {
-  const reading = { time: performance.now() / 1000, samples: text.split("\n").flatMap(parseLine) };
+  samples = text.split("\n").flatMap(parseLine);
+  const reading = { time: performance.now() / 1000, modules: bucketsByModule() };
   readings = [...readings.filter(({ time }) => time >= reading.time - WINDOW_S), reading];
 }
 
 /** The latest value, summed over its labels. */
 export function latest(name) {
-  const samples = readings.at(-1)?.samples.filter((sample) => sample.name === name);
-  return samples?.reduce((total, { value }) => total + value, 0);
+  return samples.reduce((total, sample) => total + (sample.name === name ? sample.value : 0), 0);
 }
 
 /**
@@ -22,7 +23,7 @@ export function latest(name) {
  * Each point has the last three for the time between two readings, and `x` from 0 to 1 across the window.
  */
 export function traffic(handle) {
-  const counts = readings.map(({ samples }) => bucketsOf(samples, handle));
+  const counts = readings.map(({ modules }) => modules.get(handle) ?? new Map());
   const whole = new Map();
   const points = readings.slice(1).map(({ time }, index) => {
     const added = difference(counts[index + 1], counts[index]);
@@ -42,15 +43,16 @@ function parseLine(line) {
 
 const addTo = (buckets, bound, calls) => buckets.set(bound, (buckets.get(bound) ?? 0) + calls);
 
-/** How many calls took at most each bound. */
-function bucketsOf(samples, handle) {
-  const buckets = new Map();
-  for (const { name, labels, value } of samples) {
-    if (name === "torchless_call_seconds_bucket" && (handle === undefined || labels.module === handle)) {
-      addTo(buckets, labels.le === "+Inf" ? Infinity : Number(labels.le), value);
+/** For each module, and under `undefined` for all of them, how many calls took at most each bound. */
+function bucketsByModule() {
+  const modules = new Map();
+  for (const { labels, value } of samples.filter(({ name }) => name === "torchless_call_seconds_bucket")) {
+    for (const handle of [labels.module, undefined]) {
+      if (!modules.has(handle)) modules.set(handle, new Map());
+      addTo(modules.get(handle), labels.le === "+Inf" ? Infinity : Number(labels.le), value);
     }
   }
-  return buckets;
+  return modules;
 }
 
 /** Counts fall when a module is unloaded or the server restarts, and then say nothing of that interval. */

@@ -3,7 +3,7 @@
 import * as api from "../api.js";
 import { accepted, button, el, empty, fill, problem, toast, whileBusy } from "../dom.js";
 import { linkTo } from "../route.js";
-import { refresh } from "../server.js";
+import { live, refresh, server } from "../server.js";
 import { methodDetails } from "./details.js";
 import { runner } from "./runner.js";
 import { trafficTiles } from "./traffic.js";
@@ -37,16 +37,21 @@ async function methodView(module, method) {
   ];
 }
 
-function badges({ format, stateful, warm_up }) {
+/** It is shown only while the module is known to have state. */
+function ifStateful(handle, node) {
+  return live(node, () => (node.hidden = !server.modules.some((each) => each.handle === handle && each.stateful)));
+}
+
+function badges({ handle, format, failedWarmUp }) {
   return el(
     "div.badges",
     el("span.badge", `.${format}`),
-    stateful && el("span.badge", "stateful"),
-    warm_up?.ok === false && el("span.badge.failed", "warm-up failed"),
+    ifStateful(handle, el("span.badge", "stateful")),
+    failedWarmUp && el("span.badge.failed", "warm-up failed"),
   );
 }
 
-function actions({ handle, stateful }, notices) {
+function actions({ handle }, notices) {
   const path = api.modulePath(handle);
   const verify = async () =>
     fill(
@@ -79,7 +84,7 @@ function actions({ handle, stateful }, notices) {
   return el(
     "div.actions",
     action("Verify", verify),
-    stateful && action("Reset", reset),
+    ifStateful(handle, action("Reset", reset)),
     action("Clone", clone),
     action("Unload", unload),
   );

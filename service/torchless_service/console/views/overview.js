@@ -1,6 +1,6 @@
 // The first page: the whole server's traffic, its modules, and a place to load another.
 
-import { card, el, empty, fill, table } from "../dom.js";
+import { card, el, empty, fill, table, whenChanged } from "../dom.js";
 import { bytes, count, duration, plural, rounded } from "../format.js";
 import { latest, traffic } from "../metrics.js";
 import { linkTo } from "../route.js";
@@ -27,24 +27,30 @@ function gauges() {
   });
 }
 
+/** Only the figures are redrawn at each poll, so that focus and scrolling stay where they are. */
 function moduleTable() {
   const node = el("div.modules");
   const headings = ["Handle", "Format", "Methods", "Calls", "Per second", "Median"];
   const none = empty("Nothing is loaded yet", el("p", "Drop a program below, or start the server with --demo."));
+  const list = whenChanged(() =>
+    fill(node, server.modules.length ? table(headings, server.modules.map(moduleRow)) : none),
+  );
   return live(node, () => {
-    if (node.contains(document.activeElement)) return; // a redraw would take the keyboard's place away
-    fill(node, server.modules.length ? table(headings, server.modules.map(moduleRow)) : none);
+    list(server.modules);
+    node.querySelectorAll("tbody tr").forEach((row, index) => {
+      const { total, rate = 0, median } = traffic(server.modules[index].handle);
+      [count(total), rounded(rate), median ? duration(median) : "–"].forEach((text, at) =>
+        fill(row.cells[3 + at], text),
+      );
+    });
   });
 }
 
 function moduleRow({ handle, format, methods, stateful }) {
-  const { total, rate, median } = traffic(handle);
   return [
     el("a", { href: linkTo(handle) }, handle),
     [el("span.badge", `.${format}`), stateful && el("span.badge", "stateful")],
     methods.length > 3 ? plural(methods.length, "method") : el("code", methods.join(", ")),
-    count(total),
-    rounded(rate ?? 0),
-    median ? duration(median) : "–",
+    ...["", "", ""],
   ];
 }

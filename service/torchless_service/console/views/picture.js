@@ -4,7 +4,7 @@ import { el, fill, labelled, select } from "../dom.js";
 import { between, channelsOf, imagenet, layoutsFor, scaled, toTensor } from "../tensors/image.js";
 import { isFloat } from "../tensors/tensor.js";
 
-const RANGES = { "0 to 1": [0, 1], "−1 to 1": [-1, 1], "0 to 255": [0, 255] };
+const RANGES = { "0 to 1": [0, 1], "-1 to 1": [-1, 1], "0 to 255": [0, 255] };
 const USUAL_SHAPE = [1, 3, 224, 224];
 
 /** `{ element, shape, tensor(dtype, shape) }`, where `shape` is the one to start with. */

@@ -44,6 +44,7 @@ export function heatMap(values, width) {
     );
   }
   const canvas = el("canvas", { width: image.width, height: image.height, role: "img", "aria-label": "Heat map" });
+  canvas.classList.toggle("in-proportion", width < 3 * height && height < 3 * width);
   canvas.getContext("2d").putImageData(image, 0, 0);
   const legend = el("figcaption", brief(-strongest), el("span.scale"), brief(strongest));
   return el("figure.heat", canvas, legend);

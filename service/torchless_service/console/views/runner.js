@@ -39,11 +39,17 @@ export async function runner(module, meta) {
   const chooser = select(["Edited", ...samples.keys()], { onchange: () => fillFrom(chooser.value) });
   chooser.options[0].hidden = true;
   chooser.selectedIndex = 1;
+  const takesFiles = meta.inputs.some(({ tag }) => tag === "Tensor");
   const form = el(
     "form",
     { novalidate: true },
     fields.length ? fields.map(({ element }) => element) : el("p.hint", "This method takes no inputs."),
-    el("div.actions.run", run, el("span.hint.shortcut", el("kbd", "Ctrl"), " ", el("kbd", "Enter"))),
+    el(
+      "div.actions.run",
+      run,
+      el("span.hint.shortcut", el("kbd", "Ctrl"), " ", el("kbd", "Enter")),
+      takesFiles && el("span.hint.shortcut", "Drop a .npy file or an image on an input"),
+    ),
   );
   form.addEventListener("submit", (event) => {
     event.preventDefault();
@@ -62,5 +68,5 @@ export async function runner(module, meta) {
   });
   fillFrom(chooser.value);
   const inputs = card("Inputs", samples.size > 0 && labelled("Fill from", chooser), form);
-  return [el("div.columns", inputs, card("Outputs", timing, results)), code.element];
+  return el("div.columns.runner", inputs, card("Outputs", timing, results), code.element);
 }

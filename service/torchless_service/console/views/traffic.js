@@ -14,7 +14,7 @@ const [WIDTH, HEIGHT] = [240, 48];
 
 /** For one module, or without a handle for all. */
 export function trafficTiles(handle) {
-  const node = el("section.traffic", { "aria-label": "Traffic", title: "The last two minutes" });
+  const node = el("section.traffic", { "aria-label": "Traffic", title: "The last minute" });
   return live(node, () => {
     const figures = traffic(handle);
     const tile = ([key, name, format]) => {
