@@ -1,0 +1,58 @@
+"""What running a graph takes, in time and in memory."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+
+import onnx
+import onnx_ir as ir
+
+from torchless._compiler.traits.axes import AXES
+from torchless._compiler.traits.facts import NONSENSE, operator_of
+from torchless._compiler.traits.results import RANDOM
+from torchless._compiler.traits.shaping import SHAPING
+from torchless._engine.manifest import CompiledMethod
+
+_STEADY = {*AXES, *SHAPING, *RANDOM, "Constant", "DynamicQuantizeLinear", "EyeLike", "Shape", "Size"}
+"""Operators whose work is settled by the shapes of their inputs and results."""
+_FIRST_SIZE = dict.fromkeys(["ConstantOfShape", "Range"], 0) | dict.fromkeys(
+    "Col2Im Expand OneHot Pad Reshape Resize Slice Split Squeeze Tile TopK Unsqueeze".split()
+    + [name for name in AXES if name.startswith("Reduce")],
+    1,
+)
+"""The position from which on an operator's inputs decide the sizes of its results."""
+_BITS = {int(dtype): dtype.bitwidth for dtype in ir.DataType if dtype.name not in ("UNDEFINED", "STRING")}
+
+
+def has_fixed_cost(model: onnx.ModelProto, method: CompiledMethod) -> bool:
+    """Whether no size and no choice depends on the elements of a tensor input, on state or on chance."""
+    inputs = zip(method.signature.inputs, method.graph.inputs, strict=True)
+    settled = {"", *(name for spec, name in inputs if spec.tag != "Tensor"), *(t.name for t in model.graph.initializer)}
+    for node in model.graph.node:
+        operator = operator_of(node)
+        sizes = node.input[_FIRST_SIZE.get(operator, len(node.input)) :]
+        if operator not in _STEADY or not settled.issuperset(sizes):
+            return False
+        is_random = operator in RANDOM or operator == "Dropout"
+        if operator in ("Shape", "Size") or (settled.issuperset(node.input) and not is_random):
+            settled.update(node.output)
+    return settled.issuperset(method.graph.shapes.values())
+
+
+def largest_tensor_bytes(model: onnx.ModelProto) -> int:
+    """By the shapes that the model declares, or by ONNX's inference, which fills in those that it does not."""
+    with suppress(*NONSENSE):
+        model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    return max(_static_bytes(model.graph), default=0)
+
+
+def _static_bytes(graph: onnx.GraphProto) -> Iterator[int]:
+    computed = {name for node in graph.node for name in node.output}
+    for value in (*graph.value_info, *graph.output):
+        tensor = value.type.tensor_type
+        if value.name in computed and tensor.HasField("shape") and tensor.elem_type in _BITS:
+            yield math.prod(max(dim.dim_value, 0) for dim in tensor.shape.dim) * _BITS[tensor.elem_type] // 8
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _static_bytes(attribute.g)
