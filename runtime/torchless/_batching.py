@@ -1,22 +1,95 @@
-"""Several calls of one method."""
+"""Runs several calls of one method as one, where that cannot change what any of them gets."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import TypeAlias
 
+import numpy as np
+
+from torchless._engine.inputs import check_inputs
 from torchless._engine.manifest import CompiledMethod
 from torchless._errors import Error
-from torchless._signature import Value
+from torchless._signature import Signature, Value
+
+MOST_SIZE = 2**31
+"""The proof that a method is batchable takes every size of an input to lie between 1 and this."""
+
+Call: TypeAlias = Sequence[Value]
+Run: TypeAlias = Callable[[Call], list[Value]]
+Outcome: TypeAlias = list[Value] | Error
 
 
-def run_batch(
-    method: CompiledMethod,
-    run: Callable[[Sequence[Value]], list[Value]],
-    calls: Sequence[Sequence[Value]],
-    max_rows: int,
-) -> list[list[Value] | Error]:
-    outcomes: list[list[Value] | Error] = []
-    for inputs in calls:
-        try:
-            outcomes.append(run(inputs))
-        except Error as error:
-            outcomes.append(error)
-    return outcomes
+def run_batch(method: CompiledMethod, run: Run, calls: Sequence[Call], max_rows: int) -> list[Outcome]:
+    """`run` checks and runs one call. The outputs of calls that were joined are separate parts of the same arrays."""
+    outcomes: dict[int, Outcome] = {}
+    if method.traits.batchable and len(calls) > 1:
+        for rows in _batches(method.signature, calls, max_rows):
+            joined = _together(method.signature, run, [calls[index] for index in rows], list(rows.values()))
+            outcomes.update(zip(rows, joined, strict=True))
+    return [outcomes[index] if index in outcomes else _alone(run, call) for index, call in enumerate(calls)]
+
+
+def _batches(signature: Signature, calls: Sequence[Call], max_rows: int) -> Iterator[dict[int, int]]:
+    """The index of each call of a batch, with its number of rows. Calls that cannot be joined are in none."""
+    bounds = [spec.max_shape[0] for spec in signature.inputs if spec.max_shape]
+    most = min(max_rows, MOST_SIZE, *filter(None, bounds))
+    groups: dict[Hashable, list[tuple[int, int]]] = defaultdict(list)
+    seen: dict[object, tuple[Hashable, int] | None] = {}
+    for index, call in enumerate(calls):
+        # Whether a call is accepted depends on nothing but this, and most calls look alike.
+        outline = tuple([(v.dtype, v.shape) if type(v) is np.ndarray else (type(v), repr(v)) for v in call])
+        if outline not in seen:
+            seen[outline] = _place(signature, call)
+        if place := seen[outline]:
+            groups[place[0]].append((index, place[1]))
+    for group in groups.values():
+        batch, total = dict[int, int](), 0
+        for index, rows in group:
+            if batch and total + rows > most:
+                yield batch
+                batch, total = {}, 0
+            batch[index], total = rows, total + rows
+        yield batch
+
+
+def _place(signature: Signature, call: Call) -> tuple[Hashable, int] | None:
+    """What other calls must have in common with this one, and its number of rows."""
+    tensors = [value for value in call if isinstance(value, np.ndarray)]
+    if not _accepts(signature, call) or not all(type(t) is np.ndarray and 0 < t.size <= MOST_SIZE for t in tensors):
+        return None
+    if len({len(tensor) for tensor in tensors}) > 1:
+        return None
+    return tuple(value.shape[1:] if isinstance(value, np.ndarray) else repr(value) for value in call), len(tensors[0])
+
+
+def _together(signature: Signature, run: Run, calls: Sequence[Call], rows: Sequence[int]) -> list[Outcome]:
+    if len(calls) == 1:
+        return [_alone(run, calls[0])]
+    columns = zip(*calls, strict=True)
+    joined = [np.concatenate(column) if isinstance(column[0], np.ndarray) else column[0] for column in columns]
+    if not isinstance(outputs := _alone(run, joined), Error):
+        outcomes: list[Outcome] = []
+        end = 0
+        for count in rows:
+            start, end = end, end + count
+            outcomes.append([value[start:end] if isinstance(value, np.ndarray) else value for value in outputs])
+        return outcomes
+    if _accepts(signature, joined):  # it failed on someone's data
+        return [_alone(run, call) for call in calls]
+    halves = slice(len(calls) // 2), slice(len(calls) // 2, None)  # a guard of the export's forbids this many rows
+    return [outcome for half in halves for outcome in _together(signature, run, calls[half], rows[half])]
+
+
+def _alone(run: Run, call: Call) -> Outcome:
+    try:
+        return run(call)
+    except Error as error:
+        return error
+
+
+def _accepts(signature: Signature, call: Call) -> bool:
+    try:
+        check_inputs(signature, call)
+    except Error:
+        return False
+    return True
