@@ -6,7 +6,7 @@ PINNED = --quiet --constraint deploy/requirements/cpu.txt
 LOCK = $(UV) pip compile --quiet --upgrade --universal --python-version 3.11 --fork-strategy fewest \
 	--no-annotate --custom-compile-command 'make lock' pyproject.toml
 
-.PHONY: serve test lint soak test-image test-ray lock operator-list conformance benchmark fixtures demo-model
+.PHONY: serve test lint soak fuzz test-image test-ray lock operator-list conformance benchmark fixtures demo-model
 
 serve: .venv/installed
 	.venv/bin/torchless serve --demo
@@ -21,6 +21,12 @@ lint: .venv/ready
 
 soak: .venv/ready
 	.venv/bin/python -m scripts.soak
+
+# Every parser gets its turn, whatever the earlier ones found.
+fuzz: .fuzz/ready
+	status=0; for parser in pt2 pte xnnpack ptl onnx requests; do \
+		OPENBLAS_NUM_THREADS=1 .fuzz/bin/python -m scripts.fuzz $$parser build/fuzz --minutes 10 || status=1; \
+	done; exit $$status
 
 test-image: .venv/ready
 	.venv/bin/pytest --capture=no deploy/checks/test_image.py
@@ -65,9 +71,11 @@ demo-model: .oracle/ready
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet uv
 
-.ray/ready: pyproject.toml deploy/requirements/cpu.txt
-	$(PYTHON) -m venv .ray
-	.ray/bin/pip install $(PINNED) --editable . pytest 'ray[serve]>=2.61'
+.fuzz/ready: TOOLS = atheris
+.ray/ready: TOOLS = pytest 'ray[serve]>=2.61'
+.fuzz/ready .ray/ready: pyproject.toml deploy/requirements/cpu.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install $(PINNED) --editable . $(TOOLS)
 	touch $@
 
 .oracle/ready: pyproject.toml conformance/requirements.txt
