@@ -6,6 +6,7 @@ import os as _os
 _os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 from torchless._compiling import Compiler
+from torchless._engine.providers import available_providers
 from torchless._engine.stepper import Step
 from torchless._engine.target import share_threads
 from torchless._errors import Error, InvalidArgumentError, InvalidStateError, LoadError, NotFoundError, TooLargeError
@@ -31,6 +32,7 @@ __all__ = [
     "Stop",
     "TooLargeError",
     "Value",
+    "available_providers",
     "inspect",
     "load",
     "share_threads",

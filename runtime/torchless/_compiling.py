@@ -1,14 +1,15 @@
 """Where compiling happens: in this process, or in a child that may crash without taking it along."""
 
 import importlib
-import multiprocessing
 import signal
-import subprocess
 import sys
 import threading
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from torchless._errors import Error, InvalidStateError, LoadError
+
+if TYPE_CHECKING:
+    import subprocess
 
 _CALL_TIME_JOBS = ("cut", "infer", "compile_stretch")
 
@@ -51,6 +52,9 @@ class _Child:
             self._stop()
 
     def start(self) -> None:
+        import multiprocessing  # here, as a load from the cache would spend a tenth of its imports on these
+        import subprocess
+
         self._connection, theirs = multiprocessing.Pipe()
         with theirs:
             # -P keeps the working directory, which may hold users' files, off the child's import path.

@@ -27,7 +27,7 @@ Expression: TypeAlias = int | float | Size | Call
 
 
 def _power(base: float, exponent: float) -> Any:
-    if abs(exponent) > 64:
+    if abs(exponent) > 64 or abs(base) > 2**64:
         raise OverflowError("exponent too large for a size")
     return base**exponent
 

@@ -2,21 +2,23 @@
 
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import msgspec
-
 from torchless._compiling import Compiler, run_job
 from torchless._engine import cache
+from torchless._engine.digests import File, is_intact
 from torchless._engine.executable import Executable
 from torchless._engine.manifest import Request
-from torchless._engine.target import Provider, Target
-from torchless._errors import InvalidArgumentError, LoadError
+from torchless._engine.target import CPU, Provider, Target
+from torchless._errors import InvalidArgumentError, LoadError, NotFoundError, UnsupportedError
 from torchless._formats.detect import onnx_companions
-from torchless._mobile_module import module_of, open_executable
 from torchless._module import Module
+from torchless._opening import module_of, open_executable
+from torchless._samples import Samples, digest_of, samples_for
+from torchless._signature import Bundle
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -31,6 +33,9 @@ def load(
     methods: Sequence[str] | None = None,
     providers: Sequence[Provider] | None = None,
     threads: int | None = None,
+    precision: str = "float32",
+    min_similarity: float = 0.99,
+    samples: Mapping[str, Sequence[Bundle]] | None = None,
     max_bytes: int | None = None,
     compiler: Compiler | None = None,
 ) -> Module:
@@ -42,23 +47,32 @@ def load(
         methods: Load only these.
         providers: onnxruntime's execution providers in order of preference, each a name or `(name, options)`.
         threads: For one call; by default, as many as this process has CPUs.
+        precision: `float32`, which is the file's own; `int8`; or `bf16`, on a provider that has it.
+        min_similarity: The least cosine similarity to float32 that `int8` and `bf16` must reach.
+        samples: Each method's inputs to measure that on. By default those in the folder `STEM.samples` beside the
+            file, then those bundled in it, then made-up ones.
         max_bytes: The most memory that the files may inflate to, and that their state and tensors may declare.
         compiler: Compile in its child process instead of this one.
 
     Raises:
         NotFoundError: A file, model or method does not exist.
-        LoadError: The file is damaged, or needs something that is missing, all of which the message names.
+        LoadError: The file is damaged, needs something that is missing (the message names all of it), or falls
+            under `min_similarity`.
         TooLargeError: It is past `max_bytes`.
     """
-    target, paths = Target.of(providers, threads), _paths(path, data)
-    data_names, provider_names = tuple(item.name for item in paths[1:]), tuple(name for name, _ in target.providers)
-    request = Request(data_names, model_name, _names(methods), provider_names)
+    _check_precision(precision, min_similarity)
+    target, paths = Target.of(providers, threads, bf16=precision == "bf16"), _paths(path, data)
+    if precision == "int8" and target.names != (CPU,):
+        raise UnsupportedError(f"int8 runs on the provider cpu only, and not on {target.names[0]}")
+    data_names, threshold = tuple(item.name for item in paths[1:]), None if precision == "float32" else min_similarity
+    request = Request(data_names, model_name, _names(methods), target.names, precision, threshold)
     try:
-        executable = _executable(paths, request, target, max_bytes, compiler)
+        supplied = {} if precision == "float32" and target.names == (CPU,) else samples_for(paths[0], samples)
+        executable = _executable(paths, request, target, supplied, max_bytes, compiler)
         executable.manifest.require_within(max_bytes)  # it may have been compiled under another limit
         return module_of(executable, compiler)
     except OSError as error:
-        advice = "if it is the cache that is full or read-only, set TORCHLESS_CACHE_DIR"
+        advice = "if it is the cache that is full or unusable, set TORCHLESS_CACHE_DIR"
         raise LoadError(f"{error}; {advice}", "OutOfResources") from error
 
 
@@ -80,39 +94,62 @@ def _paths(path: StrPath, data: Sequence[StrPath]) -> list[Path]:
     program = Path(path)
     given = list(dict.fromkeys([Path(data)] if isinstance(data, str | os.PathLike) else map(Path, data or ())))
     for item in (program, *given):
-        cache.require_file(item)
+        _require_file(item)
     names = [item.name for item in given]
     if len(set(names)) < len(names):
         raise InvalidArgumentError(f"data files are told apart by name, and these repeat one: {names}")
     return [program, *given, *(item for item in onnx_companions(program) if item.name not in names)]
 
 
-def _from_cache(entry: Path, target: Target, compiler: Compiler | None) -> Executable | None:
-    """None if the entry is absent or damaged. If the fault is not the entry's, building it again will meet it too."""
-    try:
-        return open_executable(entry, target, compiler)
-    except (OSError, msgspec.DecodeError, LoadError):
-        return None
+def _require_file(path: Path) -> None:
+    if not os.path.isfile(path):  # noqa: PTH113  (pathlib raises on a name that is too long)
+        raise NotFoundError(f"{path} is not a file" if os.path.lexists(path) else f"no such file: {path}")
+    if not os.access(path, os.R_OK):
+        raise NotFoundError(f"no permission to read {path}", "AccessFailed")
+
+
+def _check_precision(precision: str, min_similarity: float) -> None:
+    if precision not in ("float32", "int8", "bf16"):
+        raise InvalidArgumentError(f"the precision must be float32, int8 or bf16, not {precision!r}")
+    if not 0 <= min_similarity <= 1:
+        raise InvalidArgumentError(f"min_similarity must be from 0 to 1, not {min_similarity}")
 
 
 def _executable(
-    paths: Sequence[Path], request: Request, target: Target, max_bytes: int | None, compiler: Compiler | None
+    paths: Sequence[Path],
+    request: Request,
+    target: Target,
+    samples: Samples,
+    max_bytes: int | None,
+    compiler: Compiler | None,
 ) -> Executable:
-    files = [cache.File.of(path) for path in paths]
-    entry = cache.entry_for([file.digest for file in files], request)
+    files = [(path.resolve(), File.of(path)) for path in paths]
+    key = cache.key_for([file.digest for _, file in files], request, target.providers, digest_of(samples))
 
     def build(draft: Path) -> None:
-        run_job(compiler, "build", draft, files, request, max_bytes)
+        run_job(compiler, "build", draft, files, request, target, samples, max_bytes)
         if compiler is not None:
             run_job(compiler, "try_out", draft, target)
 
-    executable = _executables.get((entry, target)) or _from_cache(entry, target, compiler)
-    if executable is None:
-        cache.evict(entry)
-        pin = cache.fill(entry, build)
-        executable = open_executable(entry, target, compiler)
-        del pin  # the executable has its own
-    return _executables.setdefault((entry, target), executable)
+    for entry in cache.places_for(key):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if executable := _from_cache(entry, target, compiler):
+                return executable
+    pin = cache.fill(entry, build)
+    executable = _executables[entry, target] = open_executable(entry, target, compiler)
+    del pin  # the executable has its own
+    return executable
+
+
+def _from_cache(entry: Path, target: Target, compiler: Compiler | None) -> Executable | None:
+    """None if the entry was damaged. Raises FileNotFoundError if there is none."""
+    pin = cache.Pin(entry)
+    if is_intact(entry):
+        executable = _executables.get((entry, target)) or open_executable(entry, target, compiler)
+        return _executables.setdefault((entry, target), executable)
+    del pin
+    cache.discard(entry)
+    return None
 
 
 def _names(methods: Sequence[str] | None) -> tuple[str, ...] | None:

@@ -1,9 +1,7 @@
 """What this machine's processors can do."""
 
-import functools
 import math
 import os
-import platform
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,10 +12,17 @@ def available_cpus(root: Path = Path("/")) -> int:
     return max(1, min([allowed, *(math.floor(quota) for quota in _quotas(root))]))
 
 
-@functools.cache
 def int8_products_saturate() -> bool:
-    """On x86 without VNNI, onnxruntime multiplies uint8 by int8 with an instruction that clips sums to 16 bits."""
-    return platform.machine().lower() in ("x86_64", "amd64") and "vnni" not in _text(Path("/proc/cpuinfo"))
+    """On x86 without VNNI, onnxruntime multiplies uint8 by int8 with an instruction that clips sums to 16 bits.
+
+    Every x86 is taken for one, so that a compiled graph is right wherever it is moved. With VNNI, products of two
+    uint8 matrices run on the same kernel.
+    """
+    return os.uname().machine in ("x86_64", "amd64")
+
+
+def has_bfloat16() -> bool:
+    return "bf16" in _text(Path("/proc/cpuinfo"))  # avx512_bf16, amx_bf16, or Arm's bf16
 
 
 def _quotas(root: Path) -> Iterator[float]:

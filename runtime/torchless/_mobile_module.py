@@ -9,9 +9,9 @@ import numpy as np
 
 from torchless._compiling import Compiler
 from torchless._dtypes import Array
+from torchless._engine import cache
 from torchless._engine.executable import Executable
 from torchless._engine.inputs import check_inputs
-from torchless._engine.manifest import Manifest
 from torchless._engine.target import Target
 from torchless._errors import NotFoundError
 from torchless._meta import MethodMeta
@@ -26,7 +26,7 @@ from torchless._signature import Value
 class MobileExecutable(Executable):
     def __init__(self, folder: Path, target: Target, compiler: Compiler | None) -> None:
         super().__init__(folder, target)
-        self.program = Program(folder, target, self.manifest.lowered, compiler)
+        self.program = Program(cache.writable(folder), target, self.manifest.lowered, compiler)
         self.stateful = set(self.manifest.stateful)
         """The methods that set an attribute, and those that a call has shown to write to one."""
 
@@ -79,14 +79,3 @@ class MobileModule(Module):
         if (tensor := shared.attribute(name)) is None:
             raise NotFoundError(f"the module has no tensor {name!r}")
         return program.call(shared, self._compiler).finish([tensor])[0]
-
-
-def open_executable(folder: Path, target: Target, compiler: Compiler | None) -> Executable:
-    is_mobile = Manifest.read(folder).format == "ptl"
-    return MobileExecutable(folder, target, compiler) if is_mobile else Executable(folder, target)
-
-
-def module_of(executable: Executable, compiler: Compiler | None) -> Module:
-    if isinstance(executable, MobileExecutable):
-        return MobileModule(executable, compiler)
-    return Module(executable, compiler)

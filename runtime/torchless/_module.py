@@ -12,6 +12,7 @@ import numpy as np
 from torchless._batching import run_batch
 from torchless._compiling import Compiler, run_job
 from torchless._dtypes import DTYPES, Array
+from torchless._engine import cache
 from torchless._engine.executable import Executable
 from torchless._engine.inputs import check_inputs, example_inputs
 from torchless._engine.manifest import CompiledMethod, Stored
@@ -52,7 +53,12 @@ class Module:
         compiled = self._compiled(method)
         session = self._open().runners[method].session
         providers = session.providers if session else []
-        return MethodMeta(compiled.signature, providers, bool(compiled.graph.state), compiled.traits)
+        meta = MethodMeta(compiled.signature, providers, bool(compiled.graph.state), compiled.traits)
+        if compiled.graph.declined:
+            meta.setdefault("warnings", []).append(f"it runs on the CPU provider: {compiled.graph.declined}")
+        if compiled.deviation:
+            meta["precision"] = msgspec.json.decode(msgspec.json.encode(compiled.deviation))  # with lists for tuples
+        return meta
 
     def num_outputs(self, method: str = "forward") -> int | None:
         """None for a method of a `.ptl` that returns a list or a dict."""
@@ -191,14 +197,17 @@ class Module:
             raise InvalidArgumentError("an .onnx program has no instructions to step through", "NotSupported")
         if executable.manifest.format == "ptl":
             raise InvalidArgumentError("a .ptl cannot be stepped: its operators run in whole stretches", "NotSupported")
-        path = executable.folder / f"script-{self.method_names.index(method)}"
-        if not path.exists():
-            run_job(self._compiler, "cut", executable.folder, method, path)
-        script = msgspec.msgpack.decode(path.read_bytes(), type=Script)
+        folder = cache.writable(executable.folder)
+        path = folder / f"script-{self.method_names.index(method)}"
+        try:
+            script = msgspec.msgpack.decode(path.read_bytes(), type=Script)
+        except (FileNotFoundError, msgspec.DecodeError):
+            run_job(self._compiler, "cut", folder, method, path)
+            script = msgspec.msgpack.decode(path.read_bytes(), type=Script)
         with self._lock:
             dtypes = [DTYPES[stored.dtype] for stored in self._open().manifest.state]
             state, version = {index: self._state[index].astype(dtypes[index]) for index in script.state}, self._version
-        return Stepper(script, executable.folder, executable.target, inputs, state), version
+        return Stepper(script, folder, executable.target.on_cpu(), inputs, state), version
 
     def _commit(self, version: int, updates: Mapping[int, Value]) -> None:
         with self._lock:

@@ -96,7 +96,7 @@ def _attempt_ones(run: Run, signature: Signature) -> Report:
         return {"status": "skipped", "error": f"the file does not say what dtype and shape {unknown[0]} has"}
     if sum(math.prod(example_shape(s)) * DTYPES[str(s.dtype)].itemsize for s in tensors) > _ONES_MAX_BYTES:
         return {"status": "skipped", "error": "inputs at their upper bounds would take more than 1 GiB"}
-    with _deadline(_ONES_TIMEOUT_S) as stop:
+    with deadline(_ONES_TIMEOUT_S) as stop:
         try:
             run(signature.name, example_inputs(signature), stop._options)
         except Error as error:
@@ -107,7 +107,7 @@ def _attempt_ones(run: Run, signature: Signature) -> Report:
 
 
 @contextmanager
-def _deadline(seconds: float) -> Iterator[Stop]:
+def deadline(seconds: float) -> Iterator[Stop]:
     stop = Stop()
     timer = threading.Timer(seconds, stop.set)
     timer.start()

@@ -7,13 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from torchless._compiler.mobile_files import MobileFile
 from torchless._compiler.onnx_files import OnnxFile
 from torchless._compiler.programs import Translation
 from torchless._compiler.stretches import compile_stretch, infer
+from torchless._compiler.traits import traits_of
+from torchless._compiler.tuning import tuned
 from torchless._compiler.weights import WeightStore
-from torchless._engine.cache import File
+from torchless._engine.digests import SEAL, File, seal, seal_parts
 from torchless._engine.inputs import described
 from torchless._engine.manifest import Manifest, Request
 from torchless._engine.target import Target
@@ -21,7 +24,8 @@ from torchless._errors import NotFoundError, refusal
 from torchless._formats.detect import format_of
 from torchless._formats.source import Source, malformed_as, mapped
 from torchless._meta import MethodMeta
-from torchless._mobile_module import module_of, open_executable
+from torchless._opening import module_of, open_executable
+from torchless._samples import Samples
 from torchless._signature import Bundle
 
 __all__ = ["build", "compile_stretch", "cut", "infer", "inspect", "try_out"]
@@ -41,19 +45,31 @@ def inspect(
     }
 
 
-def build(folder: Path, files: Sequence[File], request: Request, max_bytes: int | None) -> None:
+def build(
+    folder: Path,
+    files: Sequence[tuple[Path, File]],
+    request: Request,
+    target: Target,
+    samples: Samples,
+    max_bytes: int | None,
+) -> None:
     """Fills `folder`. It works from copies of the files, which may be overwritten at any time."""
-    for name, file in zip(request.files, files, strict=True):
-        shutil.copyfile(file.path, folder / name)
-        file.require_unchanged()
+    copied = {
+        name: file.copied_to(shutil.copyfile(path, folder / name), path)
+        for name, (path, file) in zip(request.files, files, strict=True)
+    }
     source, copies = _copies(folder, request, max_bytes)
     opened = _open(source)
     if opened.missing:
         raise refusal(sorted(set(opened.missing)))
     with malformed_as("the program"):
         manifest = opened.save(folder, WeightStore(folder / "weights", copies), request)
+    # Tuning keeps these traits, and runs the graphs, which must by then be known to fit.
+    methods = {name: replace(method, traits=traits_of(folder, method)) for name, method in manifest.methods.items()}
+    manifest = replace(manifest, methods=methods)
     manifest.require_within(max_bytes)
-    manifest.write(folder)
+    tuned(folder, manifest, target, samples, Path(files[0][1].name)).write(folder)
+    seal(folder / SEAL, [copied.get(path.name) or File.of(path) for path in folder.iterdir()])
 
 
 def cut(folder: Path, method: str, script: Path) -> None:
@@ -62,6 +78,7 @@ def cut(folder: Path, method: str, script: Path) -> None:
     prefix = folder / f"steps-{secrets.token_hex(8)}"  # another process may be doing the same
     weights = WeightStore(prefix.with_suffix(".weights"), copies)
     prefix.write_bytes(msgspec.msgpack.encode(Translation(source).cut(method, prefix, weights)))
+    seal_parts(prefix)
     prefix.replace(script)
 
 

@@ -1,5 +1,6 @@
 """The disk cache of compiled programs, keyed by the files' contents and by everything else that shapes the result."""
 
+import atexit
 import fcntl
 import functools
 import hashlib
@@ -9,60 +10,47 @@ import shutil
 import tempfile
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import onnxruntime
 import platformdirs
 
-from torchless._errors import InvalidArgumentError, InvalidStateError, NotFoundError
-from torchless._machine import int8_products_saturate
+from torchless._errors import InvalidArgumentError
 
-_SETTLED_NS = 2 * 10**9
 _DEFAULT_LIMIT_GB = 20.0
 _DRAFT = "draft-"
 
 
-@dataclass(frozen=True)
-class File:
-    """A user's file as it was when its digest was taken."""
-
-    path: Path
-    name: str
-    stamp: tuple[int, ...]
-    digest: str
-
-    @classmethod
-    def of(cls, path: Path) -> "File":
-        stamp = _stamp(path)
-        return cls(path.resolve(), path.name, stamp, _digest(path, stamp))
-
-    def require_unchanged(self) -> None:
-        if _stamp(self.path) != self.stamp:
-            raise InvalidStateError(f"{self.name} changed while it was being loaded; try again once it is written")
-
-
-def require_file(path: Path) -> None:
-    if not os.path.isfile(path):  # noqa: PTH113  (pathlib raises on a name that is too long)
-        raise NotFoundError(f"{path} is not a file" if os.path.lexists(path) else f"no such file: {path}")
-    if not os.access(path, os.R_OK):
-        raise NotFoundError(f"no permission to read {path}", "AccessFailed")
-
-
 def cache_folder() -> Path:
-    folder = Path(os.environ.get("TORCHLESS_CACHE_DIR") or platformdirs.user_cache_path("torchless")).resolve()
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return folder
+    return Path(os.environ.get("TORCHLESS_CACHE_DIR") or platformdirs.user_cache_path("torchless")).resolve()
 
 
-def entry_for(*identity: object) -> Path:
-    """Where the result of compiling belongs. The folder exists only once it is complete."""
-    key = hashlib.sha256(
-        repr((_compiler_version(), onnxruntime.__version__, int8_products_saturate(), identity)).encode()
-    )
-    return cache_folder() / key.hexdigest()[:32]
+def key_for(*identity: object) -> str:
+    """Nothing in it depends on the processor's model, so an entry that is made on one machine serves on another."""
+    versions = _compiler_version(), onnxruntime.__version__, onnxruntime.get_available_providers(), os.uname().machine
+    return hashlib.sha256(repr((versions, identity)).encode()).hexdigest()[:32]
+
+
+def places_for(key: str) -> Iterator[Path]:
+    """Where the entry may be, and last, where it can be written. Its folder exists only once it is complete."""
+    folder = cache_folder()
+    yield folder / key
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if folder.is_dir() and not _is_writable(folder):
+        yield Path(_overflow().name) / key
+
+
+def writable(entry: Path) -> Path:
+    """The entry, or in a read-only cache a copy of it, for what is compiled after the load."""
+    if _is_writable(entry):
+        return entry
+    copy = Path(_overflow().name) / f"copy-{entry.name}"
+    if not copy.exists():
+        fill(copy, lambda draft: [shutil.copyfile(file, draft / file.name) for file in entry.iterdir()])
+    return copy
 
 
 class Pin:
@@ -78,12 +66,13 @@ class Pin:
             os.utime(descriptor)
 
 
-def fill(entry: Path, build: Callable[[Path], None]) -> Pin:
+def fill(entry: Path, build: Callable[[Path], object]) -> Pin:
     """Has `build` fill a folder, which then becomes `entry`, and makes room for it."""
     draft = Path(tempfile.mkdtemp(prefix=_DRAFT, dir=entry.parent))
     try:
         pin = Pin(draft)
         build(draft)
+        draft.chmod(0o755)  # an image may be built as one user and run as another; the cache's own mode guards it
         try:
             draft.rename(entry)
         except OSError:  # another process has just compiled the same program
@@ -94,7 +83,13 @@ def fill(entry: Path, build: Callable[[Path], None]) -> Pin:
     return pin
 
 
-def evict(entry: Path) -> None:
+def discard(entry: Path) -> None:
+    """Frees a damaged entry's name. One that is pinned stays as a draft, until its last user has gone."""
+    with suppress(OSError):  # the cache is read-only, or another process was first
+        _evict(entry.rename(entry.with_name(_DRAFT + os.urandom(8).hex())))
+
+
+def _evict(entry: Path) -> None:
     """Removes an entry, unless it is pinned."""
     with suppress(BlockingIOError, FileNotFoundError):
         descriptor = os.open(entry, os.O_RDONLY)
@@ -119,32 +114,23 @@ def _trim(folder: Path) -> None:
     for used_at, size, entry in sorted(entries, reverse=True):
         room -= size
         if time.time() - used_at > 60 if entry.name.startswith(_DRAFT) else room < 0:
-            evict(entry)
+            _evict(entry)
+
+
+def _is_writable(folder: Path) -> bool:
+    return os.access(folder, os.W_OK)
+
+
+@functools.cache
+def _overflow() -> tempfile.TemporaryDirectory[str]:
+    """Takes what a read-only cache cannot, until this process ends."""
+    folder = tempfile.TemporaryDirectory(prefix="torchless-cache-")
+    atexit.register(folder.cleanup)
+    return folder
 
 
 @functools.cache
 def _compiler_version() -> str:
     """A digest of this package's code, so that no change to a lowering can leave a stale graph in use."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"), key=str)
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-
-
-def _stamp(path: Path) -> tuple[int, ...]:
-    status = path.stat()
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _digest(path: Path, stamp: tuple[int, ...]) -> str:
-    note = cache_folder() / "digests" / "-".join(map(str, stamp))
-    if note.is_file():
-        return note.read_text()
-    # A file that was written a moment ago could be written again without its times changing.
-    settled = time.time_ns() - stamp[-1] > _SETTLED_NS
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    if settled and stamp[2] > 2**20 and _stamp(path) == stamp:
-        note.parent.mkdir(exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=note.parent, delete=False) as draft:
-            draft.write(digest)
-        Path(draft.name).replace(note)
-    return digest

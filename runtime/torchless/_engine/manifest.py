@@ -59,6 +59,8 @@ class Graph(msgspec.Struct, frozen=True):
     checks: tuple[str, ...] = ()
     shapes: dict[str, str] = {}
     """For an output that is yet to be reshaped, the output that has its shape. onnxruntime would copy it to do that."""
+    declined: str | None = None
+    """Why it runs on the CPU provider, when another was asked for."""
 
 
 class StoredBundle(msgspec.Struct, frozen=True):
@@ -83,6 +85,29 @@ class Traits(msgspec.Struct, frozen=True):
     """Among those that it computes with a static shape."""
 
 
+class Deviation(msgspec.Struct, frozen=True):
+    """How far a reduced precision lay from float32, at the worst of a method's samples and outputs."""
+
+    name: str
+    cosine_similarity: float | None
+    """Of the float outputs, if it has any."""
+    largest_error: float | None
+    share_equal: float | None
+    """Of the values of the other outputs, if it has any."""
+    inputs: str
+    """`supplied`, `bundled`, `made up`, or `none` if nothing was changed."""
+    num_samples: int
+    num_layers: int | None = None
+    """For int8, the products with a constant matrix."""
+    float_layers: tuple[dict[str, int | tuple[int, ...]], ...] | None = None
+    """Those of them that were kept in float32."""
+
+    @property
+    def similarity(self) -> float:
+        """Integers, such as an argmax, decide only where there are no floats: near a tie, any rounding changes them."""
+        return next((value for value in (self.cosine_similarity, self.share_equal) if value is not None), 1.0)
+
+
 class CompiledMethod(msgspec.Struct, frozen=True):
     signature: Signature
     graph: Graph
@@ -90,6 +115,7 @@ class CompiledMethod(msgspec.Struct, frozen=True):
     """An index into the program's state, or a constant."""
     bundled: tuple[StoredBundle, ...] = ()
     traits: Traits = Traits()
+    deviation: Deviation | None = None
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -99,6 +125,8 @@ class Request(msgspec.Struct, frozen=True):
     model_name: str | None
     methods: tuple[str, ...] | None
     providers: tuple[str, ...]
+    precision: str = "float32"
+    min_similarity: float | None = None
 
     @property
     def files(self) -> list[str]:

@@ -1,18 +1,20 @@
 """Where sessions run: on which providers, and with which threads."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import onnxruntime
 
-from torchless._errors import InvalidArgumentError, InvalidStateError, UnsupportedError
+from torchless._engine.providers import CPU, is_plug_in, plug_in_devices, prepared, require_bf16, resolve
+from torchless._errors import InvalidArgumentError, InvalidStateError
 from torchless._machine import available_cpus
 
-CPU = "CPUExecutionProvider"
+__all__ = ["CPU", "Provider", "Target", "share_threads"]
 
 Provider: TypeAlias = str | tuple[str, Mapping[str, Any]]
-"""A name such as `cpu` or `CUDAExecutionProvider`, alone or with the provider's options."""
+"""A name such as `cpu` or `CUDAExecutionProvider`, or a plug-in's library; alone or with the provider's options."""
 
 _shared_threads: int | None = None
 
@@ -21,15 +23,36 @@ _shared_threads: int | None = None
 class Target:
     providers: tuple[tuple[str, tuple[tuple[str, str], ...]], ...]
     threads: int
+    bf16: bool = False
+    library: str | None = None
+    """The file of the first provider, if that is a plug-in."""
 
     @classmethod
-    def of(cls, providers: Sequence[Provider] | None, threads: int | None) -> "Target":
+    def of(cls, providers: Sequence[Provider] | None, threads: int | None, bf16: bool = False) -> "Target":
         given = [providers] if isinstance(providers, str) else providers or [CPU]
         pairs = [(provider, {}) if isinstance(provider, str) else provider for provider in given]
-        chosen = [
-            (_resolve(name), tuple((key, str(value)) for key, value in options.items())) for name, options in pairs
-        ]
-        return cls(tuple(chosen), _thread_count(threads))
+        options = [tuple((key, str(value)) for key, value in settings.items()) for _, settings in pairs]
+        library = os.path.realpath(pairs[0][0]) if is_plug_in(pairs[0][0]) else None
+        names = [plug_in_devices(library)[0].ep_name] if library else [resolve(name) for name, _ in pairs]
+        if len(names) < len(pairs):
+            raise InvalidArgumentError("a plug-in provider must be the only one; the CPU runs what it leaves")
+        if bf16:
+            require_bf16(names[0], dict(options[0]))
+        return cls(tuple(zip(names, options, strict=True)), _thread_count(threads), bf16, library)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for name, _ in self.providers)
+
+    def on_cpu(self) -> "Target":
+        return self if self.names == (CPU,) else Target(((CPU, ()),), self.threads)
+
+    def attach(self, options: Any) -> list[tuple[str, dict[str, str]]] | None:
+        """The providers to give a session, or None for a plug-in, which goes into its `options`."""
+        if self.library:
+            options.add_provider_for_devices(plug_in_devices(self.library), dict(self.providers[0][1]))
+            return None
+        return [(name, prepared(name, dict(given), self.threads, self.bf16)) for name, given in self.providers]
 
     def session_options(self) -> Any:
         options = onnxruntime.SessionOptions()
@@ -60,13 +83,3 @@ def _thread_count(threads: int | None) -> int:
     if threads is not None and threads < 1:
         raise InvalidArgumentError(f"threads must be at least 1, not {threads}")
     return threads or available_cpus()
-
-
-def _resolve(name: str) -> str:
-    available = onnxruntime.get_available_providers()
-    for known in available:
-        if name.lower() in (known.lower(), known.lower().removesuffix("executionprovider")):
-            return str(known)
-    raise UnsupportedError(
-        f"the provider {name!r} is not in this build of onnxruntime, which has {', '.join(available)}"
-    )

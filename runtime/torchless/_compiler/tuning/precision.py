@@ -1,0 +1,55 @@
+"""int8 and bf16, each measured against float32."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from torchless._compiler.tuning import int8
+from torchless._compiler.tuning.sensitivity import sensitive_layers
+from torchless._compiler.tuning.trials import Gap, Trial
+from torchless._compiler.weights import WeightStore
+from torchless._engine.executable import Runner
+from torchless._engine.manifest import Deviation, Graph
+from torchless._engine.target import Target
+
+_MARGIN = 0.5  # real inputs differ from the samples, which may therefore use only this share of the allowed loss
+_FLOAT32_NOISE = 1e-5
+
+
+def to_int8(
+    graph: Graph, folder: Path, layers: Sequence[int8.Layer], trial: Trial, target: Target, min_similarity: float
+) -> Deviation:
+    """Rewrites the graph's file."""
+    path, goal = folder / str(graph.file), math.sqrt(2 * _MARGIN * (1 - min_similarity))  # 1 - cosine = error^2 / 2
+    draft, weights = folder / "variant.onnx", WeightStore(path.with_suffix(".int8"), {})
+
+    def variant(chosen: Sequence[int8.Layer], switchable: bool = False) -> Runner:
+        draft.write_bytes(int8.rewritten(path, chosen, weights, switchable))
+        inputs = (*graph.inputs, int8.SWITCHES) if switchable else graph.inputs
+        return Runner(replace(graph, file=draft.name, inputs=inputs), folder, target)
+
+    def sensitive(runner: Runner) -> list[int]:
+        costs = [layer.levels.size for layer in layers]
+        return sensitive_layers(costs, lambda switches: trial.gap(runner, switches).relative_error, goal)
+
+    gap, kept = trial.gap(variant(layers)), []
+    if gap.relative_error > goal:
+        kept = sensitive(variant(layers, switchable=True))
+        gap = trial.gap(variant([layer for index, layer in enumerate(layers) if index not in kept]))
+    draft.replace(path)
+    float_layers = tuple({"index": index, "shape": layers[index].levels.shape} for index in kept)
+    return replace(_deviation("int8", gap, trial), num_layers=len(layers), float_layers=float_layers)
+
+
+def in_bf16(graph: Graph, folder: Path, trial: Trial, target: Target) -> Deviation | None:
+    """None if the provider's answers are those of float32: it has ignored the request."""
+    plain, gap = (trial.gap(Runner(graph, folder, dataclasses.replace(target, bf16=bf16))) for bf16 in (False, True))
+    is_used = gap.relative_error > max(4 * plain.relative_error, _FLOAT32_NOISE) or gap.cosine_similarity is None
+    return _deviation("bf16", gap, trial) if is_used else None
+
+
+def _deviation(name: str, gap: Gap, trial: Trial) -> Deviation:
+    return Deviation(name, gap.cosine_similarity, gap.largest_error, gap.share_equal, trial.source, len(trial.calls))

@@ -1,0 +1,100 @@
+"""Knowing files by their contents: users' files, and the cache's own, which are sealed against damage."""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from torchless._engine.cache import cache_folder
+from torchless._errors import InvalidStateError
+
+SEAL = "entry.seal"
+
+_SETTLED_NS = 2 * 10**9
+_SMALL_BYTES = 2**20  # a file of this size is read again every time
+_MAX_NOTES = 4096
+
+
+class File(msgspec.Struct, frozen=True):
+    """A file as it was when its digest was taken."""
+
+    name: str
+    stamp: tuple[int, ...]
+    digest: str
+
+    @classmethod
+    def of(cls, path: Path) -> "File":
+        stamp = _stamp(path)
+        return cls(path.name, stamp, _digest(path, stamp))
+
+    def copied_to(self, copy: Path, original: Path) -> "File":
+        """The record of a copy that has just been made."""
+        if _stamp(original) != self.stamp:
+            raise InvalidStateError(f"{self.name} changed while it was being loaded; try again once it is written")
+        return File(copy.name, _stamp(copy), self.digest)
+
+    def is_at(self, path: Path) -> bool:
+        return (_is_large(self.stamp) and _stamp(path) == self.stamp) or File.of(path).digest == self.digest
+
+
+def seal(path: Path, files: Iterable[File]) -> None:
+    """Records files of an entry, for `is_intact`."""
+    _write(path, msgspec.msgpack.encode(list(files)))
+
+
+def seal_parts(prefix: Path) -> None:
+    """Seals the files that have been added to a finished entry under one prefix."""
+    seal(Path(f"{prefix}.seal"), map(File.of, prefix.parent.glob(f"{prefix.name}?*")))
+
+
+def is_intact(entry: Path) -> bool:
+    """Whether every sealed file is as it was. A large one is read only if its size, times or place have changed."""
+    try:
+        seals = (path.read_bytes() for path in {entry / SEAL, *entry.glob("*.seal")})
+        files = [file for data in seals for file in msgspec.msgpack.decode(data, type=list[File])]
+        return bool(files) and all(file.is_at(entry / file.name) for file in files)
+    except (OSError, ValueError, LookupError):  # msgspec's errors are ValueErrors
+        return False
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _is_large(stamp: tuple[int, ...]) -> bool:
+    return stamp[2] > _SMALL_BYTES
+
+
+def _digest(path: Path, stamp: tuple[int, ...]) -> str:
+    note = cache_folder() / "digests" / "-".join(map(str, stamp))
+    with suppress(OSError):
+        if len(known := note.read_bytes()) == hashlib.sha256().digest_size:
+            return known.hex()
+    # A file that was written a moment ago could be written again without its times changing.
+    settled = time.time_ns() - stamp[-1] > _SETTLED_NS
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256")
+    if settled and _is_large(stamp) and _stamp(path) == stamp:
+        with suppress(OSError):  # the cache may be read-only
+            _remember(note, digest.digest())
+    return digest.hexdigest()
+
+
+def _remember(note: Path, digest: bytes) -> None:
+    note.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    note.parent.mkdir(exist_ok=True)
+    if len(notes := list(note.parent.iterdir())) >= _MAX_NOTES:
+        for old in sorted(notes, key=os.path.getmtime)[: _MAX_NOTES // 2]:
+            old.unlink()
+    _write(note, digest)
+
+
+def _write(path: Path, content: bytes) -> None:
+    draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
+    draft.write_bytes(content)
+    draft.replace(path)

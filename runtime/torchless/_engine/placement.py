@@ -1,0 +1,45 @@
+"""Gives a graph to the target's provider where that can be relied on, and to the CPU provider where it cannot."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torchless._dtypes import Array
+from torchless._engine.manifest import Graph
+from torchless._engine.providers import OPENVINO
+from torchless._engine.session import Session
+from torchless._engine.target import Target
+
+_LARGEST_INTEGER = 2**20  # OpenVINO passes integers through float32; this leaves room for adding them
+
+
+def session_for(graph: Graph, folder: Path, target: Target) -> Session:
+    model = folder / str(graph.file)
+    if graph.declined:
+        return Session(model, target.on_cpu())
+    return _OpenVinoSession(model, target) if OPENVINO in target.names else Session(model, target)
+
+
+class _OpenVinoSession(Session):
+    """Leaves to the CPU provider the calls that OpenVINO gets wrong: on NaN, infinity, large integers or nothing."""
+
+    def __init__(self, model: Path, target: Target) -> None:
+        super().__init__(model, target)
+        self._model, self._target = model, target
+        self._spare: Session | None = None
+        self._opening = threading.Lock()
+
+    def run(self, outputs: Sequence[str], feed: Mapping[str, Array], options: Any = None) -> list[Array]:
+        if all(map(_is_ordinary, feed.values())):
+            return super().run(outputs, feed, options)
+        with self._opening:
+            self._spare = self._spare or Session(self._model, self._target.on_cpu())
+        return self._spare.run(outputs, feed, options)
+
+
+def _is_ordinary(array: Array) -> bool:
+    limit = np.inf if array.dtype.kind == "f" else _LARGEST_INTEGER
+    return array.size > 0 and -limit < array.min().item() and array.max().item() < limit

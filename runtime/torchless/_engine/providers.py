@@ -1,0 +1,83 @@
+"""What is particular to each execution provider: how it is found, and the options that keep it to a precision."""
+
+import functools
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+from torchless._errors import UnsupportedError
+from torchless._machine import has_bfloat16
+
+CPU, CUDA, TENSORRT, OPENVINO = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt", "OpenVINO"))
+
+_PACKAGES = {"openvino": "onnxruntime-openvino", "cuda": "onnxruntime-gpu", "tensorrt": "onnxruntime-gpu"}
+
+
+def available_providers() -> list[str]:
+    """The short names of the providers in this build of onnxruntime, such as `cpu` and `cuda`."""
+    return [name for name in map(_short, onnxruntime.get_available_providers()) if name != "azure"]  # it runs no graph
+
+
+def resolve(name: str) -> str:
+    """onnxruntime's name for a provider."""
+    for known in onnxruntime.get_available_providers():
+        if _short(name) == _short(known):
+            return str(known)
+    package = _PACKAGES.get(_short(name))
+    raise UnsupportedError(
+        f"the provider {name!r} is not in this build of onnxruntime, which has {', '.join(available_providers())}"
+        + (f"; install {package} in place of onnxruntime" if package else "")
+    )
+
+
+def is_plug_in(name: str) -> bool:
+    return name.endswith((".so", ".dylib"))
+
+
+@functools.cache
+def plug_in_devices(library: str) -> list[Any]:
+    """Registers a plug-in provider with this process, and gives the first device that it offers."""
+    before = {device.ep_name for device in onnxruntime.get_ep_devices()}
+    try:
+        onnxruntime.register_execution_provider_library(Path(library).stem, library)
+    except Exception as error:  # onnxruntime's errors have no common base
+        raise UnsupportedError(f"{library} is not a plug-in provider that can be loaded: {error}") from error
+    if not (devices := [device for device in onnxruntime.get_ep_devices() if device.ep_name not in before]):
+        onnxruntime.unregister_execution_provider_library(Path(library).stem)
+        raise UnsupportedError(f"the plug-in provider {library} offers no device on this machine")
+    return devices[:1]
+
+
+def prepared(name: str, given: Mapping[str, str], threads: int, bf16: bool) -> dict[str, str]:
+    """The provider's options: those given, over ours. Left alone, some providers would drop below float32."""
+    if name in (CUDA, TENSORRT):
+        _load_nvidia_libraries()
+        return ({"use_tf32": "0"} if name == CUDA else {"trt_bf16_enable": str(bf16)}) | dict(given)
+    if name == OPENVINO:
+        device = given.get("device_type", "CPU")
+        properties = {"INFERENCE_PRECISION_HINT": "bf16" if bf16 else "f32"}
+        properties |= {"INFERENCE_NUM_THREADS": str(threads), "ENABLE_CPU_PINNING": "NO"} if device == "CPU" else {}
+        return {"device_type": device, "load_config": json.dumps({device: properties})} | dict(given)
+    return dict(given)
+
+
+def require_bf16(name: str, given: Mapping[str, str]) -> None:
+    if name not in (OPENVINO, TENSORRT):
+        raise UnsupportedError(
+            f"the provider {_short(name)} has no bf16; choose openvino (the package onnxruntime-openvino) or tensorrt"
+        )
+    if name == OPENVINO and given.get("device_type", "CPU") == "CPU" and not has_bfloat16():
+        raise UnsupportedError("this processor has no bf16 instructions (AVX-512 BF16 or AMX); use float32 or int8")
+
+
+@functools.cache
+def _load_nvidia_libraries() -> None:
+    """Those that pip installed lie where the loader does not look."""
+    onnxruntime.preload_dlls()
+
+
+def _short(name: str) -> str:
+    return name.lower().removesuffix("executionprovider")

@@ -1,0 +1,49 @@
+"""The inputs that a user supplies for measuring a reduced precision, or for checking a provider."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from torchless._dtypes import Array
+from torchless._errors import InvalidArgumentError
+from torchless._signature import Bundle, Value
+
+Sample: TypeAlias = list[Value] | dict[str, Array]
+"""A call's inputs, in order or by name."""
+Samples: TypeAlias = dict[str, list[Sample]]
+
+HOW_TO_SUPPLY = "save real inputs, by name, as {folder}/{method}.safetensors beside the program, or pass samples="
+
+
+def samples_for(program: Path, given: Mapping[str, Sequence[Bundle]] | None) -> Samples:
+    """Those given, or else the files `METHOD.safetensors` and `METHOD.*.safetensors` in the folder `STEM.samples`."""
+    if given is not None:
+        return {method: [list(bundle.inputs) for bundle in bundles] for method, bundles in given.items()}
+    found: Samples = {}
+    for path in sorted((program.parent / f"{program.stem}.samples").glob("*.safetensors")):
+        if path.resolve().is_relative_to(program.parent.resolve()):  # as for an .onnx file's data
+            found.setdefault(path.name.partition(".")[0], []).append(_read(path))
+    return found
+
+
+def digest_of(samples: Samples) -> str:
+    digest = hashlib.sha256()
+    for method, calls in sorted(samples.items()):
+        for number, sample in enumerate(calls):
+            for key, value in sorted(sample.items()) if isinstance(sample, dict) else enumerate(sample):
+                is_tensor = isinstance(value, np.ndarray)
+                array = np.asarray(value if is_tensor else repr(value))
+                digest.update(repr((method, number, key, array.dtype, array.shape)).encode() + array.tobytes())
+    return digest.hexdigest()
+
+
+def _read(path: Path) -> dict[str, Array]:
+    try:
+        return safetensors.numpy.load(path.read_bytes())
+    except (safetensors.SafetensorError, KeyError) as error:
+        raise InvalidArgumentError(f"the sample {path} is not a safetensors file that can be read: {error}") from error
