@@ -1,5 +1,6 @@
 """Whatever is wrong with a file, reading it ends in a report or in one of our errors."""
 
+import pickle
 import zipfile
 from contextlib import suppress
 
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import torchless
+from tests.mutations import unzipped, zipped
 from tests.programs import FIXTURES, arguments, program
 
 NAMES = ["mlp-pt2", "mlp-pte", "mlp-onnx", "mlp-ptd", "cnn-xnnpack", "control-pte", "counter-pte"]
@@ -71,3 +73,33 @@ def test_a_changed_graph_raises_only_our_errors(name, position, replacement, tmp
     with suppress(torchless.LoadError):
         report = torchless.inspect(path)
         assert report["runnable"] == (not report["missing"])
+
+
+def edited(path, entry, old, new, folder):
+    entries = unzipped(path.read_bytes())
+    (name,) = (name for name in entries if name.endswith(entry))
+    assert old in entries[name]
+    (folder / "model").write_bytes(zipped(entries | {name: entries[name].replace(old, new)}))
+    return folder / "model"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "match"),
+    [
+        (b'"gain"', rb'"\ud800"', "surrogate"),
+        (b'"mul": {', b'"other": {', "no type for output_0"),
+        (b'{"as_int": 3}', b'{"as_int": 3' + b"0" * 20 + b"}", "damaged"),
+        (b'{"as_int": 3}', b'{"as_int": [3]}', "damaged"),
+    ],
+    ids=["half a character", "an output with no type", "a huge number", "a list for a number"],
+)
+def test_a_signature_that_could_not_be_served_is_refused(old, new, match, tmp_path):
+    with pytest.raises(torchless.LoadError, match=match):
+        torchless.load(edited(program("scalars-pt2"), "models/model.json", old, new, tmp_path))
+
+
+def test_samples_that_are_no_values_are_left_out(tmp_path):
+    entries = unzipped(program("counter-pt2").read_bytes())
+    samples = zipped({"archive/data.pkl": pickle.dumps(((2**64, 0), {}), 2)})
+    (tmp_path / "model").write_bytes(zipped(entries | {"model/data/sample_inputs/model.pt": samples}))
+    assert torchless.load(tmp_path / "model").bundled_inputs() == {}

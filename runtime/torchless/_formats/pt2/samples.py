@@ -17,5 +17,10 @@ def read_samples(tree: Any, paths: Sequence[Path]) -> list[Bundle]:
         inputs = [functools.reduce(operator.getitem, path, tree) for path in paths]
     except (LookupError, TypeError):
         return []
-    is_plain = all(isinstance(value, np.ndarray) or type(value) in SCALAR_TAGS for value in inputs)
-    return [Bundle(inputs)] if inputs and is_plain else []
+    return [Bundle(inputs)] if inputs and all(map(_is_plain, inputs)) else []
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is int:
+        return -(2**63) <= value < 2**63
+    return isinstance(value, np.ndarray) or type(value) in SCALAR_TAGS
