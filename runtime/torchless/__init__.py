@@ -10,7 +10,8 @@ from torchless._engine.providers import available_providers
 from torchless._engine.stepper import Step
 from torchless._engine.target import share_threads
 from torchless._errors import Error, InvalidArgumentError, InvalidStateError, LoadError, NotFoundError, TooLargeError
-from torchless._loading import inspect, load
+from torchless._loading import companions, inspect, load
+from torchless._machine import available_cpus
 from torchless._meta import MethodMeta
 from torchless._method import Method
 from torchless._module import Module
@@ -32,7 +33,9 @@ __all__ = [
     "Stop",
     "TooLargeError",
     "Value",
+    "available_cpus",
     "available_providers",
+    "companions",
     "inspect",
     "load",
     "share_threads",

@@ -17,7 +17,7 @@ from torchless._errors import InvalidArgumentError, LoadError, NotFoundError, Un
 from torchless._formats.detect import onnx_companions
 from torchless._module import Module
 from torchless._opening import module_of, open_executable
-from torchless._samples import Samples, digest_of, samples_for
+from torchless._samples import Samples, digest_of, sample_files, samples_for
 from torchless._signature import Bundle
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -88,6 +88,13 @@ def inspect(
     program, *rest = _paths(path, data)
     report: dict[str, Any] = run_job(None, "inspect", program, rest, model_name, _names(methods))
     return report
+
+
+def companions(path: StrPath) -> list[Path]:
+    """The files under a program's folder that `load` finds by itself: an `.onnx` file's data, and samples."""
+    program = Path(path)
+    _require_file(program)
+    return [*onnx_companions(program), *sample_files(program)]
 
 
 def _paths(path: StrPath, data: Sequence[StrPath]) -> list[Path]:

@@ -1,5 +1,6 @@
 """The inputs that a user supplies for measuring a reduced precision, or for checking a provider."""
 
+import glob
 import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -25,10 +26,15 @@ def samples_for(program: Path, given: Mapping[str, Sequence[Bundle]] | None) -> 
     if given is not None:
         return {method: [list(bundle.inputs) for bundle in bundles] for method, bundles in given.items()}
     found: Samples = {}
-    for path in sorted((program.parent / f"{program.stem}.samples").glob("*.safetensors")):
-        if path.resolve().is_relative_to(program.parent.resolve()):  # as for an .onnx file's data
-            found.setdefault(path.name.partition(".")[0], []).append(_read(path))
+    for path in sample_files(program):
+        found.setdefault(path.name.partition(".")[0], []).append(_read(path))
     return found
+
+
+def sample_files(program: Path) -> list[Path]:
+    """Links may not lead out of the program's folder, as for an `.onnx` file's data."""
+    paths = sorted(program.parent.glob(f"{glob.escape(program.stem)}.samples/*.safetensors"))
+    return [path for path in paths if path.is_file() and path.resolve().is_relative_to(program.parent.resolve())]
 
 
 def digest_of(samples: Samples) -> str:

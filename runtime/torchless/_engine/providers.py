@@ -23,12 +23,12 @@ def available_providers() -> list[str]:
 
 def resolve(name: str) -> str:
     """onnxruntime's name for a provider."""
-    for known in onnxruntime.get_available_providers():
+    for known in (available := onnxruntime.get_available_providers()):
         if _short(name) == _short(known):
             return str(known)
     package = _PACKAGES.get(_short(name))
     raise UnsupportedError(
-        f"the provider {name!r} is not in this build of onnxruntime, which has {', '.join(available_providers())}"
+        f"the provider {name!r} is not in this build of onnxruntime, which has {', '.join(available)}"
         + (f"; install {package} in place of onnxruntime" if package else "")
     )
 

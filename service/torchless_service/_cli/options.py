@@ -1,16 +1,25 @@
 """The options that commands share. Each is also a TORCHLESS_* variable."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+import torchless
 from torchless_service._settings import Source
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+THREADS = click.IntRange(1, 1024)
+PRECISIONS = click.Choice(("float32", "int8", "bf16"))
+DEFAULT_SIMILARITY = 0.99
+WANTS_JSON = "torchless.json"
+"""The key in click's `Context.meta`, by which errors know to be JSON too."""
+
+_SUFFIXES = (".pt2", ".pte", ".bpte", ".ptl", ".onnx")
 
 
 def option(flag: str, *names: str, **settings: Any) -> Callable[[_Command], _Command]:
@@ -18,9 +27,29 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[_Command], _Com
     return click.option(flag, *names, envvar=variable, show_envvar=True, show_default=True, **settings)
 
 
+def _note_json(context: click.Context, _: click.Parameter, wanted: bool) -> bool:
+    context.meta[WANTS_JSON] = wanted
+    return wanted
+
+
+json_option = click.option("--json", "as_json", is_flag=True, callback=_note_json, help="Print JSON.")
+programs_argument = click.argument(
+    "programs", nargs=-1, type=click.Path(exists=True, path_type=Path), envvar="TORCHLESS_PROGRAMS"
+)
+provider_options_option = option(
+    "--provider-option", "provider_options", multiple=True, metavar="KEY=VALUE", help="For the provider."
+)
+min_similarity_option = option(
+    "--min-similarity",
+    default=DEFAULT_SIMILARITY,
+    type=click.FloatRange(0, 1),
+    help="The least cosine similarity to float32 that int8 and bf16 must reach.",
+)
+
+
 def program_options(command: _Command) -> _Command:
     for add in (
-        click.option("--json", "as_json", is_flag=True, help="Print JSON."),
+        json_option,
         click.option("--model-name", help="Which model of an archive that holds several."),
         click.option(
             "--data", type=FILE, multiple=True, help="A file of external weights; by default, those beside it."
@@ -33,12 +62,25 @@ def program_options(command: _Command) -> _Command:
 
 def engine_options(command: _Command) -> _Command:
     for add in (
-        option("--threads", type=click.IntRange(1, 1024), help="For one call; by default, the CPUs that are allowed."),
-        option("--provider-option", "provider_options", multiple=True, metavar="KEY=VALUE", help="For the provider."),
-        option("--provider", default="cpu", help="onnxruntime's execution provider, such as cuda or openvino."),
+        option("--threads", type=THREADS, help="For one call; by default, the CPUs that are allowed."),
+        provider_options_option,
+        option("--provider", default="cpu", help="Such as cuda or openvino, or a plug-in provider's library."),
     ):
         command = add(command)
     return command
+
+
+def precision_options(command: _Command) -> _Command:
+    precision = option("--precision", default="float32", type=PRECISIONS, help="Trade accuracy for speed.")
+    return precision(min_similarity_option(command))
+
+
+def load(
+    source: Source, provider: str = "cpu", provider_options: Sequence[str] = (), **options: Any
+) -> torchless.Module:
+    """`torchless.load`, with the values of `engine_options` and `precision_options`."""
+    providers = providers_of(provider, provider_options)
+    return torchless.load(source.path, source.data, source.model_name, providers=providers, **options)
 
 
 def providers_of(provider: str, options: Sequence[str]) -> list[tuple[str, dict[str, str]]]:
@@ -54,6 +96,26 @@ def source_of(program: Path, data: Sequence[Path] = (), model_name: str | None =
         others = [path for path in sorted(program.parent.glob("*.ptd")) if not path.with_suffix(".pte").exists()]
         data = [twin] if twin.is_file() else [path for path in others if path.is_file() and _identifier(path) == b"FT"]
     return Source(program, data, model_name)
+
+
+def sources_of(paths: Sequence[Path]) -> dict[str, Source]:
+    """The programs that files and folders stand for, by handle. Files that share a stem keep their suffixes."""
+    files = dict.fromkeys(file for path in paths for file in _programs_in(path))
+    stems, sources = Counter(file.stem for file in files), dict[str, Source]()
+    for file in files:
+        handle = file.stem if stems[file.stem] == 1 else file.name
+        if handle in sources:
+            raise click.UsageError(
+                f"{sources[handle].path} and {file} would both have the handle {handle!r}; rename one"
+            )
+        sources[handle] = source_of(file)
+    return sources
+
+
+def _programs_in(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return [item for item in sorted(path.iterdir()) if item.suffix.lower() in _SUFFIXES and item.name[0] != "."]
 
 
 def _identifier(path: Path) -> bytes:

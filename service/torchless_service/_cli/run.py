@@ -1,28 +1,30 @@
 """`torchless run`."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
 import torchless
-from torchless_service._cli.options import engine_options, program_options, providers_of, source_of
-from torchless_service._cli.text import echo, print_json, value_text
+from torchless_service._cli.inputs import TAKES_NEGATIVE_NUMBERS, advising_on_inputs, read_call
+from torchless_service._cli.options import engine_options, load, precision_options, program_options, source_of
+from torchless_service._cli.text import echo, notes_on, print_json, print_table, value_cells, value_text, working
 from torchless_service._wire import values
-from torchless_service._wire.requests import NPY, SAFETENSORS, Call, decode_call, decode_inputs, parse_json, read_npy
+from torchless_service._wire.requests import NPY, SAFETENSORS, Call
 from torchless_service._wire.responses import JSON, describe_step, encode_outputs, negotiate
 
 _MEDIA_TYPES = {".npy": NPY, ".safetensors": SAFETENSORS, ".json": JSON}
 
 
-@click.command(context_settings={"ignore_unknown_options": True})  # so that -1 can be an input
+@click.command(context_settings=TAKES_NEGATIVE_NUMBERS)
 @program_options
 @click.argument("inputs", nargs=-1)
-@click.option("--method", default="forward", show_default=True)
+@click.option("--method", default="forward", show_default=True, help="The method to run.")
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="Save to .npy, .safetensors or .json.")
 @click.option("--trace", is_flag=True, help="Show every instruction, and point at the first NaN or infinity.")
 @engine_options
+@precision_options
 def run(
     program: Path,
     inputs: Sequence[str],
@@ -32,9 +34,7 @@ def run(
     method: str,
     output: Path | None,
     trace: bool,
-    provider: str,
-    provider_options: Sequence[str],
-    threads: int | None,
+    **engine: Any,
 ) -> None:
     """Run a method once.
 
@@ -43,44 +43,28 @@ def run(
     """
     if output and output.suffix not in _MEDIA_TYPES:
         raise click.BadParameter(f"the name must end in one of {', '.join(_MEDIA_TYPES)}", param_hint="--output")
-    source, providers = source_of(program, data, model_name), providers_of(provider, provider_options)
-    module = torchless.load(program, source.data, model_name, methods=[method], providers=providers, threads=threads)
-    meta = module.method_meta(method)
-    call = _read_call(inputs, meta) if inputs else Call(module.example_inputs(method), range(meta.num_outputs() or 0))
+    with working(f"Loading {program.name}"):
+        module = load(source_of(program, data, model_name), methods=[method], **engine)
+    meta, stepped = module.method_meta(method), module.method(method)
+    for note in notes_on(meta):
+        echo(f"Note: {note}", err=True)
+    with advising_on_inputs():
+        everything = range(meta.num_outputs() or 0)
+        call = read_call(inputs, meta) if inputs else Call(module.example_inputs(method), everything)
+        stepped.set_inputs(call.inputs)
     media_type = negotiate(_MEDIA_TYPES[output.suffix] if output else JSON, call.specs(meta))
-    stepped = module.method(method)
-    stepped.set_inputs(call.inputs)
     report = _trace(stepped, as_json) if trace else {}
     if not trace:
-        stepped.execute()
+        with working(f"Running {method}"):
+            stepped.execute()
     outputs = call.select(stepped.get_outputs(), meta)
     if output:
         output.write_bytes(encode_outputs(outputs, media_type).content)
     if as_json:
         print_json({"outputs": [values.encode(value) for value in outputs.values()]} | report)
     else:
-        for name, value in outputs.items():
-            echo(f"{name}: {value_text(values.summarize(value))}")
-
-
-def _read_call(arguments: Sequence[str], meta: torchless.MethodMeta) -> Call:
-    if len(arguments) == 1 and (arguments[0] == "-" or _is_file(arguments[0])):
-        with click.open_file(arguments[0], "rb") as file:
-            return decode_call(file.read(), meta)
-    return Call(decode_inputs([*map(_read_value, arguments)], meta, memoryview(b"")), range(meta.num_outputs() or 0))
-
-
-def _read_value(argument: str) -> object:
-    if _is_file(argument):
-        return read_npy(Path(argument).read_bytes())
-    try:
-        return parse_json(argument)
-    except torchless.InvalidArgumentError as error:
-        raise click.UsageError(f"{argument[:60]!r} is not an option or a file, and is {error}") from error
-
-
-def _is_file(argument: str) -> bool:
-    return os.path.isfile(argument)  # noqa: PTH113  (pathlib raises on a name that is too long, as JSON may be)
+        rows = ((name, *value_cells(values.summarize(value))) for name, value in outputs.items())
+        print_table(("output", "type", "values", ""), rows)
 
 
 def _trace(method: torchless.Method, quiet: bool) -> values.Json:

@@ -1,15 +1,14 @@
 """`torchless verify`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
-import torchless
-from torchless_service._cli.options import FILE, engine_options, program_options, providers_of, source_of
-from torchless_service._cli.text import echo, print_json
+from torchless_service._cli.options import FILE, engine_options, load, precision_options, program_options, source_of
+from torchless_service._cli.text import echo, notes_on, print_json, print_table, working
 from torchless_service._wire.bundles import decode_bundle
-from torchless_service._wire.values import spelled
 
 
 @click.command()
@@ -19,6 +18,7 @@ from torchless_service._wire.values import spelled
 @click.option("--rtol", type=float, help="Relative tolerance.  [default: 0.001, or 0.03 in half precision]")
 @click.option("--atol", type=float, help="Absolute tolerance.  [default: 0.0001, or 0.03 in half precision]")
 @engine_options
+@precision_options
 def verify(
     program: Path,
     cases: Sequence[Path],
@@ -28,27 +28,34 @@ def verify(
     method: str,
     rtol: float | None,
     atol: float | None,
-    provider: str,
-    provider_options: Sequence[str],
-    threads: int | None,
+    **engine: Any,
 ) -> None:
-    """Run every method on its bundled inputs, or else on ones. The exit status is 1 if any fails.
+    """Check a program's answers.
+
+    Runs every method on its bundled inputs, or else on ones. The exit status is 1 if any fails.
 
     CASES are safetensors files of your own, keyed by the names of inputs and of expected outputs.
     """
-    source, providers = source_of(program, data, model_name), providers_of(provider, provider_options)
-    module = torchless.load(program, source.data, model_name, providers=providers, threads=threads)
-    supplied = [decode_bundle(case.read_bytes(), module.method_meta(method)) for case in cases]
-    report = module.verify({method: supplied} if supplied else {}, rtol=rtol, atol=atol)
+    with working(f"Verifying {program.name}"):
+        module = load(source_of(program, data, model_name), **engine)
+        supplied = [decode_bundle(case.read_bytes(), module.method_meta(method)) for case in cases]
+        report = module.verify({method: supplied} if supplied else {}, rtol=rtol, atol=atol)
+    for name in module.method_names:
+        for note in notes_on(module.method_meta(name)):
+            echo(f"Note on {name}: {note}", err=True)
     if as_json:
-        print_json(spelled(report))
+        print_json(report)
     else:
-        for result in report["results"]:
-            numbered = f" {result['index']}" if result["source"] in ("bundled", "supplied") else ""
-            largest = f"largest error {result['largest_error']['error']:.3g}" if "largest_error" in result else ""
-            detail = result.get("error") or largest or "nothing to compare"
-            echo(f"{result['status']:8} {result['method']} ({result['source']}{numbered}): {detail}")
+        print_table(("status", "method", "inputs", "result"), map(_row, report["results"]))
         if "advice" in report:
+            echo()
             echo(report["advice"])
     if not report["ok"]:
         raise SystemExit(1)
+
+
+def _row(result: Mapping[str, Any]) -> tuple[str, ...]:
+    numbered = f" {result['index']}" if result["source"] in ("bundled", "supplied") else ""
+    largest = f"largest error {result['largest_error']['error']:.3g}" if "largest_error" in result else ""
+    detail = result.get("error") or largest or "nothing to compare"
+    return result["status"], result["method"], result["source"] + numbered, detail

@@ -1,0 +1,152 @@
+"""`torchless bench`."""
+
+import itertools
+import shlex
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+import torchless
+from torchless_service._cli.inputs import TAKES_NEGATIVE_NUMBERS, advising_on_inputs, read_call
+from torchless_service._cli.options import (
+    DEFAULT_SIMILARITY,
+    PRECISIONS,
+    THREADS,
+    load,
+    min_similarity_option,
+    program_options,
+    provider_options_option,
+    providers_of,
+    source_of,
+)
+from torchless_service._cli.text import echo, notes_on, print_json, print_table, with_progress, working
+
+_MIN_CALLS = 5
+_NOISE = 1.03  # a setting must be this much faster than a plainer one to be worth having
+
+
+@dataclass(frozen=True)
+class _Setting:
+    precision: str
+    provider: str
+    threads: int
+
+    def __str__(self) -> str:
+        return shlex.join(["--provider", self.provider, "--precision", self.precision, "--threads", str(self.threads)])
+
+
+@click.command(context_settings=TAKES_NEGATIVE_NUMBERS)
+@program_options
+@click.argument("inputs", nargs=-1)
+@click.option("--method", default="forward", show_default=True, help="The method to time.")
+@click.option("--provider", "providers", multiple=True, help="Repeatable; by default, each that is installed.")
+@provider_options_option
+@click.option("--precision", "precisions", multiple=True, type=PRECISIONS, help="Repeatable; by default, all.")
+@min_similarity_option
+@click.option("--threads", multiple=True, type=THREADS, help="Repeatable; by default 1, 2, 4... up to all CPUs.")
+@click.option("--seconds", default=1.5, show_default=True, type=click.FloatRange(0, 3600), help="For each setting.")
+def bench(
+    program: Path,
+    inputs: Sequence[str],
+    data: Sequence[Path],
+    model_name: str | None,
+    as_json: bool,
+    method: str,
+    providers: Sequence[str],
+    provider_options: Sequence[str],
+    precisions: Sequence[str],
+    min_similarity: float,
+    threads: Sequence[int],
+    seconds: float,
+) -> None:
+    """Find the fastest provider, precision and thread count.
+
+    INPUTS are as for `run`. With none, the program's bundled inputs are used, or else tensors of ones.
+    """
+    source, cpus = source_of(program, data, model_name), torchless.available_cpus()
+    providers_of("", provider_options)  # a malformed one is refused before the work starts
+    counts = sorted({*threads} or {*(2**power for power in range(cpus.bit_length())), cpus})
+    providers = providers or sorted(torchless.available_providers(), key=lambda name: name != "cpu")
+    settings = [*itertools.starmap(_Setting, itertools.product(precisions or PRECISIONS.choices, providers, counts))]
+    with torchless.Compiler() as compiler:
+        shared: dict[str, Any] = {"methods": [method], "compiler": compiler, "min_similarity": min_similarity}
+        with working(f"Loading {program.name}"), load(source, **shared) as module, advising_on_inputs():
+            values = _inputs(module, method, inputs)
+            module.run(method, *values)
+        results: dict[_Setting, dict[str, Any]] = {}
+        for setting in with_progress(settings, str):
+            if "error" not in results.get(_Setting(setting.precision, setting.provider, counts[0]), {}):
+                options = () if setting.provider == "cpu" else provider_options
+                try:
+                    with load(source, provider_options=options, **shared, **asdict(setting)) as module:
+                        results[setting] = _time(module, method, values, setting, seconds)
+                except torchless.Error as error:
+                    results[setting] = {"error": str(error)}
+    extra = [f"--provider-option={shlex.quote(option)}" for option in provider_options]
+    _report(results, extra, min_similarity, as_json)
+
+
+def _inputs(module: torchless.Module, method: str, arguments: Sequence[str]) -> Sequence[torchless.Value]:
+    if arguments:
+        return read_call(arguments, module.method_meta(method)).inputs
+    bundles = module.bundled_inputs().get(method)
+    return bundles[0].inputs if bundles else module.example_inputs(method)
+
+
+def _time(
+    module: torchless.Module, method: str, inputs: Sequence[torchless.Value], setting: _Setting, seconds: float
+) -> dict[str, Any]:
+    meta = module.method_meta(method)
+    report = meta.get("precision") or {}
+    if report.get("num_layers") == 0 or (setting.provider != "cpu" and meta["providers"] == ["CPUExecutionProvider"]):
+        return {"error": "; ".join(notes_on(meta)) or "the provider runs none of it"}
+    module.run(method, *inputs)  # the first call at a shape allocates, and may compile
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while len(times) < _MIN_CALLS or time.perf_counter() < end:
+        start = time.perf_counter()
+        module.run(method, *inputs)
+        times.append((time.perf_counter() - start) * 1e3)
+    slow = statistics.quantiles(times, n=10, method="inclusive")[-1]
+    return {"median_ms": statistics.median(times), "p90_ms": slow, "calls": len(times), "deviation": report or None}
+
+
+def _best(times: dict[_Setting, float]) -> _Setting | None:
+    """The settings come plainest first."""
+    return next((setting for setting, median in times.items() if median <= min(times.values()) * _NOISE), None)
+
+
+def _report(results: dict[_Setting, dict[str, Any]], extra: Sequence[str], threshold: float, as_json: bool) -> None:
+    def flags(setting: _Setting) -> str:
+        is_changed = setting.precision != "float32" and threshold != DEFAULT_SIMILARITY
+        more = [*(extra if setting.provider != "cpu" else ()), *[f"--min-similarity {threshold}"] * is_changed]
+        return " ".join([str(setting), *more])
+
+    times = {setting: result["median_ms"] for setting, result in results.items() if "error" not in result}
+    best, exact = _best(times), _best({s: median for s, median in times.items() if s.precision == "float32"})
+    rows = {setting: asdict(setting) | result | {"flags": flags(setting)} for setting, result in results.items()}
+    if as_json:
+        print_json({"results": [*rows.values()], "best": best and rows[best], "best_float32": exact and rows[exact]})
+    else:
+        numeric = ("threads", "median ms", "90% ms", "similarity")
+        timed = (_row(rows[setting], setting == best) for setting in sorted(times, key=times.__getitem__))
+        print_table(("", "provider", "precision", *numeric), timed, numeric)
+        echo()
+        for row in (row for row in rows.values() if "error" in row):
+            echo(f"Skipped {row['precision']} on {row['provider']}: {row['error']}", dim=True)
+        for title, setting in (("Best", best), ("Best in float32", exact if exact != best else None)):
+            if setting:
+                echo(f"{title}: {flags(setting)}", bold=True)
+    if best is None:
+        raise SystemExit(1)
+
+
+def _row(row: dict[str, Any], is_best: bool) -> tuple[object, ...]:
+    similarity = (row["deviation"] or {}).get("cosine_similarity")
+    figures = f"{row['median_ms']:.3f}", f"{row['p90_ms']:.3f}", "" if similarity is None else f"{similarity:.5f}"
+    return "best" if is_best else "", row["provider"], row["precision"], row["threads"], *figures
