@@ -9,7 +9,7 @@ import onnxruntime
 
 from torchless._trace.kernel_table import listed
 
-DTYPES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float double".split()
+DTYPES = "bool uint4 int4 uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float double".split()
 
 
 def main() -> None:

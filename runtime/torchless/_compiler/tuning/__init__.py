@@ -30,14 +30,15 @@ def tuned(folder: Path, manifest: Manifest, target: Target, samples: Samples, pr
         raise UnsupportedError(f"a .ptl is compiled as it runs, so its {request.precision} cannot be measured at load")
     if request.methods is None and (unknown := samples.keys() - manifest.methods.keys()):
         raise NotFoundError(f"there are samples for {sorted(unknown)}, but the methods are {list(manifest.methods)}")
-    if target.names != (CPU,):
-        _require_active(folder, target)
+    is_active = target.names == (CPU,) or _multiplies(folder, target)
     methods = dict(manifest.methods)
     for name, method in methods.items():
         if method.graph.file:
             trial = functools.cache(functools.partial(Trial, folder, manifest, method, samples.get(name, ())))
             advice = HOW_TO_SUPPLY.format(folder=f"{program.stem}.samples", method=name)
             methods[name] = _tuned(method, folder, trial, request, target, advice)
+    if not is_active and all(method.graph.declined for method in methods.values() if method.graph.file):
+        raise UnsupportedError(f"{target.names[0]} was asked for, but is not active: it would run none of the graph")
     if request.precision == "bf16" and not any(method.deviation for method in methods.values()):
         reasons = (method.graph.declined for method in methods.values() if method.graph.declined)
         reason = next(reasons, "its answers are those of float32")
@@ -47,9 +48,7 @@ def tuned(folder: Path, manifest: Manifest, target: Target, samples: Samples, pr
 
 def adapted(graph: Graph, folder: Path, providers: tuple[str, ...]) -> Graph:
     """The graph as the providers need it, which for one that they would get wrong is on the CPU provider."""
-    if graph.file and OPENVINO in providers:
-        return replace(graph, declined=openvino.adapt(folder / graph.file))
-    return graph
+    return openvino.adapt(graph, folder) if graph.file and OPENVINO in providers else graph
 
 
 def _tuned(
@@ -57,9 +56,9 @@ def _tuned(
 ) -> CompiledMethod:
     name, graph, deviation = method.signature.name, method.graph, None
     if target.names != (CPU,):
-        trial()  # on the graph as it was compiled
         graph = adapted(graph, folder, target.names)
-        graph = replace(graph, declined=graph.declined or _disagreement(graph, folder, trial(), target))
+        if not graph.declined and (reason := _disagreement(graph, folder, trial(), target)):
+            graph = replace(method.graph, declined=reason)
 
     def measurable() -> Trial:
         if not trial().calls:
@@ -84,20 +83,24 @@ def _tuned(
     return replace(method, graph=graph, deviation=deviation)
 
 
-def _require_active(folder: Path, target: Target) -> None:
+def _multiplies(folder: Path, target: Target) -> bool:
     """Tells a provider that cannot start, for want of a driver or for a bad option, from one that fails a graph."""
     probe = folder / "probe.onnx"
     probe.write_bytes(onnx.parser.parse_model(_PROBE).SerializeToString())
-    Session(probe, target)
+    session = Session(probe, target)
     probe.unlink()
+    return target.names[0] in session.providers
 
 
 def _disagreement(graph: Graph, folder: Path, trial: Trial, target: Target) -> str | None:
     """How the provider fails the graph in float32, if it does."""
     try:
-        gap = trial.gap(Runner(graph, folder, dataclasses.replace(target, bf16=False)))
+        runner = Runner(graph, folder, dataclasses.replace(target, bf16=False))
+        if runner.session is None or target.names[0] not in runner.session.providers:
+            return f"{target.names[0]} takes none of its graph"
+        gap = trial.gap(runner)
     except Error as error:
-        return f"{target.names[0]} fails on it ({error})"
+        return f"{target.names[0]} fails on it ({str(error)[:200]})"
     if gap.relative_error > _PROVIDER_TOLERANCE or gap.share_equal not in (None, 1.0):
         return f"{target.names[0]} gave other answers on {trial.source} inputs"
     return None

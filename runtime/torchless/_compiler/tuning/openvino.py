@@ -1,88 +1,68 @@
-"""Prepares a graph for OpenVINO, or says why it cannot be relied on for it.
+"""Spells a graph so that OpenVINO takes all of it. Each node left to the CPU cuts it apart, and some cuts fail."""
 
-onnxruntime gives OpenVINO every node that it claims, and it claims some that it gets wrong: it computes float64 and
-some integers in float32, saturates where PyTorch wraps, orders ties in its own way, and crashes on loops.
-"""
-
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx.inliner
 import onnx_ir as ir
+from msgspec.structs import replace
 
-_EXACT_INTEGERS = 2**24
+from torchless._compiler.tuning.openvino_faults import first_fault
+from torchless._engine.manifest import Graph
 
-# It takes these for Microsoft's operators of the same names, or leaves them to the CPU and so cuts the graph apart.
+# It takes some of these for Microsoft's operators of the same names.
 _SPELLED_OUT = [("", name) for name in ("Attention", "RotaryEmbedding", "RMSNormalization")]
-
-_TAKING_SIZES = frozenset("ConstantOfShape Expand Reshape Slice Split".split())
-_MOVING = _TAKING_SIZES | frozenset(
-    """Concat Constant DepthToSpace Flatten Gather GatherElements GatherND Identity Pad Range ScatterND Shape Size
-    SpaceToDepth Squeeze Tile Transpose Trilu Unsqueeze Where""".split()
+_NOT_ON_SCALARS = frozenset(
+    """Abs Cos Erf GreaterOrEqual IsNaN LessOrEqual Log Mod Not Or Reciprocal Relu Round Sigmoid Sign Sin Tanh
+    Xor""".split()
 )
-_COMPARING = frozenset(
-    """And ArgMax ArgMin Cast CastLike Clip Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Max Min Not Or
-    ReduceMax ReduceMin Xor""".split()
-)
-_ADDING = frozenset("Abs Add CumSum Neg ReduceSum Sign Sub Sum".split())
-_FLOATING = frozenset(
-    """AveragePool BatchNormalization Ceil Conv ConvTranspose Cos Div Einsum Elu Erf Exp Floor GRU Gelu Gemm
-    GlobalAveragePool GlobalMaxPool HardSigmoid HardSwish InstanceNormalization LSTM LayerNormalization LeakyRelu Log
-    LogSoftmax MatMul MaxPool Mod Mul PRelu Pow Reciprocal ReduceL2 ReduceMean ReduceProd Relu Resize Round Sigmoid Sin
-    Softmax Softplus Sqrt Tanh""".split()
-)
-"""On integers, these are trusted with sizes only."""
-_TRUSTED = _MOVING | _COMPARING | _ADDING | _FLOATING
 
 
-def adapt(path: Path) -> str | None:
-    """Rewrites the file, or leaves it as it is and returns the reason."""
-    proto = onnx.load(path, load_external_data=False)
+def adapt(graph: Graph, folder: Path) -> Graph:
+    """The graph in a new file, or the same one marked as declined."""
+    path = folder / str(graph.file)
     try:
+        proto = onnx.load(path, load_external_data=False)
         proto = onnx.inliner.inline_selected_functions(proto, _SPELLED_OUT, inline_schema_functions=True)
-        graph = ir.from_proto(onnx.shape_inference.infer_shapes(proto)).graph
+        model = ir.from_proto(onnx.shape_inference.infer_shapes(proto))
     except (RuntimeError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-        return f"the graph's types cannot be checked for OpenVINO ({error})"
-    ir.external_data.set_base_dir(graph, path.parent)
-    from_data = set(graph.inputs)
-    for node in graph:
-        if (fault := _fault(node, from_data)) is not None:
-            return f"OpenVINO is not reliable with {fault}"
-        if node.op_type not in ("Shape", "Size") and not from_data.isdisjoint(node.inputs):
-            from_data.update(node.outputs)
-    path.write_bytes(proto.SerializeToString())
-    return None
+        return replace(graph, declined=f"the graph's types cannot be checked for OpenVINO ({error})")
+    ir.external_data.set_base_dir(model.graph, folder)
+    if fault := first_fault(model.graph):
+        return replace(graph, declined=f"OpenVINO is not reliable with {fault}")
+    _reshape_outputs(model.graph, graph.shapes)
+    for node in [node for node in model.graph if node.op_type in _NOT_ON_SCALARS]:
+        _widen_scalars(model.graph, node)
+    adapted = path.with_suffix(".openvino.onnx")
+    adapted.write_bytes(ir.to_proto(model).SerializeToString())
+    return replace(graph, file=adapted.name, shapes={})
 
 
-def _fault(node: ir.Node, from_data: set[ir.Value]) -> str | None:
-    operator, inputs = node.op_type, [value for value in node.inputs if value is not None]
-    if node.domain or operator not in _TRUSTED or (operator == "MaxPool" and len(node.outputs) > 1):
-        return operator
-    dtypes = [value.dtype for value in (*inputs, *node.outputs)]
-    if None in dtypes or ir.DataType.DOUBLE in dtypes:
-        return "values of unknown type" if None in dtypes else "float64"
-    if operator not in _TAKING_SIZES and any(map(_is_large, inputs)):
-        return "large integers"
-    result = node.outputs[0].dtype
-    if result is None or not result.is_integer() or from_data.isdisjoint(inputs):
-        return None
-    if operator in ("Cast", "CastLike"):
-        source = inputs[0].dtype
-        is_safe = source is not None and not source.is_floating_point() and result.bitwidth >= min(source.bitwidth, 32)
-    else:
-        is_masking = operator == "Mul" and any(map(_is_mask, inputs))
-        is_safe = operator in _MOVING | _COMPARING or (result.bitwidth >= 32 and (operator in _ADDING or is_masking))
-    return None if is_safe else f"{operator} in {result.numpy()}"
+def _reshape_outputs(graph: ir.Graph, shapes: dict[str, str]) -> None:
+    """It fails on an output that is constant, as a shape often is."""
+    outputs = {value.name: value for value in graph.outputs}
+    for name, shape in shapes.items():
+        flat = outputs[name]
+        flat.name, outputs[name] = f"{name}/flat", ir.val(name, flat.dtype)
+        graph.append(ir.node("Reshape", [flat, outputs[shape]], {"allowzero": 1}, outputs=[outputs[name]]))
+    graph.outputs[:] = [value for name, value in outputs.items() if name not in shapes.values()]
 
 
-def _is_large(value: ir.Value) -> bool:
-    tensor = ir.convenience.get_const_tensor(value)
-    if tensor is None or not tensor.dtype.is_integer():
-        return False
-    return bool((abs(tensor.numpy().astype(float)) > _EXACT_INTEGERS).any())
+def _widen_scalars(graph: ir.Graph, node: ir.Node) -> None:
+    """Has an elementwise node work on vectors of one."""
+    result = node.outputs[0]
 
+    def before(operator: str, inputs: Sequence[ir.Value | None], name: str, attributes: Any = None) -> ir.Value:
+        value = ir.Value(name=f"{result.name}/{name}")
+        graph.insert_before(node, ir.node(operator, inputs, attributes, outputs=[value]))
+        return value
 
-def _is_mask(value: ir.Value | None) -> bool:
-    if value is not None and (node := value.producer()) is not None and node.op_type == "Cast":
-        return _is_mask(node.inputs[0])
-    return value is not None and value.dtype == ir.DataType.BOOL
+    for index, value in enumerate(node.inputs):
+        if value is not None and value.shape == [] and result.shape is not None:
+            one = before("Constant", [], f"one{index}", {"value": ir.tensor([1], ir.DataType.INT64)})
+            node.replace_input_with(index, before("Reshape", [value, one], f"wide{index}"))
+    if result.shape == []:
+        scalar = before("Squeeze", [before(node.op_type, node.inputs, "wide", node.attributes)], "narrow")
+        ir.convenience.replace_nodes_and_values(graph, node, [node], [], [result], [scalar])
