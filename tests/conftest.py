@@ -42,7 +42,8 @@ def model_root(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def client(clock, model_root):
-    with TestClient(create_app(Settings(model_roots=[FIXTURES, model_root], max_runs=3), clock=clock)) as client:
+    app = create_app(Settings(model_roots=[FIXTURES, model_root], max_runs=3), clock=clock)
+    with TestClient(app, "http://127.0.0.1") as client:
         yield client
 
 

@@ -59,3 +59,24 @@ def assert_same(got, want):
             np.testing.assert_array_equal(found, wanted)
         else:
             np.testing.assert_allclose(found.astype(float), wanted.astype(float), rtol=1e-4, atol=1e-5)
+
+
+def counting_program(path, step=1.0):
+    """An .onnx program that adds `step` to `x`, `count` times: as slow as a test needs, and stoppable."""
+    from onnx import TensorProto, helper, save
+
+    def value(name, kind=TensorProto.FLOAT):
+        return helper.make_tensor_value_info(name, kind, [])
+
+    nodes = [helper.make_node("Identity", ["go"], ["again"]), helper.make_node("Add", ["sum", "step"], ["next"])]
+    body = helper.make_graph(
+        nodes,
+        "body",
+        [value("turn", TensorProto.INT64), value("go", TensorProto.BOOL), value("sum")],
+        [value("again", TensorProto.BOOL), value("next")],
+        [helper.make_tensor("step", TensorProto.FLOAT, [], [step])],
+    )
+    loop = helper.make_node("Loop", ["count", "", "x"], ["y"], body=body)
+    graph = helper.make_graph([loop], "counting", [value("count", TensorProto.INT64), value("x")], [value("y")])
+    save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10), path)
+    return path

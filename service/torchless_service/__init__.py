@@ -1,1 +1,21 @@
-"""The torchless server and the `torchless` command. Its interface is HTTP and the command line, not Python."""
+"""The torchless server, its client and the `torchless` command."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+__all__ = ["create_app"]
+
+
+def create_app(arguments: Sequence[str] = ()) -> "FastAPI":
+    """The server as an ASGI application, for another host to run, such as Ray Serve.
+
+    `arguments` are those of `torchless serve`, and the TORCHLESS_* variables count too. Its lifespan starts once every
+    program has loaded, and fails if one that is named cannot. `--host` only says whether it is on loopback.
+    """
+    from torchless_service import _app
+    from torchless_service._cli.serve import parse_settings
+
+    return _app.create_app(parse_settings(arguments))

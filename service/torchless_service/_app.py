@@ -1,43 +1,66 @@
 """The ASGI application."""
 
 import asyncio
-import json
-import logging
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Protocol
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 import torchless
-from torchless_service._errors import status_of
-from torchless_service._routes import calls, health, modules, runs, schemas, verification
+from torchless_service._http.gate import Gate
+from torchless_service._http.problems import problem
+from torchless_service._routes import calls, console, health, modules, oip, repository, runs, schemas, verification
 from torchless_service._server import Server
 from torchless_service._settings import Settings
+from torchless_service._wire.tensors import HEADER_LENGTH
 
 
-def create_app(
-    settings: Settings, on_failure: Callable[[str], None] = logging.error, clock: Callable[[], float] = time.monotonic
-) -> FastAPI:
-    """`on_failure` is told if a program named at start cannot be loaded, after which the server is never ready."""
+class Host(Protocol):
+    """The process that the application runs in, if that is torchless's own."""
 
+    async def attach(self, server: Server) -> None:
+        """Loads the server's first programs, now or in the background."""
+
+
+class _App(FastAPI):
+    front: ASGIApp
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (self.front if scope["type"] == "http" else super().__call__)(scope, receive, send)
+
+    def serve(self, server: Server) -> None:
+        self.state.server, self.front = server, Gate(server, super().__call__)
+        if origins := [origin.lower().rstrip("/") for origin in server.settings.allowed_origins]:
+            exposed = [HEADER_LENGTH, "Retry-After", "Server-Timing", "X-Request-ID"]
+            self.front = CORSMiddleware(self.front, origins, ["*"], ["*"], expose_headers=exposed)
+
+    def openapi(self) -> dict[str, Any]:
+        document = super().openapi()
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        return document | {"security": [{}, {"key": []}]}
+
+
+def create_app(settings: Settings, host: Host | None = None, clock: Callable[[], float] = time.monotonic) -> FastAPI:
     @asynccontextmanager
-    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        app.state.server = server = Server(settings, clock)
-        background = asyncio.create_task(server.run_in_background(on_failure))
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        app.serve(server := Server(settings, clock))
+        upkeep = asyncio.create_task(server.keep_up())
         try:
+            await (host.attach(server) if host else server.registry.start())
             yield
         finally:
-            background.cancel()
+            upkeep.cancel()
             server.close()
 
-    app = FastAPI(
+    app = _App(
         title="torchless",
         version=version("torchless"),
         summary="Serves PyTorch's exported programs, without PyTorch.",
@@ -46,33 +69,13 @@ def create_app(
         redoc_url=None,
         responses={"4XX": {"model": schemas.Problem}, "5XX": {"model": schemas.Problem}},
     )
-    for routes in (modules, calls, verification, runs, health):
+    for routes in (modules, calls, verification, runs, health, oip, repository, console):
         app.include_router(routes.router)
-    for kind in (torchless.Error, HTTPException, RequestValidationError, ValidationError, ClientDisconnect, Exception):
+    for kind in (torchless.Error, HTTPException, RequestValidationError, ValidationError, Exception):
         app.add_exception_handler(kind, _answer_error)
     return app
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:
-    match error:
-        case torchless.Error():
-            status = status_of(error)
-            return _problem(status, str(error), error.code, {"Retry-After": "1"} if status == 503 else None)
-        case HTTPException(status_code=404):
-            return _problem(404, f"no route {request.url.path[:200]!r}; /docs lists them", "NotFound")
-        case HTTPException():
-            return _problem(error.status_code, error.detail, "InvalidArgument", error.headers)
-        case RequestValidationError() | ValidationError():
-            return _problem(400, "; ".join(map(_complaint, error.errors()[:5])), "InvalidArgument")
-        case ClientDisconnect():
-            return _problem(400, "the request ended early", "InvalidArgument")
-    return _problem(500, "internal error; the server's log has the details", "Internal")
-
-
-def _complaint(detail: Mapping[str, Any]) -> str:
-    return f"{'.'.join(map(str, detail['loc']))[:80]}: {detail['msg']}"
-
-
-def _problem(status: int, message: str, code: str, headers: Mapping[str, str] | None = None) -> Response:
-    # `json` escapes lone surrogates, which a request may hold and a message may quote.
-    return Response(json.dumps({"error": message, "code": code}), status, headers, "application/json")
+    _, exchange = request.scope["torchless"]
+    return problem(exchange, error)

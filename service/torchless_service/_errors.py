@@ -1,10 +1,28 @@
-"""The one table from errors to HTTP statuses."""
+"""The server's own errors, and the one table from errors to HTTP statuses."""
 
 import torchless
 
 
+class UnauthorizedError(torchless.Error):
+    code = "AccessFailed"
+
+
 class ForbiddenError(torchless.Error):
     code = "AccessFailed"
+
+
+class StalledError(torchless.Error):
+    code = "Timeout"
+
+
+class BodyTooLargeError(torchless.Error):
+    code = "RequestTooLarge"
+
+
+class DepartedError(torchless.Error):
+    """The client has left, so only the log and the metrics will hear of this."""
+
+    code = "Cancelled"
 
 
 class BusyError(torchless.Error):
@@ -13,13 +31,23 @@ class BusyError(torchless.Error):
     code = "OutOfResources"
 
 
+class DeadlineError(torchless.Error):
+    code = "DeadlineExceeded"
+
+
 _STATUSES: list[tuple[type[torchless.Error], int]] = [
     (torchless.InvalidArgumentError, 400),
+    (UnauthorizedError, 401),
     (ForbiddenError, 403),
     (torchless.NotFoundError, 404),
+    (StalledError, 408),
     (torchless.InvalidStateError, 409),
+    (BodyTooLargeError, 413),
+    (torchless.TooLargeError, 413),
     (torchless.LoadError, 422),
+    (DepartedError, 499),
     (BusyError, 503),
+    (DeadlineError, 504),
 ]
 
 

@@ -1,104 +1,136 @@
-"""The modules that a server has, by handle. Only the event loop's thread touches the registry."""
+"""The modules that a server has, by handle. Only the event loop's thread touches a registry."""
 
-import asyncio
 import secrets
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from typing import Any
-
-from anyio import to_thread
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torchless
+from torchless_service._entry import Entry
 from torchless_service._errors import BusyError
+from torchless_service._loader import ONE_WORKER, Loader
+from torchless_service._logs import log
+from torchless_service._settings import Settings, Source
 
 _MAX_HANDLE = 128
-
-
-class Entry:
-    """A module, with what a request needs to know of it. A clone has no `warm_up` of its own."""
-
-    def __init__(self, module: torchless.Module, warm_up: dict[str, Any] | None) -> None:
-        self.module, self.warm_up, self.is_clone = module, warm_up, warm_up is None
-        self.metas = {name: module.method_meta(name) for name in module.method_names}
-        self.format = module.format
-        self.turn = asyncio.Lock()
-        """Calls that use state wait here, where they hold no thread."""
-        self.users = 0
-        self.last_used = 0.0
-        self.idle = asyncio.Event()
-        self.idle.set()
-
-    def meta(self, method: str) -> torchless.MethodMeta:
-        return self.metas.get(method) or self.module.method_meta(method)  # which raises
-
-    def describe(self, handle: str) -> dict[str, Any]:
-        stateful = any(meta["stateful"] for meta in self.metas.values())
-        return {
-            "handle": handle,
-            "format": self.format,
-            "methods": list(self.metas),
-            "stateful": stateful,
-            "warm_up": self.warm_up,
-        }
+_MAX_LOADS = 32
 
 
 class Registry:
-    def __init__(self, clock: Callable[[], float]) -> None:
+    """Handles in this process's memory."""
+
+    def __init__(self, settings: Settings, loader: Loader, clock: Callable[[], float]) -> None:
         self.entries: dict[str, Entry] = {}
-        self.starting: set[str] = set()
-        """The handles named at start that have not loaded yet."""
-        self._clock = clock
+        self.starting = set(settings.programs)
+        """The handles that it starts with, until they have loaded."""
+        self.broken: dict[str, str] = {}
+        """Stored handles that could not be loaded, with the reasons."""
+        self._settings, self._loader, self._clock = settings, loader, clock
+        self._loads: list[str | None] = []
 
-    def add(self, entry: Entry) -> str:
-        handle = secrets.token_hex(8)
-        self.entries[handle], entry.last_used = entry, self._clock()
-        return handle
+    async def start(self) -> None:
+        """Loads the programs named at start. Raises LoadError if one cannot be."""
+        for handle in self._settings.programs:
+            if handle in self.starting:
+                entry = await self._load_named(handle)
+                if handle in self.starting:  # or else a request has taken the handle meanwhile
+                    self._swap(handle, entry)
 
-    async def put(self, handle: str, entry: Entry) -> bool:
-        """Swaps the entry in, then drains what was there. Returns whether anything was."""
-        replaced, self.entries[handle] = self.entries.get(handle), entry
-        self.starting.discard(handle)
-        if replaced:
-            await _retire(replaced)
-        return replaced is not None
+    async def refresh(self) -> None:
+        """Catches up with what other processes have done."""
 
-    async def remove(self, handle: str) -> None:
-        entry = self.get(handle)
-        del self.entries[handle]
-        await _retire(entry)
-
-    def get(self, handle: str) -> Entry:
-        if handle in self.entries:
-            return self.entries[handle]
+    async def find(self, handle: str) -> Entry:
+        if entry := self.entries.get(handle):
+            if entry.is_clone:
+                entry.last_used = self._clock()
+            return entry
         if handle in self.starting:
             raise BusyError(f"{handle!r} is still loading", "InvalidState")
+        if reason := self.broken.get(handle):
+            raise torchless.NotFoundError(f"{handle!r} is stored, but could not be loaded: {reason}; PUT or DELETE it")
         raise torchless.NotFoundError(f"no module has the handle {handle[:_MAX_HANDLE]!r}")
 
-    @asynccontextmanager
-    async def use(self, handle: str) -> AsyncIterator[Entry]:
-        """Keeps a module open for the length of a request, even if it is deleted or replaced meanwhile."""
-        entry = self.get(handle)
-        entry.users += 1
-        entry.idle.clear()
+    @contextmanager
+    def admit(self, handle: str | None) -> Iterator[None]:
+        """Holds a place for a load, from before its body is read. `handle` is None if one is to be made up."""
+        if handle is not None and (len(handle) > _MAX_HANDLE or not handle.isprintable() or not handle.strip(". ")):
+            raise torchless.InvalidArgumentError(f"a handle is a printable name of up to {_MAX_HANDLE} characters")
+        if len(self._loads) >= _MAX_LOADS:
+            raise BusyError(f"{_MAX_LOADS} loads are in progress; try again soon")
+        taken = {name for name, entry in self.entries.items() if not entry.is_clone}
+        taken |= {*self.starting, *filter(None, self._loads)}
+        if handle not in taken and len(taken) + self._loads.count(None) >= (limit := self._settings.max_modules):
+            advice = "delete one, or raise --max-modules"
+            raise torchless.InvalidStateError(f"there are {limit} modules, the limit; {advice}", "OutOfResources")
+        self._loads.append(handle)
         try:
-            yield entry
+            yield
         finally:
-            entry.users, entry.last_used = entry.users - 1, self._clock()
-            if not entry.users:
-                entry.idle.set()
+            self._loads.remove(handle)
 
-    def drop_idle_clones(self, idle_s: float) -> None:
+    async def load(self, source: Source, chosen: str | None) -> tuple[str, Entry, bool]:
+        """Swaps a new module in, then drains what was there. Returns its handle, and whether anything was."""
+        handle = chosen or secrets.token_hex(8)
+        entry, replaced = await self._put(handle, source, generated=chosen is None)
+        if replaced:
+            await replaced.retire()
+        return handle, entry, replaced is not None
+
+    async def remove(self, handle: str) -> None:
+        if removed := await self._take(handle):
+            await removed.retire()
+
+    async def clone(self, handle: str) -> tuple[str, Entry]:
+        with await self.find(handle) as original:
+            self._require_room_for_clone()
+            entry = await self._loader.in_thread(lambda: Entry(original.module.clone(), None, original.max_batch))
+        self._require_room_for_clone()
+        entry.label, entry.last_used = original.label, self._clock()
+        self.entries[name := secrets.token_hex(16)] = entry
+        return name, entry
+
+    def count_clones(self) -> int:
+        return sum(entry.is_clone for entry in self.entries.values())
+
+    def drop_idle_clones(self) -> None:
+        now = self._clock()
         for handle, entry in list(self.entries.items()):
-            if entry.is_clone and not entry.users and self._clock() - entry.last_used > idle_s:
+            if entry.is_clone and entry.users:
+                entry.last_used = now
+            elif entry.is_clone and now - entry.last_used > self._settings.idle_timeout_s:
                 del self.entries[handle]
                 entry.module.close()
 
+    async def _put(self, handle: str, source: Source, generated: bool) -> tuple[Entry, Entry | None]:
+        entry = await self._loader.in_thread(lambda: self._loader.load(source))
+        return entry, self._swap(handle, entry, generated)
 
-def require_valid_handle(handle: str) -> None:
-    if len(handle) > _MAX_HANDLE or not handle.isprintable() or not handle.strip(". "):
-        raise torchless.InvalidArgumentError(f"a handle is a printable name of up to {_MAX_HANDLE} characters")
+    async def _take(self, handle: str) -> Entry | None:
+        await self.find(handle)
+        return self._swap(handle, None)
 
+    async def _load_named(self, handle: str) -> Entry:
+        source = self._settings.programs[handle]
+        try:
+            return await self._loader.in_thread(lambda: self._loader.load(source))
+        except torchless.Error as error:
+            raise torchless.LoadError(f"{source.path}: {error}", error.code) from error
 
-async def _retire(entry: Entry) -> None:
-    await entry.idle.wait()
-    await to_thread.run_sync(entry.module.close)
+    def _swap(self, handle: str, entry: Entry | None, generated: bool = False) -> Entry | None:
+        """Returns what was there, for the caller to retire."""
+        replaced = self.entries.get(handle)
+        self.starting.discard(handle)
+        self.broken.pop(handle, None)
+        if entry:
+            self.entries[handle], entry.label = entry, entry.label if generated else handle
+            log("Loaded", handle=handle, format=entry.format)
+        elif replaced:
+            del self.entries[handle]
+        return replaced
+
+    def _require_room_for_clone(self) -> None:
+        if self._settings.workers > 1:
+            raise torchless.InvalidStateError(f"a clone cannot be made: {ONE_WORKER}", "NotSupported")
+        if self.count_clones() >= (limit := self._settings.max_clones):
+            raise BusyError(
+                f"there are {limit} clones, the limit (--max-clones); delete one, or wait for one to expire"
+            )

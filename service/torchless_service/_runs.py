@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 import torchless
+from torchless_service._entry import Entry
 from torchless_service._errors import BusyError
-from torchless_service._registry import Entry
 from torchless_service._wire import values
 from torchless_service._wire.responses import describe_step
 
@@ -25,11 +25,11 @@ class Run:
     steps_taken: int = 0
     busy: bool = False
 
-    def advance(self, count: int, in_full: bool) -> list[values.Json]:
-        """Takes up to `count` steps: fewer at the end, before one that fails, and once there is much to send."""
+    def advance(self, count: int, in_full: bool, stop: torchless.Stop) -> list[values.Json]:
+        """Up to `count` steps: fewer at the end, before one that fails, once there is much to send, or if stopped."""
         steps: list[values.Json] = []
         size = 0
-        while len(steps) < count and size < _MAX_VALUE_BYTES:
+        while len(steps) < count and size < _MAX_VALUE_BYTES and not stop.is_set():
             try:
                 if not self.method.step() or (step := self.method.last_step) is None:
                     break

@@ -3,15 +3,10 @@ import shutil
 
 import pytest
 
-from tests.programs import FIXTURES, assert_same, calls, load, plain, program, tagged_calls
-from torchless_service._registry import Entry, Registry
+from tests.programs import FIXTURES, program
+from tests.service.process import assert_answers_as
 from torchless_service._server import Server
 from torchless_service._settings import Settings, Source
-
-
-def assert_answers_as(client, url, name, call=0):
-    answer = client.post(f"{url}/forward", json={"inputs": tagged_calls(name)[call]["inputs"]})
-    assert_same(plain(answer.json()["outputs"]), calls(name)[call][2])
 
 
 def test_load_list_describe_and_delete(client):
@@ -85,28 +80,13 @@ def test_put_replaces_a_module_only_if_the_new_one_loads(client):
     assert client.put("/v1/modules/a%0Ab", json={"path": "mlp-pt2/model.pt2"}).status_code == 400
 
 
-def test_delete_waits_for_running_calls():
-    async def scenario():
-        registry = Registry(lambda: 0.0)
-        handle = registry.add(Entry(load("mlp-pt2"), None))
-        async with registry.use(handle) as entry:
-            removal = asyncio.create_task(registry.remove(handle))
-            await asyncio.sleep(0)
-            assert handle not in registry.entries
-            assert not removal.done()
-            assert entry.module.method_names == ["forward"]
-        await removal
-
-    asyncio.run(scenario())
-
-
 def test_a_program_named_at_start_does_not_undo_a_put():
     async def scenario():
-        server = Server(Settings({"model": Source(program("mlp-pt2")), "last": Source(FIXTURES)}), lambda: 0.0)
-        await server.registry.put("model", entry := Entry(load("cnn-pt2"), None))
-        await server.run_in_background(on_failure=lambda reason: None)
+        server = Server(Settings({"model": Source(program("mlp-pt2"))}), lambda: 0.0)
+        _, entry, _ = await server.registry.load(Source(program("cnn-pt2")), "model")
+        await server.registry.start()
         server.close()
-        assert server.registry.get("model") is entry
+        assert await server.registry.find("model") is entry
 
     asyncio.run(scenario())
 

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import pytest
 
 from tests.mutations import SEEDS, parts
-from tests.service.test_process import serving, wait_for
+from tests.service.process import serving, wait_for
 
 MUTATIONS = int(os.environ.get("MUTATIONS", 30))
 ANY_INPUT = b'{"inputs": [[1.0, 2.0]]}'  # for a .ptl, which records no shapes

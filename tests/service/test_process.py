@@ -5,50 +5,26 @@ import os
 import re
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import httpx2
 import pytest
 
 from tests.programs import ROOT, program
-
-BIN = Path(sys.executable).parent
-
-
-@contextmanager
-def serving(*arguments):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    command, environment = [BIN / "torchless", "serve", *arguments], os.environ | {"TORCHLESS_PORT": str(port)}
-    with (
-        subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process,
-        httpx2.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client,
-    ):
-        try:
-            yield process, client
-        finally:
-            process.terminate()
-
-
-def wait_for(client, process, probe):
-    while process.poll() is None:
-        with suppress(httpx2.TransportError):
-            if client.get(f"/v2/health/{probe}").status_code == 200:
-                return
-        time.sleep(0.02)
-    pytest.fail(process.stderr.read())
+from tests.service.process import ready, serving, wait_for
 
 
 @pytest.fixture(scope="module")
 def demo():
-    with serving("--demo") as (process, client):
-        wait_for(client, process, "ready")
+    with ready("--demo") as (_, client):
+        yield client
+
+
+@pytest.fixture
+def own_demo():
+    with ready("--demo") as (_, client):
         yield client
 
 
@@ -62,9 +38,15 @@ def test_the_manuals_calls_give_the_answers_shown(demo, page):
         assert json.loads(answer) == json.loads(shown)
 
 
-def test_every_openapi_example_works(demo):
+def test_both_demo_programs_read_a_digit(demo):
+    one = [[0, 0, 0, 12, 16, 4, 0, 0]] * 8
+    for handle in ("digits", "digits-pte"):
+        assert demo.post(f"/v1/modules/{handle}/forward", json={"inputs": [[one]]}).json()["outputs"][0]["data"] == [1]
+
+
+def test_every_openapi_example_works(own_demo):
     tried = 0
-    for path, verbs in demo.get("/openapi.json").json()["paths"].items():
+    for path, verbs in own_demo.get("/openapi.json").json()["paths"].items():
         for verb, operation in verbs.items():
             in_path = [p for p in operation.get("parameters", []) if p["in"] == "path"]
             if not all("examples" in parameter for parameter in in_path):
@@ -74,17 +56,11 @@ def test_every_openapi_example_works(demo):
             for body in [example["value"] for example in content.get("examples", {}).values()] or [
                 content.get("example")
             ]:
-                answer = demo.request(verb, url, json=body)
+                answer = own_demo.request(verb, url, json=body)
                 assert str(answer.status_code) in operation["responses"], (verb, url, answer.text)
                 assert answer.is_success
                 tried += 1
     assert tried >= 18
-
-
-def test_both_demo_programs_read_a_digit(demo):
-    one = [[0, 0, 0, 12, 16, 4, 0, 0]] * 8
-    for handle in ("digits", "digits-pte"):
-        assert demo.post(f"/v1/modules/{handle}/forward", json={"inputs": [[one]]}).json()["outputs"][0]["data"] == [1]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it finds the compiler's process in /proc")
@@ -112,13 +88,15 @@ def test_a_slow_load_stalls_nothing_and_keeps_readiness_off(tmp_path, empty_cach
         ]
         assert b"onnx_cpp2py_export" not in Path(f"/proc/{process.pid}/maps").read_bytes()
         process.terminate()
-        assert f"http://127.0.0.1:{client.base_url.port}" in process.communicate()[1]
+        assert process.wait() == 0
+        assert f"http://127.0.0.1:{client.base_url.port}" in process.log()
     assert not Path(f"/proc/{compiler}").exists()
 
 
-def test_a_program_named_at_start_that_cannot_load_stops_the_server():
-    with serving(program("custom-pt2")) as (process, _):
-        log = process.communicate(timeout=60)[1]
-    assert process.returncode == 1
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_program_named_at_start_that_cannot_load_stops_the_server(workers):
+    with serving(program("custom-pt2"), "--workers", workers) as (process, _):
+        assert process.wait(60) == 1
+        log = process.log()
     assert "example.first" in log
     assert "Traceback" not in log

@@ -8,7 +8,8 @@ from pathlib import Path
 import click
 
 import torchless
-from torchless_service._wire.requests import Call, decode_call, decode_inputs, parse_json, read_npy
+from torchless_service._wire.parsing import parse_json
+from torchless_service._wire.requests import Call, decode_call, decode_inputs, read_npy
 
 TAKES_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 

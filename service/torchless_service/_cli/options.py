@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import click
 
 import torchless
-from torchless_service._settings import Source
+from torchless_service._settings import SUFFIXES, Source
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -18,8 +18,6 @@ PRECISIONS = click.Choice(("float32", "int8", "bf16"))
 DEFAULT_SIMILARITY = 0.99
 WANTS_JSON = "torchless.json"
 """The key in click's `Context.meta`, by which errors know to be JSON too."""
-
-_SUFFIXES = (".pt2", ".pte", ".bpte", ".ptl", ".onnx")
 
 
 def option(flag: str, *names: str, **settings: Any) -> Callable[[_Command], _Command]:
@@ -115,7 +113,7 @@ def sources_of(paths: Sequence[Path]) -> dict[str, Source]:
 def _programs_in(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    return [item for item in sorted(path.iterdir()) if item.suffix.lower() in _SUFFIXES and item.name[0] != "."]
+    return [item for item in sorted(path.iterdir()) if item.suffix.lower() in SUFFIXES and item.name[0] != "."]
 
 
 def _identifier(path: Path) -> bytes:

@@ -1,23 +1,43 @@
 """`torchless serve`."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
-from torchless_service._cli.options import engine_options, option, providers_of, source_of
+from torchless_service._cli.options import (
+    FILE,
+    engine_options,
+    option,
+    precision_options,
+    programs_argument,
+    providers_of,
+    sources_of,
+)
 from torchless_service._settings import Settings, Source
 
 DEMO = Path(__file__).parents[1] / "demo"
-_SUFFIXES = (".pt2", ".pte", ".bpte", ".ptl", ".onnx")
+
+_COUNT, _AMOUNT = click.IntRange(0), click.FloatRange(0, 10**9, min_open=True)
+
+
+def _setting(flag: str, name: str, kind: click.ParamType[Any], text: str) -> Callable[[Any], Any]:
+    return option(flag, name, type=kind, default=getattr(Settings, name), help=text)
+
+
+def _key(_: click.Context, __: click.Parameter, given: str | None) -> str | None:
+    """A key from a file or a Secret often ends in a newline. An empty one is more likely a mistake than a wish."""
+    if given is not None and not (given.strip() and given.strip().isprintable()):
+        raise click.BadParameter("a key is printable text, and not empty")
+    return given and given.strip()
 
 
 @click.command()
-@click.argument("programs", nargs=-1, type=click.Path(exists=True, path_type=Path), envvar="TORCHLESS_PROGRAMS")
+@programs_argument
 @option("--demo", is_flag=True, help="Serve a digit classifier, as `digits` (.pt2) and `digits-pte`.")
-@option("--host", default="127.0.0.1")
-@option("--port", default=8000, type=click.IntRange(0, 65535))
+@_setting("--host", "host", click.STRING, "The address to listen on.")
+@_setting("--port", "port", click.IntRange(0, 65535), "The port to listen on.")
 @option(
     "--model-root",
     "model_roots",
@@ -25,66 +45,60 @@ _SUFFIXES = (".pt2", ".pte", ".bpte", ".ptl", ".onnx")
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="A folder that requests may load from.",
 )
-@engine_options
-@option(
-    "--idle-timeout", "idle_timeout_s", default=600.0, type=click.FloatRange(0), help="Seconds, for clones and runs."
-)
-@option("--max-runs", default=16, type=click.IntRange(0), help="Stepped runs open at once.")
+@option("--state-dir", type=click.Path(file_okay=False, path_type=Path), help="Keep handles here across restarts.")
+@_setting("--workers", "workers", click.IntRange(1, 1024), "Processes. With several, programs must be stateless.")
 @option("--verify", is_flag=True, help="Refuse any program that fails on its bundled inputs.")
-def serve(
+@engine_options
+@precision_options
+@_setting("--max-batch", "max_batch", click.IntRange(1, 2**16), "Join waiting calls, up to this many rows.")
+@option("--api-key", callback=_key, help="A Bearer token that every request but the probes must have.")
+@option("--admin-key", callback=_key, help="A Bearer token for loading and unloading.")
+@option("--allow-host", "allowed_hosts", multiple=True, help="A name that requests may use, besides loopback's.")
+@option("--allow-origin", "allowed_origins", multiple=True, help="Another origin whose pages may use the server.")
+@option("--ssl-certfile", type=FILE, help="Serve HTTPS with this certificate.")
+@option("--ssl-keyfile", type=FILE, help="The certificate's key.")
+@option("--ssl-keyfile-password", help="That key's password.")
+@option("--ssl-ca-certs", type=FILE, help="Require a client certificate that one of these has signed.")
+@_setting("--max-body-mb", "max_body_mb", _AMOUNT, "A request's body, after decompression too.")
+@_setting("--max-upload-mb", "max_upload_mb", _AMOUNT, "An upload's files together.")
+@_setting("--max-memory-mb", "max_memory_mb", _AMOUNT, "What one program may inflate to, or declare.")
+@_setting("--max-modules", "max_modules", _COUNT, "Modules loaded at once.")
+@_setting("--max-clones", "max_clones", _COUNT, "Clones alive at once.")
+@_setting("--max-runs", "max_runs", _COUNT, "Stepped runs open at once.")
+@_setting("--max-queue", "max_queue", _COUNT, "Calls waiting at once.")
+@_setting("--call-timeout", "call_timeout_s", _AMOUNT, "Seconds for a call to wait and run.")
+@_setting("--load-timeout", "load_timeout_s", _AMOUNT, "Seconds for a program to compile.")
+@_setting("--stall-timeout", "stall_timeout_s", _AMOUNT, "Seconds that a body may pause.")
+@_setting("--idle-timeout", "idle_timeout_s", click.FloatRange(0), "Seconds until an unused clone or run expires.")
+@_setting("--drain-delay", "drain_delay_s", _COUNT, "Seconds to go on serving, unready, after SIGTERM.")
+@_setting("--drain-timeout", "drain_timeout_s", _COUNT, "Seconds that SIGTERM waits for requests in progress.")
+@option("--log-format", type=click.Choice(["json", "text"]), help="By default, text on a terminal and else json.")
+@option("--access-log", is_flag=True, help="Log every request.")
+def serve(**parameters: Any) -> None:
+    """Serve programs over HTTP. Each of PROGRAMS is a file or a folder of them, and a file's stem is its handle."""
+    settings = _settings(**parameters)
+
+    from torchless_service import _process  # here, so that the other commands need not wait for the web stack
+
+    _process.serve(settings)
+
+
+def parse_settings(arguments: Sequence[str]) -> Settings:
+    return _settings(**serve.make_context("torchless serve", list(arguments)).params)
+
+
+def _settings(
     programs: Sequence[Path],
     demo: bool,
-    host: str,
-    port: int,
     model_roots: Sequence[Path],
     provider: str,
     provider_options: Sequence[str],
-    threads: int | None,
-    idle_timeout_s: float,
-    max_runs: int,
-    verify: bool,
-) -> None:
-    """Serve programs over HTTP. Each of PROGRAMS is a file or a folder of them, and a file's stem is its handle."""
-    import uvicorn  # here, so that the other commands and --help need not wait for the web stack
-
-    from torchless_service._app import create_app
-
-    sources = _by_handle(programs)
+    **rest: Any,
+) -> Settings:
+    if not rest["ssl_certfile"] and (rest["ssl_keyfile"] or rest["ssl_ca_certs"]):
+        raise click.UsageError("HTTPS needs --ssl-certfile")
+    sources = sources_of(programs)
     if demo:
         sources = {"digits": Source(DEMO / "digits.pt2"), "digits-pte": Source(DEMO / "digits.pte")} | sources
     roots = [root.absolute() for root in model_roots] + ([DEMO] if demo else [])
-    settings = Settings(
-        sources, roots, providers_of(provider, provider_options), threads, idle_timeout_s, max_runs, verify
-    )
-    failures: list[str] = []
-
-    def stop(reason: str) -> None:
-        failures.append(reason)
-        server.should_exit = True
-
-    server = uvicorn.Server(uvicorn.Config(create_app(settings, stop), host, port, access_log=False, ws="none"))
-    try:
-        server.run()
-    except KeyboardInterrupt:  # uvicorn raises it again after shutting down
-        return
-    if failures:
-        raise click.ClickException(failures[0])
-
-
-def _by_handle(paths: Sequence[Path]) -> dict[str, Source]:
-    """Files that share a stem keep their suffixes in their handles."""
-    files: list[Path] = []
-    for path in paths:
-        inside = sorted(path.iterdir()) if path.is_dir() else []
-        files += [item for item in inside if item.suffix.lower() in _SUFFIXES and item.name[0] != "."] or [
-            path
-        ] * path.is_file()
-    stems, sources = Counter(file.stem for file in dict.fromkeys(files)), dict[str, Source]()
-    for file in dict.fromkeys(files):
-        handle = file.stem if stems[file.stem] == 1 else file.name
-        if handle in sources:
-            raise click.UsageError(
-                f"{sources[handle].path} and {file} would both have the handle {handle!r}; rename one"
-            )
-        sources[handle] = source_of(file)
-    return sources
+    return Settings(sources, roots, providers=providers_of(provider, provider_options), **rest)

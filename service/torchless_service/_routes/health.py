@@ -1,21 +1,32 @@
-"""The probes."""
+"""The probes and the metrics."""
 
-from fastapi import APIRouter
+from anyio import to_thread
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
 
 from torchless_service._errors import BusyError
-from torchless_service._routes.parameters import TheServer
+from torchless_service._routes.parameters import Context
 
-router = APIRouter(prefix="/v2/health", tags=["health"])
+router = APIRouter(tags=["health"])
 
 
-@router.get("/live")
+@router.get("/v2/health/live")
 async def live() -> dict[str, bool]:
     return {"live": True}
 
 
-@router.get("/ready")
-async def ready(server: TheServer) -> dict[str, bool]:
-    """Ready means that every program named at start has loaded."""
-    if server.registry.starting:
-        raise BusyError(f"still loading {sorted(server.registry.starting)}", "InvalidState")
+@router.get("/v2/health/ready")
+async def ready(context: Context) -> dict[str, bool]:
+    """The programs named at start and the stored ones have loaded, and the server is not shutting down."""
+    if context.server.draining:
+        raise BusyError("shutting down", "InvalidState")
+    if starting := context.registry.starting:
+        raise BusyError(f"programs still loading: {len(starting)}", "InvalidState")
     return {"ready": True}
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(context: Context) -> Response:
+    context.server.sweep()
+    text = await to_thread.run_sync(context.server.metrics.render)
+    return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")

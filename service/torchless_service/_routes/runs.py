@@ -2,11 +2,12 @@
 
 from typing import Annotated
 
-from anyio import to_thread
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Query, Response
 
-from torchless import InvalidArgumentError, InvalidStateError
-from torchless_service._routes.parameters import Handle, MethodName, TheServer, call_of, json_response
+from torchless import InvalidArgumentError, InvalidStateError, Stop
+from torchless_service._http.dispatch import call_of
+from torchless_service._loader import ONE_WORKER
+from torchless_service._routes.parameters import Context, Handle, MethodName, json_response
 from torchless_service._routes.schemas import CALL_BODY, RunInfo
 from torchless_service._runs import Run
 
@@ -14,21 +15,26 @@ router = APIRouter(prefix="/v1/modules/{handle}", tags=["stepping"])
 
 
 @router.post("/methods/{method}/runs", status_code=201, response_model=RunInfo, openapi_extra=CALL_BODY)
-async def start_run(handle: Handle, method: MethodName, request: Request, server: TheServer) -> Response:
+async def start_run(handle: Handle, method: MethodName, context: Context) -> Response:
     """Takes the body of a call, and stops before the first instruction."""
-    body = await request.body()
-    async with server.registry.use(handle) as entry:
+    server, body = context.server, await context.exchange.body()
+    with await server.registry.find(handle) as entry:
+        if server.settings.workers > 1:
+            raise InvalidStateError(f"a stepped run cannot be started: {ONE_WORKER}", "NotSupported")
         if entry.format not in ("pt2", "pte"):
             raise InvalidArgumentError(
                 f"only a .pt2 or a .pte can be stepped, and this is .{entry.format}", "NotSupported"
             )
 
-        def start() -> Run:
-            call, stepped = call_of(request, body, entry.meta(method)), entry.module.method(method)
+        if entry.meta(method)["stateful"]:
+            entry.claim_state()
+
+        def start(_: Stop) -> Run:
+            call, stepped = call_of(context.exchange, body, entry.meta(method)), entry.module.method(method)
             stepped.set_inputs(call.inputs)
             return Run(entry, stepped, list(call.outputs))
 
-        run = await to_thread.run_sync(start)
+        run = await context.run(start)
     server.sweep()
     return json_response(run.describe(server.runs.add(run)), 201)
 
@@ -37,33 +43,32 @@ async def start_run(handle: Handle, method: MethodName, request: Request, server
 async def step(
     handle: Handle,
     run: str,
-    server: TheServer,
+    context: Context,
     count: Annotated[int, Query(ge=1, le=100_000, description="Take at most this many steps.")] = 1,
     values: Annotated[bool, Query(description="Give each tensor's data, not a summary.")] = False,
 ) -> Response:
     """Reports each instruction that it runs. The module's state changes when the last one has run."""
-    async with server.registry.use(handle) as entry:
-        with server.runs.use(run, entry) as found:
+    with await context.registry.find(handle) as entry, context.server.runs.use(run, entry) as found:
 
-            def advance() -> Response:
-                steps = found.advance(count, values)
-                return json_response(found.describe(run) | {"steps": steps})
+        def advance(stop: Stop) -> Response:
+            steps = found.advance(count, values, stop)
+            return json_response(found.describe(run) | {"steps": steps})
 
-            try:
-                return await to_thread.run_sync(advance, limiter=server.slow_threads)
-            except InvalidStateError:  # its state was out of date, so it has no result
-                server.runs.remove(run)
-                raise
+        try:
+            return await context.run(advance, decisive=True)
+        except InvalidStateError:  # its state was out of date, so it has no result
+            context.server.runs.remove(run)
+            raise
 
 
 @router.get("/runs/{run}", response_model=RunInfo)
-async def describe_run(handle: Handle, run: str, server: TheServer) -> Response:
-    with server.runs.use(run, server.registry.get(handle)) as found:
-        return await to_thread.run_sync(lambda: json_response(found.describe(run)))
+async def describe_run(handle: Handle, run: str, context: Context) -> Response:
+    with context.server.runs.use(run, await context.registry.find(handle)) as found:
+        return await context.run(lambda _: json_response(found.describe(run)))
 
 
 @router.delete("/runs/{run}", status_code=204)
-async def end_run(handle: Handle, run: str, server: TheServer) -> None:
+async def end_run(handle: Handle, run: str, context: Context) -> None:
     """A run that had not finished leaves state as it was."""
-    with server.runs.use(run, server.registry.get(handle)):
-        server.runs.remove(run)
+    with context.server.runs.use(run, await context.registry.find(handle)):
+        context.server.runs.remove(run)

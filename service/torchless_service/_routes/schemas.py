@@ -13,14 +13,19 @@ class Problem(BaseModel):
     code: str = Field(examples=["InvalidArgument"])
 
 
-class LoadRequest(BaseModel):
+class LoadOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", protected_namespaces=())
 
-    path: str = Field(min_length=1, description="Under a `--model-root`, or relative to one.")
-    data: list[str] | None = Field(None, description="Files of external weights.")
     model_name: str | None = Field(None, description="Which model of an archive that holds several.")
     methods: list[str] | None = Field(None, description="Load only these.")
     verify: bool = Field(False, description="Refuse the program if it fails on its bundled inputs.")
+    max_batch: int | None = Field(None, ge=1, le=2**16, description="In place of `--max-batch`.")
+    precision: Literal["float32", "int8", "bf16"] | None = Field(None, description="In place of `--precision`.")
+
+
+class LoadRequest(LoadOptions):
+    path: str = Field(min_length=1, description="Under a `--model-root`, or relative to one.")
+    data: list[str] | None = Field(None, description="Files of external weights.")
 
 
 class Tolerances(BaseModel):
@@ -41,6 +46,7 @@ class ModuleInfo(BaseModel):
     format: str
     methods: list[str]
     stateful: bool
+    max_batch: int
     warm_up: dict[str, Any] | None = Field(description="What `verify` reported when the program was loaded.")
 
 
@@ -91,6 +97,23 @@ class RunInfo(BaseModel):
     outputs: list[TaggedValue] | None = None
 
 
+class InferTensor(BaseModel):
+    name: str
+    datatype: str
+    shape: list[int]
+    data: list[bool | int | float | str] | None = None
+    parameters: dict[str, Any] | None = None
+
+
+class Inference(BaseModel):
+    model_config = ConfigDict(protected_namespaces=())
+
+    model_name: str
+    model_version: str
+    id: str | None = None
+    outputs: list[InferTensor]
+
+
 _FILE = {"type": "string", "format": "binary"}
 _FILES: dict[str, Any] = {media_type: {"schema": _FILE} for media_type in (BINARY, NPY, SAFETENSORS)}
 _SEVEN = ["..#####.", ".....##.", ".....#..", "..#####.", "....#...", "...##...", "...#....", "...#...."]
@@ -133,10 +156,28 @@ _UPLOAD = {
         "data": {"type": "array", "items": _FILE},
         "model_name": {"type": "string"},
         "verify": {"type": "boolean"},
+        "max_batch": {"type": "integer"},
+        "precision": {"type": "string"},
         "methods": {"type": "array", "items": {"type": "string"}},
     },
 }
 
+_INFER = {
+    "schema": {
+        "type": "object",
+        "required": ["inputs"],
+        "properties": {
+            "id": {"type": "string"},
+            "parameters": {"type": "object"},
+            "inputs": {"type": "array", "items": {"$ref": "#/components/schemas/InferTensor"}},
+            "outputs": {"type": "array", "items": {"type": "object", "properties": {"name": {"type": "string"}}}},
+        },
+    },
+    "example": {"inputs": [{"name": "pixels", "datatype": "FP32", "shape": [1, 8, 8], "data": [_PIXELS]}]},
+}
+
+INFER_BODY = {"requestBody": {"required": True, "content": {JSON: _INFER, BINARY: _FILES[BINARY]}}}
+INFER_ANSWER: dict[int | str, dict[str, Any]] = {200: {"model": Inference, "content": {BINARY: _FILES[BINARY]}}}
 CALL_BODY = {"requestBody": {"content": {JSON: _CALL, **_FILES}}}
 CALL_ANSWER: dict[int | str, dict[str, Any]] = {200: {"model": Outputs, "content": _FILES}}
 VERIFY_BODY = {

@@ -2,51 +2,51 @@
 
 from typing import Annotated, Any
 
-from anyio import to_thread
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Query, Response
 
-from torchless_service._routes.parameters import Handle, TheServer, json_response
+from torchless import Stop
+from torchless_service._routes.parameters import Context, Handle, json_response
 from torchless_service._routes.schemas import VERIFY_BODY, BundledSet, Tolerances, Verification
 from torchless_service._wire import values
 from torchless_service._wire.bundles import decode_bundle, encode_bundle
-from torchless_service._wire.requests import is_safetensors, parse_object
+from torchless_service._wire.parsing import parse_object
+from torchless_service._wire.requests import is_safetensors
 
 router = APIRouter(prefix="/v1/modules/{handle}", tags=["verification"])
 
 
 @router.get("/bundled_inputs", response_model=dict[str, list[BundledSet]])
-async def bundled_inputs(handle: Handle, server: TheServer) -> Response:
+async def bundled_inputs(handle: Handle, context: Context) -> Response:
     """The sets of inputs in the program's file, by method."""
-    async with server.registry.use(handle) as entry:
+    with await context.registry.find(handle) as entry:
 
-        def answer() -> Response:
+        def answer(stop: Stop) -> Response:
             bundled = entry.module.bundled_inputs()
             return json_response({method: [*map(encode_bundle, bundles)] for method, bundles in bundled.items()})
 
-        return await to_thread.run_sync(answer, limiter=server.slow_threads)
+        return await context.run(answer)
 
 
 @router.post("/verify", response_model=Verification, openapi_extra=VERIFY_BODY)
 async def verify(
     handle: Handle,
-    request: Request,
-    server: TheServer,
+    context: Context,
     rtol: float | None = None,
     atol: float | None = None,
     method: Annotated[str, Query(description="The method that a safetensors body is for.")] = "forward",
 ) -> Response:
     """Runs every method on its bundled inputs, or else on ones. The handle's state is not touched."""
-    body = await request.body()
-    async with server.registry.use(handle) as entry:
+    body = await context.exchange.body()
+    with await context.registry.find(handle) as entry:
 
-        def answer() -> Response:
+        def answer(stop: Stop) -> Response:
             tolerances: dict[str, Any] = {"rtol": rtol, "atol": atol}
             supplied = {}
-            if is_safetensors(body, request.headers.get("content-type", "").lower()):
+            if is_safetensors(body, context.exchange.header(b"content-type").lower()):
                 supplied[method] = [decode_bundle(body, entry.meta(method))]
             else:
                 options = parse_object(body, 'the body must be safetensors, or a JSON object such as {"atol": 0.01}')
                 tolerances |= Tolerances.model_validate(options).model_dump(exclude_none=True)
-            return json_response(values.spelled(entry.module.verify(supplied, **tolerances)))
+            return json_response(values.spelled(entry.module.verify(supplied, stop=stop, **tolerances)))
 
-        return await to_thread.run_sync(answer, limiter=server.slow_threads)
+        return await context.run(answer)

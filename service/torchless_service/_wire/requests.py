@@ -1,32 +1,29 @@
 """The body of a call, in each of its forms."""
 
 import io
-import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors
 
 from torchless import InvalidArgumentError, MethodMeta, Value
 from torchless_service._wire import tensors, values
-from torchless_service._wire.tensors import DTYPES, Array, shown
+from torchless_service._wire.parsing import parse_call
+from torchless_service._wire.tensors import DTYPES, HEADER_LENGTH, Array, Tail, shown
 
-HEADER_LENGTH = "Inference-Header-Content-Length"
 NPY, SAFETENSORS = "application/x-npy", "application/x-safetensors"
 
 _SAFETENSORS_DTYPES = dict(zip("BOOL U8 I8 I16 I32 I64 F16 BF16 F32 F64".split(), DTYPES.values(), strict=True))
+_NOTHING = memoryview(b"")
 _KEYS = ("inputs", "num_outputs", "outputs")
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     inputs: list[Value]
     outputs: Sequence[int]
     """Which outputs to send back, if the method's metadata lists them."""
-    count: object = None
+    num_outputs: object = None
     """How many outputs the caller expects."""
 
     def specs(self, meta: MethodMeta) -> list[values.Json] | None:
@@ -36,30 +33,42 @@ class Call:
     def select(self, outputs: Sequence[Value], meta: MethodMeta) -> dict[str, Value]:
         if meta["outputs"] is not None:
             return {meta["outputs"][index]["name"]: outputs[index] for index in self.outputs}
-        _require_count(self.count, len(outputs), meta)
+        _require_count(self.num_outputs, len(outputs), meta)
         return {f"output_{index}": value for index, value in enumerate(outputs)}
 
 
 def decode_call(body: bytes, meta: MethodMeta, content_type: str = "", header_length: str | None = None) -> Call:
     """The form is known by the bytes, so curl's default Content-Type does no harm."""
-    if "uncallable" in meta:
-        raise InvalidArgumentError(f"{meta.name()} cannot be called: {meta['uncallable']}", "NotSupported")
+    require_callable(meta)
     every_output = range(meta.num_outputs() or 0)
     if body.startswith(np.lib.format.MAGIC_PREFIX) or content_type.startswith(NPY):
         return Call(by_name(_npy(body, meta), meta), every_output)
     if is_safetensors(body, content_type):
         return Call(by_name(read_safetensors(body), meta), every_output)
-    if header_length is not None and not (header_length.isdecimal() and int(header_length[:20]) <= len(body)):
-        raise InvalidArgumentError(f"{HEADER_LENGTH} is {shown(header_length)}, but the body has {len(body)} bytes")
-    split = len(body) if header_length is None else int(header_length[:20])
-    request = parse_object(body[:split], 'the body must be a JSON object such as {"inputs": [...]}')
+    request, tail = split_body(body, header_length)
     if unknown := request.keys() - _KEYS:
         raise InvalidArgumentError(f"unknown key {shown(min(unknown))}; the keys are {', '.join(_KEYS)}")
-    count = request.get("num_outputs")
-    if (known := meta.num_outputs()) is not None:
+    if (count := request.get("num_outputs")) is not None and (known := meta.num_outputs()) is not None:
         _require_count(count, known, meta)
     outputs = every_output if request.get("outputs") is None else _chosen(request["outputs"], meta)
-    return Call(decode_inputs(request.get("inputs", []), meta, memoryview(body)[split:]), outputs, count)
+    return Call(decode_inputs(request.get("inputs", []), meta, tail.rest), outputs, count)
+
+
+def require_callable(meta: MethodMeta) -> None:
+    if "uncallable" in meta:
+        raise InvalidArgumentError(f"{meta.name()} cannot be called: {meta['uncallable']}", "NotSupported")
+
+
+def split_body(body: bytes, header_length: str | None) -> tuple[values.Json, Tail]:
+    if header_length is None:
+        return parse_call(body), Tail(_NOTHING)
+    if not (header_length.isdecimal() and (split := int(header_length[:20])) <= len(body)):
+        raise InvalidArgumentError(f"{HEADER_LENGTH} is {shown(header_length)}, but the body has {len(body)} bytes")
+    return parse_call(body[:split]), Tail(memoryview(body)[split:])
+
+
+def about(index: int, name: str, error: InvalidArgumentError) -> InvalidArgumentError:
+    return InvalidArgumentError(f"input {index} ({name}): {error}", error.code)
 
 
 def is_safetensors(body: bytes, content_type: str) -> bool:
@@ -67,58 +76,41 @@ def is_safetensors(body: bytes, content_type: str) -> bool:
     return has_header or content_type.startswith(SAFETENSORS)
 
 
-def parse_json(text: bytes | str) -> Any:
-    """Bare `NaN` and `Infinity` come out as the strings that spell them."""
-    try:
-        return json.loads(text, parse_constant=str, object_pairs_hook=_without_repeats)
-    except RecursionError as error:
-        raise InvalidArgumentError("the JSON is nested too deeply") from error
-    except ValueError as error:
-        raise InvalidArgumentError(f"not valid JSON: {error}") from error
+def decode_inputs(given: object, meta: MethodMeta, binary: memoryview) -> list[Value]:
+    """`given` is a list, or an object keyed by name. `binary` has tensors' bytes, in the order they are mentioned."""
+    specs, tail = meta["inputs"], Tail(binary)
+    if isinstance(given, list) and len(given) == len(specs):
+        inputs = [_input(index, item, specs, tail) for index, item in enumerate(given)]
+    else:
+        found = {index: _input(index, item, specs, tail) for index, item in _placed(given, meta)}
+        inputs = [found.get(index, specs[index].get("default")) for index in range(max(found, default=-1) + 1)]
+    tail.require_end()
+    return inputs
 
 
-def parse_object(body: bytes, complaint: str) -> values.Json:
-    parsed = parse_json(body) if body.strip() else {}
-    if not isinstance(parsed, dict):
-        raise InvalidArgumentError(complaint)
-    return parsed
-
-
-def decode_inputs(given: object, meta: MethodMeta, tail: memoryview) -> list[Value]:
-    """`given` is a list, or an object keyed by name. `tail` has the binary tensors, in the order they are mentioned."""
+def _placed(given: object, meta: MethodMeta) -> list[tuple[int, object]]:
     names = [spec["name"] for spec in meta["inputs"]]
     required = [spec["name"] for spec in meta["inputs"] if "default" not in spec]
     if isinstance(given, dict):
         _require_names(given, names, required)
-        items = [(names.index(name), item) for name, item in given.items()]
-    elif not isinstance(given, list):
+        return [(names.index(name), item) for name, item in given.items()]
+    if not isinstance(given, list):
         raise InvalidArgumentError(f'"inputs" must be a list or an object keyed by name, but is {shown(given)}')
-    elif len(given) > len(names) or set(required) - set(names[: len(given)]):
-        raise InvalidArgumentError(
-            f"{meta.name()} takes {len(names)} input{'s' * (len(names) != 1)} {names}, got {len(given)}"
-        )
-    else:
-        items = list(enumerate(given))
+    if len(given) > len(names) or set(required) - set(names[: len(given)]):
+        count = f"{len(names)} input{'s' * (len(names) != 1)}"
+        raise InvalidArgumentError(f"{meta.name()} takes {count} {names}, got {len(given)}")
+    return list(enumerate(given))
 
-    def take_bytes(count: int) -> memoryview:
-        nonlocal tail
-        if count > len(tail):
-            raise InvalidArgumentError(f"nbytes is {count}, but {len(tail)} bytes are left after {HEADER_LENGTH}")
-        taken, tail = tail[:count], tail[count:]
-        return taken
 
-    count = max((index + 1 for index, _ in items), default=0)
-    inputs: list[Value] = [spec.get("default") for spec in meta["inputs"][:count]]
-    for index, item in items:
-        with _about(index, names[index]):
-            if isinstance(item, dict) and item.get("name") in names and item["name"] != names[index]:
-                raise InvalidArgumentError(f'it is named {shown(item["name"])}; reorder them, or key "inputs" by name')
-            inputs[index] = (
-                item if isinstance(item, np.ndarray) else values.decode(item, meta["inputs"][index], take_bytes)
-            )
-    if len(tail):
-        raise InvalidArgumentError(f"{len(tail)} bytes after the JSON belong to no tensor")
-    return inputs
+def _input(index: int, item: object, specs: Sequence[values.Json], tail: Tail) -> Value:
+    spec = specs[index]
+    try:
+        name = item.get("name") if isinstance(item, dict) else None
+        if name is not None and name != spec["name"] and any(name == other["name"] for other in specs):
+            raise InvalidArgumentError(f'it is named {shown(name)}; reorder them, or key "inputs" by name')
+        return item if isinstance(item, np.ndarray) else values.decode(item, spec, tail)
+    except InvalidArgumentError as error:
+        raise about(index, spec["name"], error) from error
 
 
 def read_npy(data: bytes) -> Array:
@@ -132,23 +124,6 @@ def read_npy(data: bytes) -> Array:
     if array.dtype == np.dtype("V2"):  # all that the format can say of bfloat16
         return array.view(DTYPES["bfloat16"])
     return tensors.checked(array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("=")))
-
-
-@contextmanager
-def _about(index: int, name: str) -> Iterator[None]:
-    try:
-        yield
-    except InvalidArgumentError as error:
-        raise InvalidArgumentError(f"input {index} ({name}): {error}") from error
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> values.Json:
-    found: values.Json = {}
-    for key, value in pairs:
-        if key in found:
-            raise InvalidArgumentError(f"the key {shown(key)} appears twice in one object")
-        found[key] = value
-    return found
 
 
 def _require_names(given: Mapping[str, object], names: list[str], required: list[str]) -> None:
@@ -177,7 +152,7 @@ def _open_inputs(meta: MethodMeta) -> list[str]:
     return [spec["name"] for spec in meta["inputs"] if not spec.keys() & {"value", "default"} and spec["tag"] != "None"]
 
 
-def by_name(arrays: Mapping[str, Array], meta: MethodMeta) -> list[Value]:
+def by_name(arrays: Mapping[str, Array | str], meta: MethodMeta) -> list[Value]:
     _require_names(arrays, [spec["name"] for spec in meta["inputs"]], _open_inputs(meta))
     return [
         value_of(arrays[s["name"]], s) if s["name"] in arrays else s.get("value", s.get("default"))
@@ -185,8 +160,10 @@ def by_name(arrays: Mapping[str, Array], meta: MethodMeta) -> list[Value]:
     ]
 
 
-def value_of(array: Array, spec: Mapping[str, Any]) -> Value:
+def value_of(array: Array | str, spec: Mapping[str, Any]) -> Value:
     """In a file of tensors, a number is a 0-d tensor."""
+    if isinstance(array, str):
+        return array
     is_scalar = spec["tag"] != "Tensor" and array.ndim == 0 and array.dtype.kind in "biuf"
     return array.item() if is_scalar else array
 

@@ -2,8 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -11,17 +10,16 @@ import safetensors.numpy
 
 from torchless import InvalidArgumentError, Step, Value
 from torchless_service._wire import values
-from torchless_service._wire.requests import HEADER_LENGTH, NPY, SAFETENSORS
-from torchless_service._wire.tensors import Array
+from torchless_service._wire.requests import NPY, SAFETENSORS
+from torchless_service._wire.tensors import HEADER_LENGTH, Array
 
 JSON, BINARY = "application/json", "application/octet-stream"
 
 
-@dataclass(frozen=True)
-class Body:
+class Body(NamedTuple):
     content: bytes
     media_type: str = JSON
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = {}
 
 
 def dump_json(content: object) -> bytes:
@@ -70,7 +68,10 @@ def encode_outputs(outputs: Mapping[str, Value], media_type: str) -> Body:
     if media_type == JSON:
         return Body(dump_json({"outputs": [values.encode(value) for value in outputs.values()]}))
     chunks: list[Array] = []
-    head = dump_json({"outputs": [values.encode(value, chunks) for value in outputs.values()]})
+    return framed(dump_json({"outputs": [values.encode(value, chunks) for value in outputs.values()]}), chunks)
+
+
+def framed(head: bytes, chunks: Sequence[Array]) -> Body:
     return Body(b"".join([head, *(chunk.data for chunk in chunks)]), BINARY, {HEADER_LENGTH: str(len(head))})
 
 

@@ -3,6 +3,8 @@
 import itertools
 import json
 import math
+import sys
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -19,26 +21,68 @@ DTYPES: dict[str, np.dtype[Any]] = {
     **{name: np.dtype(name) for name in ["float32", "float64"]},
 }
 MAX_RANK = 32
+HEADER_LENGTH = "Inference-Header-Content-Length"
+
+_LARGEST = {dtype: float(ml_dtypes.finfo(dtype).max) for dtype in DTYPES.values() if dtype.kind not in "biu"}
+_RANGES = {
+    d: (0, 1) if d.kind == "b" else (np.iinfo(d).min, np.iinfo(d).max) for d in DTYPES.values() if d.kind in "biu"
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers:
+    """JSON lists, regular and not empty, of numbers alone: int64 if all were written as integers, else float64."""
+
+    array: Array
+
+
+class Tail:
+    """The bytes after a body's JSON."""
+
+    def __init__(self, rest: memoryview) -> None:
+        self.rest = rest
+
+    def take(self, count: int) -> memoryview:
+        if count > len(self.rest):
+            raise InvalidArgumentError(f"nbytes is {count}, but {len(self.rest)} bytes are left after {HEADER_LENGTH}")
+        taken, self.rest = self.rest[:count], self.rest[count:]
+        return taken
+
+    def require_end(self) -> None:
+        if self.rest:
+            raise InvalidArgumentError(f"{len(self.rest)} bytes after the JSON belong to no tensor")
 
 
 def shown(value: object) -> str:
     """A piece of a request, short enough for a message."""
-    text = "a list" if isinstance(value, list) and len(value) > 8 else json.dumps(value)
+    try:
+        text = "a list" if isinstance(value, list) and len(value) > 8 else json.dumps(value)
+    except (TypeError, RecursionError):  # it holds Numbers, or is nested almost as deeply as can be parsed
+        text = "a list or an object"
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
 def from_lists(data: object, dtype: np.dtype[Any], shape: list[int] | None) -> Array:
     """`data` is flat, or nested. Without `shape`, the nesting gives it."""
+    if isinstance(data, Numbers):
+        _require_shape(shape, list(data.array.shape), data.array.size)
+        if _all_fit(data.array, dtype):
+            exact = data.array if dtype.kind in "biu" else data.array.astype(np.float64, copy=False)
+            return exact.astype(dtype).reshape(data.array.shape if shape is None else shape)
+        data = data.array.tolist()  # to find the one that does not
     items, nesting, kinds = _flattened(data)
-    if shape is not None and len(nesting) > 1 and nesting != shape[: len(nesting) if not items else None]:
-        raise InvalidArgumentError(f"shape is {shape}, but data is nested as {nesting}")
-    if shape is not None and math.prod(shape) != len(items):
-        raise InvalidArgumentError(f"shape {shape} has {math.prod(shape)} elements, but data has {len(items)}")
+    _require_shape(shape, nesting, len(items))
     flat = _integers(items, kinds, dtype) if dtype.kind in "biu" else _floats(items, kinds, dtype)
     return _shaped(flat, nesting if shape is None else shape)
 
 
+def is_finite(flat: Array) -> bool:
+    return all(map(math.isfinite, flat.tolist())) if flat.size <= 32 else bool(np.isfinite(flat).all())
+
+
 def has_float(data: object) -> bool:
+    if isinstance(data, Numbers):
+        return data.array.dtype.kind == "f"
     return not _flattened(data)[2].isdisjoint((float, str))  # the text of a NaN or an infinity
 
 
@@ -54,6 +98,20 @@ def checked(array: Array) -> Array:
     return array
 
 
+def _require_shape(shape: list[int] | None, nesting: list[int], count: int) -> None:
+    if shape is not None and len(nesting) > 1 and nesting != shape[: None if count else len(nesting)]:
+        raise InvalidArgumentError(f"shape is {shape}, but data is nested as {nesting}")
+    if shape is not None and math.prod(shape) != count:
+        raise InvalidArgumentError(f"shape {shape} has {math.prod(shape)} elements, but data has {count}")
+
+
+def _all_fit(numbers: Array, dtype: np.dtype[Any]) -> bool:
+    if dtype.kind in "biu" and numbers.dtype.kind == "f":
+        return False
+    low, high = _RANGES.get(dtype) or (-_LARGEST[dtype], _LARGEST[dtype])
+    return bool(low <= numbers.min().item() and numbers.max().item() <= high)
+
+
 def _shaped(flat: Array, shape: list[int]) -> Array:
     try:
         return flat.reshape(shape)
@@ -63,8 +121,7 @@ def _shaped(flat: Array, shape: list[int]) -> Array:
 
 def _flattened(data: object) -> tuple[list[Any], list[int], set[type]]:
     """The leaves, the length at each level of nesting, and the leaves' types."""
-    level: list[Any] = [data]
-    nesting: list[int] = []
+    level, nesting = (data, [len(data)]) if isinstance(data, list) else ([data], [])
     while list in (kinds := set(map(type, level))):
         if len(kinds) > 1 or len(lengths := set(map(len, level))) > 1:
             raise InvalidArgumentError(f"data is ragged: at depth {len(nesting)}, its items differ in length")
@@ -76,7 +133,7 @@ def _flattened(data: object) -> tuple[list[Any], list[int], set[type]]:
 
 
 def _integers(items: list[Any], kinds: set[type], dtype: np.dtype[Any]) -> Array:
-    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    low, high = _RANGES[dtype]
     allowed = {int, bool} if dtype.kind == "b" else {int}
     if not kinds <= allowed or (items and not low <= min(items) <= max(items) <= high):
         for index, item in enumerate(items):
@@ -92,7 +149,9 @@ def is_whole(item: object) -> bool:
 
 
 def _floats(items: list[Any], kinds: set[type], dtype: np.dtype[Any]) -> Array:
-    numbers = items
+    numbers, largest = items, _LARGEST[dtype]
+    if kinds <= {float, int} and items and -largest <= min(items) and max(items) <= largest:
+        return np.array(items, np.float64).astype(dtype, copy=False)
     if not kinds <= {float}:
         numbers = [to_double(item) for item in items]
         if None in numbers:
@@ -110,7 +169,7 @@ def to_double(item: object) -> float | None:
     if isinstance(item, str):
         return NON_FINITE.get(item)
     is_number = isinstance(item, int | float) and not isinstance(item, bool)
-    return float(item) if is_number and abs(item) <= np.finfo(float).max.item() else None  # type: ignore[arg-type]
+    return float(item) if is_number and abs(item) <= sys.float_info.max else None  # type: ignore[arg-type]
 
 
 def _misfit(index: int, item: object, dtype: np.dtype[Any]) -> InvalidArgumentError:

@@ -1,23 +1,25 @@
 """Tagged values. A request may leave out whatever the method's metadata already says."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from torchless import InvalidArgumentError, Value
 from torchless_service._wire import tensors
-from torchless_service._wire.tensors import DTYPES, Array, shown
+from torchless_service._wire.tensors import DTYPES, Array, Numbers, Tail, shown
 
 Json: TypeAlias = dict[str, Any]
 
 _TAGS = ["None", "Tensor", "Double", "Int", "Bool", "String"]  # in the order of their numbers
+_SPELLINGS = {spelling: tag for number, tag in enumerate(_TAGS) for spelling in (tag.lower(), str(number))}
+_DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}  # numpy works a name out afresh each time
 _SCALAR_TAGS = {type(None): "None", float: "Double", int: "Int", bool: "Bool", str: "String"}
 _KEYS = {"Tensor": {"tag", "name", "dtype", "shape", "data", "nbytes"}, "None": {"tag", "name", "value"}}
 
 
-def decode(given: object, spec: Mapping[str, Any], take_bytes: Callable[[int], memoryview]) -> Value:
+def decode(given: object, spec: Mapping[str, Any], tail: Tail) -> Value:
     """`spec` is the input's metadata. Whether the value suits the method is for the module to say."""
     if not isinstance(given, dict):
         return _bare(given, spec)
@@ -25,7 +27,7 @@ def decode(given: object, spec: Mapping[str, Any], take_bytes: Callable[[int], m
     if unknown := given.keys() - _KEYS.get(tag, _KEYS["None"]):
         raise InvalidArgumentError(f"a value tagged {tag} has no key {shown(min(unknown))}")
     if tag == "Tensor":
-        return _tensor(given, spec, take_bytes)
+        return decode_tensor(given, spec, tail)
     if (value := _scalar(tag, given.get("value"))) is None and (tag != "None" or given.get("value") is not None):
         raise InvalidArgumentError(f"a value tagged {tag} cannot be {shown(given.get('value'))}")
     return value
@@ -35,14 +37,14 @@ def encode(value: Value, chunks: list[Array] | None = None) -> Json:
     """With `chunks`, a tensor's bytes are appended to it instead of being spelled out."""
     if not isinstance(value, np.ndarray):
         return {"tag": _SCALAR_TAGS[type(value)]} | ({} if value is None else {"value": spelled(value)})
-    head = {"tag": "Tensor", "dtype": value.dtype.name, "shape": list(value.shape)}
+    head = {"tag": "Tensor", "dtype": _DTYPE_NAMES[value.dtype], "shape": list(value.shape)}
     flat = np.ascontiguousarray(value).reshape(-1)
     if chunks is not None:
         chunks.append(flat.view(np.uint8))
         return head | {"nbytes": flat.nbytes}
     if flat.dtype.kind not in "biu" and flat.itemsize == 2:
         flat = flat.astype(np.float32)
-    return head | {"data": flat if np.isfinite(flat).all() else spelled(flat.tolist())}
+    return head | {"data": flat if tensors.is_finite(flat) else spelled(flat.tolist())}
 
 
 def summarize(value: Value) -> Json:
@@ -72,7 +74,7 @@ def spelled(item: Any) -> Any:
 def _bare(given: Any, spec: Mapping[str, Any]) -> Value:
     if spec["tag"] == "Tensor" and given is not None:
         return tensors.from_lists(given, DTYPES[_implied_dtype(given, spec)], None)
-    if isinstance(given, list):
+    if isinstance(given, list | Numbers):
         raise InvalidArgumentError(f"expected {spec['tag']}, got a list")
     value = _scalar(spec["tag"], given)
     return given if value is None else value
@@ -92,9 +94,8 @@ def _tag(given: Json, spec: Mapping[str, Any]) -> str:
         if not given.keys() & {"data", "nbytes", "value"}:
             raise InvalidArgumentError(f"expected a value with a tag, got an object with the keys {shown(list(given))}")
         return str(spec["tag"] or _SCALAR_TAGS.get(type(given["value"]))) if "value" in given else "Tensor"
-    for number, tag in enumerate(_TAGS):
-        if str(given["tag"]).lower() in (tag.lower(), str(number)):
-            return tag
+    if tag := _SPELLINGS.get(str(given["tag"]).lower()):
+        return tag
     raise InvalidArgumentError(f"unknown tag {shown(given['tag'])}; the tags are {', '.join(_TAGS)}")
 
 
@@ -107,7 +108,7 @@ def _scalar(tag: str, given: Any) -> bool | int | float | str | None:
     return given if _SCALAR_TAGS.get(type(given)) == tag else None
 
 
-def _tensor(given: Json, spec: Mapping[str, Any], take_bytes: Callable[[int], memoryview]) -> Array:
+def decode_tensor(given: Json, spec: Mapping[str, Any], tail: Tail) -> Array:
     if spec["tag"] != "Tensor":
         raise InvalidArgumentError(f"expected {spec['tag']}, got a Tensor")
     name, shape = given["dtype"] if "dtype" in given else _implied_dtype(given.get("data"), spec), given.get("shape")
@@ -125,7 +126,7 @@ def _tensor(given: Json, spec: Mapping[str, Any], take_bytes: Callable[[int], me
         return tensors.from_lists(given["data"], dtype, shape)
     if shape is None or not _is_count(given["nbytes"]):
         raise InvalidArgumentError('a binary tensor needs a "shape", and a count of bytes in "nbytes"')
-    return tensors.from_bytes(take_bytes(given["nbytes"]), dtype, shape)
+    return tensors.from_bytes(tail.take(given["nbytes"]), dtype, shape)
 
 
 def _is_count(item: object) -> bool:

@@ -1,0 +1,166 @@
+"""A registry that the state directory decides. Every process that shares the directory follows it."""
+
+import asyncio
+import logging
+import os
+import weakref
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager
+from pathlib import Path
+
+import torchless
+from torchless_service._entry import Entry
+from torchless_service._errors import BusyError
+from torchless_service._loader import Loader
+from torchless_service._logs import log
+from torchless_service._records import Record
+from torchless_service._registry import Registry
+from torchless_service._settings import Settings, Source
+from torchless_service._store import Stamp, Store
+
+
+class DurableRegistry(Registry):
+    def __init__(self, settings: Settings, loader: Loader, clock: Callable[[], float], store: Store) -> None:
+        super().__init__(settings, loader, clock)
+        self._store = store
+        self._stamps: dict[str, Stamp] = {}
+        """For each handle, the record that its entry here stands for."""
+        self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._retiring: set[asyncio.Task[None]] = set()
+        self.starting.update(store.handles())
+
+    async def start(self) -> None:
+        for handle in dict.fromkeys([*self._settings.programs, *sorted(self.starting)]):
+            await self._follow(handle)
+
+    async def refresh(self) -> None:
+        known = list(self._stamps)
+        stamps = await self._loader.in_thread(
+            lambda: {handle: self._store.stamp(handle) for handle in (*known, *self._store.handles())}
+        )
+        for handle, stamp in stamps.items():
+            if stamp != self._stamps.get(handle) and handle not in self.starting:
+                await self._follow(handle)
+
+    async def find(self, handle: str) -> Entry:
+        # Checking on every request is what makes a change hold everywhere from the moment it is acknowledged.
+        if self._store.stamp(handle) != self._stamps.get(handle) and handle not in self.starting:
+            await self._follow(handle)
+        return await super().find(handle)
+
+    async def _put(self, handle: str, source: Source, generated: bool) -> tuple[Entry, Entry | None]:
+        async with self._draft() as draft:
+            if source is self._settings.programs.get(handle):
+                record, files = Record(handle, draft.name, "named"), source
+            else:
+                record = await self._loader.in_thread(lambda: _copied(handle, generated, source, draft))
+                files = record.source(draft)
+            entry = await self._loader.in_thread(lambda: self._loader.load(files))
+            async with self._turn(handle):
+                stamp = await self._loader.in_thread(lambda: self._store.commit(record, draft))
+                return entry, self._adopt(handle, stamp, record, entry)
+
+    async def _take(self, handle: str) -> Entry | None:
+        try:
+            if (await self.find(handle)).is_clone:
+                return self._swap(handle, None)
+        except torchless.NotFoundError:
+            if handle not in self.broken:
+                raise
+        async with self._draft() as draft, self._turn(handle):
+            if handle in self._settings.programs:
+                record = Record(handle, draft.name, "deleted")
+                stamp = await self._loader.in_thread(lambda: self._store.commit(record, draft))
+            else:
+                stamp = None
+                await self._loader.in_thread(lambda: self._store.remove(handle))
+            return self._adopt(handle, stamp, None, None)
+
+    async def _follow(self, handle: str) -> None:
+        async with self._turn(handle):
+            while (stamp := self._store.stamp(handle)) != self._stamps.get(handle) or handle in self.starting:
+                try:
+                    record, entry = await self._restore(handle)
+                except (torchless.Error, OSError) as error:
+                    if stamp == self._store.stamp(handle):  # or else it was replaced while it was being read
+                        self._give_up(handle, stamp, error)
+                else:
+                    self._retire_later(self._adopt(handle, stamp, record, entry))
+                    return
+
+    async def _restore(self, handle: str) -> tuple[Record | None, Entry | None]:
+        record = await self._loader.in_thread(lambda: self._store.read(handle))
+        kind = record.kind if record else "named"
+        is_named = handle in self._settings.programs
+        if is_named and kind != "named" and handle in self.starting:
+            advice = "POST /v2/repository/models/{handle}/load goes back to the file"
+            log(f"The state directory overrides a program named at start; {advice}", logging.WARNING, handle=handle)
+        if record is None or kind != "stored":
+            return record, await self._load_named(handle) if is_named and kind == "named" else None
+
+        def load() -> Entry:
+            folder = self._store.files_of(record)
+            record.require_intact(folder)
+            return self._loader.load(record.source(folder))
+
+        return record, await self._loader.in_thread(load)
+
+    def _give_up(self, handle: str, stamp: Stamp, error: torchless.Error | OSError) -> None:
+        if stamp is None and handle in self.starting and handle in self._settings.programs:
+            raise error
+        self._retire_later(self._adopt(handle, stamp, None, None))
+        self.broken[handle] = (error.strerror or "") if isinstance(error, OSError) else str(error)
+        log("A stored module could not be loaded", logging.ERROR, handle=handle, reason=error)
+
+    def _adopt(self, handle: str, stamp: Stamp, record: Record | None, entry: Entry | None) -> Entry | None:
+        self._stamps[handle] = stamp
+        if stamp is None:
+            del self._stamps[handle]
+        if entry and record and record.kind == "stored" and self._settings.workers == 1:
+            entry.claim_state = _Claim(self._store, record)
+        return self._swap(handle, entry, bool(record and record.generated))
+
+    def _retire_later(self, entry: Entry | None) -> None:
+        if entry:
+            self._retiring.add(task := asyncio.create_task(entry.retire()))
+            task.add_done_callback(self._retiring.discard)
+
+    def _turn(self, handle: str) -> asyncio.Lock:
+        return self._turns.setdefault(handle, asyncio.Lock())
+
+    @asynccontextmanager
+    async def _draft(self) -> AsyncIterator[Path]:
+        stack = ExitStack()
+        try:
+            yield await self._loader.in_thread(lambda: stack.enter_context(self._store.draft()))
+        except OSError as error:
+            raise BusyError(f"the state directory cannot be written: {error.strerror}") from error
+        finally:
+            await self._loader.in_thread(stack.close)
+
+
+class _Claim:
+    """Replicas see the same handle, but only the first to use its state may go on using it."""
+
+    def __init__(self, store: Store, record: Record) -> None:
+        self._store, self._record, self._held = store, record, False
+
+    def __call__(self) -> None:
+        if self._held:
+            return
+        try:
+            descriptor = self._store.claim(self._record)
+        except FileNotFoundError as error:
+            raise BusyError("the module has just been replaced; try again", "InvalidState") from error
+        if descriptor is None:
+            advice = "send its calls there, or POST .../clone here and keep the clone's calls on this replica"
+            raise torchless.InvalidStateError(f"this handle's state is in another replica; {advice}")
+        self._held = True
+        weakref.finalize(self, os.close, descriptor)
+
+
+def _copied(handle: str, generated: bool, source: Source, draft: Path) -> Record:
+    for path in (source.path, *source.data):
+        if not (path.is_file() and os.access(path, os.R_OK)):
+            raise torchless.NotFoundError(f"no such file, or it cannot be read: {path}")
+    return Record.of_copy(handle, generated, source, draft)

@@ -1,0 +1,1 @@
+"""What happens to every request, ahead of FastAPI's routing."""

@@ -1,0 +1,75 @@
+"""Who may ask for what."""
+
+import hashlib
+import hmac
+from collections.abc import Mapping
+from urllib.parse import urlsplit
+
+from torchless_service._errors import ForbiddenError, UnauthorizedError
+from torchless_service._settings import Settings, is_loopback
+
+Headers = Mapping[bytes, bytes]
+
+_PROBES = ("/v2/health/live", "/v2/health/ready")
+_PAGES = ("/", "/docs", "/openapi.json")
+
+
+class Access:
+    def __init__(self, settings: Settings) -> None:
+        self._api_key, self._admin_key = (
+            _digest(key.encode()) if key else None for key in (settings.api_key, settings.admin_key)
+        )
+        self._on_loopback = is_loopback(settings.host)
+        self._hosts = {_hostname(host) for host in settings.allowed_hosts}
+        self._origins = {origin.lower().rstrip("/") for origin in settings.allowed_origins}
+        self._last_host: bytes | None = None
+
+    def admit(self, path: str, headers: Headers) -> None:
+        """Raises unless the request may have what needs no more than the inference key."""
+        if path in _PROBES:
+            return
+        if (host := headers.get(b"host", b"")) != self._last_host:
+            self._require_host(host.decode("latin-1"))
+            self._last_host = host
+        if b"origin" in headers:
+            self._require_origin(headers[b"origin"].decode("latin-1").lower(), host.decode("latin-1").lower())
+        is_open = self._api_key is None or path in _PAGES or path.startswith("/console/")
+        if not (is_open or _has_key(headers, self._api_key) or _has_key(headers, self._admin_key)):
+            raise UnauthorizedError("this needs a valid key; send the header Authorization: Bearer KEY")
+
+    def require_admin(self, headers: Headers) -> None:
+        """For loading and unloading."""
+        if self._admin_key is None:
+            if not self._on_loopback:
+                raise ForbiddenError("loading and unloading are off, as the server is off loopback with no --admin-key")
+        elif not _has_key(headers, self._admin_key):
+            kind = ForbiddenError if _has_key(headers, self._api_key) else UnauthorizedError
+            raise kind("loading and unloading need the admin key; send the header Authorization: Bearer KEY")
+
+    def _require_host(self, host: str) -> None:
+        """A page can have its own domain resolve to loopback, but its requests still name that domain."""
+        if (self._on_loopback or self._hosts) and host:
+            name = _hostname(host)
+            if not (is_loopback(name) or name in self._hosts):
+                raise ForbiddenError(f"this server does not answer for the host {host[:80]!r}; see --allow-host")
+
+    def _require_origin(self, origin: str, host: str) -> None:
+        if origin not in (f"http://{host}", f"https://{host}") and origin not in self._origins:
+            raise ForbiddenError(f"pages from {origin[:80]!r} may not use this server; see --allow-origin")
+
+
+def _hostname(host: str) -> str:
+    try:
+        return urlsplit(f"//{host}").hostname or host
+    except ValueError:
+        return host
+
+
+def _has_key(headers: Headers, key: bytes | None) -> bool:
+    scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+    return key is not None and hmac.compare_digest(_digest(token.strip()), key) and scheme.lower() == b"bearer"
+
+
+def _digest(key: bytes) -> bytes:
+    """Digests are what is compared, so that the time shows nothing of a key's length either."""
+    return hashlib.sha256(key).digest()

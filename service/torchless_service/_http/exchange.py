@@ -1,0 +1,149 @@
+"""One request and its answer. The body is held to its limits as it streams in."""
+
+import asyncio
+import itertools
+import re
+import secrets
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from starlette.types import Message, Receive, Scope, Send
+
+from torchless import InvalidArgumentError
+from torchless_service._errors import BodyTooLargeError, BusyError, DepartedError, StalledError
+from torchless_service._settings import MB, Settings
+
+_ID_PREFIX, _ids = secrets.token_hex(6).encode(), itertools.count(1)
+_SANE_ID = re.compile(rb"[\w.:/+=@-]{1,128}")
+_PIECE = 2**20
+_BODIES_IN_MEMORY = 16
+
+
+@dataclass
+class Buffered:
+    """How many bytes of bodies are in memory."""
+
+    size: int = 0
+
+
+class Exchange:
+    status: int | None = None
+    """Set once the answer has begun."""
+    problem: tuple[str, str] | None = None
+    _size = _sent_size = 0
+    _is_upload = False
+    _inflater: "zlib._Decompress | None" = None
+    _more = True
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send, settings: Settings, buffered: Buffered) -> None:
+        self.scope, self._receive, self._send, self._settings, self._buffered = scope, receive, send, settings, buffered
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        given = self.headers.get(b"x-request-id")
+        self.id = given if given and _SANE_ID.fullmatch(given) else b"%b-%x" % (_ID_PREFIX, next(_ids))
+        self._limit = settings.max_body_mb * MB
+
+    def header(self, name: bytes) -> str:
+        return self.headers.get(name, b"").decode("latin-1")
+
+    def expect_upload(self) -> None:
+        """The body will go to disk, and may be as large as a program."""
+        self._is_upload, self._limit = True, self._settings.max_upload_mb * MB
+
+    async def body(self) -> bytes:
+        message = await self.receive()
+        if not message["more_body"]:
+            return bytes(message["body"])
+        chunks = [message["body"]]
+        while message["more_body"]:
+            chunks.append((message := await self.receive())["body"])
+        return b"".join(chunks)
+
+    async def receive(self) -> Message:
+        """As ASGI's, but decompressed. Raises if the body is too large, stalls or ends early."""
+        inflater = self._inflater
+        if inflater and inflater.unconsumed_tail:
+            await asyncio.sleep(0)
+            chunk = inflater.unconsumed_tail
+        elif self._more:
+            chunk = await self._next_chunk()
+        else:
+            return await self._receive()
+        if inflater := self._inflater:
+            chunk = self._inflate(inflater, chunk)
+        self._count(len(chunk))
+        more = self._more or bool(inflater and inflater.unconsumed_tail)
+        return {"type": "http.request", "body": chunk, "more_body": more}
+
+    async def departure(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+
+    async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self.status = message["status"]
+            message["headers"] = [*message.get("headers", ()), (b"x-request-id", self.id)]
+        await self._send(message)
+
+    async def answer(self, status: int, body: bytes, headers: Iterable[tuple[bytes, bytes]]) -> None:
+        self.status = status
+        headers = [(b"content-length", b"%d" % len(body)), (b"x-request-id", self.id), *headers]
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+        await self._send({"type": "http.response.body", "body": body})
+
+    def close(self) -> None:
+        if not self._is_upload:
+            self._buffered.size -= self._size
+
+    async def _next_chunk(self) -> bytes:
+        if not self._sent_size:
+            self._begin()
+        try:
+            async with asyncio.timeout(self._settings.stall_timeout_s):
+                message = await self._receive()
+        except TimeoutError:
+            limit = f"{self._settings.stall_timeout_s:g} s (--stall-timeout)"
+            raise StalledError(f"no more of the body came for {limit}") from None
+        if message["type"] != "http.request":
+            raise DepartedError("the client left before it had sent the body")
+        chunk: bytes = message.get("body", b"")
+        self._more, self._sent_size = message.get("more_body", False), self._sent_size + len(chunk)
+        if self._sent_size > self._limit:
+            raise self._too_large()
+        return chunk
+
+    def _begin(self) -> None:
+        if int(self.headers.get(b"content-length", 0)) > self._limit:
+            raise self._too_large()
+        if (encoding := self.headers.get(b"content-encoding")) is not None:
+            if encoding.lower() in (b"gzip", b"x-gzip", b"deflate"):
+                self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # either header
+            elif encoding.lower() not in (b"identity", b""):
+                raise InvalidArgumentError("the Content-Encoding must be gzip or deflate", "NotSupported")
+
+    def _inflate(self, inflater: "zlib._Decompress", chunk: bytes) -> bytes:
+        try:
+            piece = inflater.decompress(chunk, _PIECE)
+            if not (self._more or inflater.unconsumed_tail):
+                piece += inflater.flush()
+                if not inflater.eof:
+                    raise zlib.error("it ends early")
+            if inflater.unused_data:
+                raise zlib.error("bytes follow its end")
+        except zlib.error as error:
+            raise InvalidArgumentError(f"the body is not valid {self.header(b'content-encoding')}: {error}") from error
+        return piece
+
+    def _count(self, size: int) -> None:
+        self._size += size
+        if not self._is_upload:
+            self._buffered.size += size
+        if self._size > self._limit:
+            raise self._too_large()
+        # Small bodies always pass, so that a few large ones cannot shut everyone else out.
+        if self._size > _PIECE and not self._is_upload and self._buffered.size > _BODIES_IN_MEMORY * self._limit:
+            raise BusyError("too many large bodies are waiting; try again soon")
+
+    def _too_large(self) -> BodyTooLargeError:
+        flag = "--max-upload-mb" if self._is_upload else "--max-body-mb"
+        return BodyTooLargeError(f"the body is larger than the limit of {self._limit / MB:g} MB ({flag})")

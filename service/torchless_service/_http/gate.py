@@ -1,0 +1,59 @@
+"""The way in for every request: access, limits, the routes that call, errors and the log."""
+
+import logging
+from time import perf_counter
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from torchless_service._http import dispatch
+from torchless_service._http.access import Access
+from torchless_service._http.exchange import Buffered, Exchange
+from torchless_service._http.problems import problem
+from torchless_service._logs import log
+from torchless_service._server import Server
+
+
+class Gate:
+    def __init__(self, server: Server, routes: ASGIApp) -> None:
+        self.server, self.access = server, Access(server.settings)
+        self._routes, self._buffered = routes, Buffered()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        start, settings = perf_counter(), self.server.settings
+        exchange = Exchange(scope, receive, send, settings, self._buffered)
+        path, is_change = scope["path"].removeprefix(scope.get("root_path", "")), False
+        try:
+            self.access.admit(path, exchange.headers)
+            if scope["method"] == "POST" and (target := dispatch.target_of(path)):
+                await dispatch.call(self.server, exchange, target)
+            else:
+                scope["torchless"], is_change = (self, exchange), scope["method"] not in ("GET", "HEAD")
+                await self._routes(scope, exchange.receive, exchange.send)
+        except Exception as error:
+            if exchange.status is None:  # or else the routes' own handler has answered
+                response = problem(exchange, error)
+                await response(scope, receive, exchange.send)
+        finally:
+            exchange.close()
+            scope.pop("torchless", None)
+        if exchange.problem and path.startswith("/v2/health/"):
+            return  # not being ready is an answer, not an error
+        if exchange.problem:
+            self.server.metrics.count_error(exchange.problem[0])
+        if exchange.problem or is_change or settings.access_log or b"x-request-id" in exchange.headers:
+            _log(exchange, perf_counter() - start)
+
+
+def _log(exchange: Exchange, seconds: float) -> None:
+    scope, status = exchange.scope, exchange.status or 0
+    fields = {
+        "request_id": exchange.id.decode(),
+        "client": (scope.get("client") or [None])[0],
+        "method": scope["method"],
+        "path": scope["path"][:400],
+        "status": status,
+        "seconds": round(seconds, 6),
+    }
+    if exchange.problem:
+        fields |= {"code": exchange.problem[0], "reason": exchange.problem[1][:1000]}
+    log("Request", logging.WARNING if status >= 500 else logging.INFO, None, **fields)

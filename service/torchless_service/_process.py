@@ -1,0 +1,143 @@
+"""The processes of `torchless serve`: uvicorn, its workers, and how they start and stop."""
+
+import asyncio
+import dataclasses
+import functools
+import gc
+import logging
+import multiprocessing
+import os
+import signal
+import ssl
+import tempfile
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI
+from uvicorn.config import STARTUP_FAILURE
+from uvicorn.supervisors import Multiprocess
+
+import torchless
+from torchless_service import _logs
+from torchless_service._app import create_app
+from torchless_service._metrics import FOLDER_VARIABLE
+from torchless_service._server import Server
+from torchless_service._settings import Settings, is_loopback
+from torchless_service._store import Store
+
+
+def serve(settings: Settings) -> None:
+    """Returns after SIGTERM or SIGINT. Raises if the server could not start."""
+    if settings.state_dir:
+        Store(settings.state_dir)  # here, where a fault in it is a message and not a traceback
+    if settings.workers == 1:
+        host = _Host(settings)
+        server = uvicorn.Server(_config(settings, host.create_app))
+        signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again at the end, which is no failure
+        with suppress(KeyboardInterrupt):
+            server.run()
+        if host.failure:
+            raise host.failure
+        return
+    with tempfile.TemporaryDirectory(prefix="torchless-") as scratch:
+        (metrics := Path(scratch, "metrics")).mkdir()
+        os.environ[FOLDER_VARIABLE] = str(metrics)
+        shared = dataclasses.replace(settings, state_dir=settings.state_dir or Path(scratch, "state"))
+        config = _config(shared, functools.partial(_worker_app, shared))
+        supervisor = Multiprocess(config, [config.bind_socket()])
+        supervisor.run()
+    if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
+        raise torchless.LoadError("a worker could not start; the log above says why")
+
+
+def _worker_app(settings: Settings) -> FastAPI:
+    return _Host(settings).create_app()
+
+
+def _config(settings: Settings, factory: Callable[[], FastAPI]) -> uvicorn.Config:
+    config = uvicorn.Config(
+        factory,
+        settings.host,
+        settings.port,
+        factory=True,
+        workers=settings.workers,
+        ws="none",
+        lifespan="on",
+        log_config=_logs.log_config(settings.log_format),
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,  # longer than load balancers keep an idle connection, or they would meet closed ones
+        timeout_lame_duck=settings.drain_delay_s,
+        timeout_graceful_shutdown=settings.drain_timeout_s,
+        timeout_worker_healthcheck=int(settings.load_timeout_s) + 5,  # making a session holds the GIL
+        ssl_certfile=settings.ssl_certfile,
+        ssl_keyfile=settings.ssl_keyfile,
+        ssl_keyfile_password=settings.ssl_keyfile_password,
+        ssl_ca_certs=settings.ssl_ca_certs,
+        ssl_cert_reqs=ssl.CERT_REQUIRED if settings.ssl_ca_certs else ssl.CERT_NONE,
+    )
+    if not (is_loopback(settings.host) or settings.api_key):
+        _logs.log("Anyone who can reach the port can call the modules; see --api-key", logging.WARNING)
+    return config
+
+
+class _Host:
+    """One serving process."""
+
+    failure: Exception | None = None
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def create_app(self) -> FastAPI:
+        torchless.share_threads(self._settings.threads)
+        return create_app(self._settings, self)
+
+    async def attach(self, server: Server) -> None:
+        gc.freeze()  # the collection after each unload then has little to look through
+        self._server, loop = server, asyncio.get_running_loop()
+        self._stop_uvicorn: Any = signal.getsignal(signal.SIGTERM)
+        signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(self._begin_draining))
+        if (supervisor := multiprocessing.parent_process()) is None:
+            self._spawn(self._load())
+            return
+        loop.add_reader(supervisor.sentinel, self._orphaned, supervisor.sentinel)
+        await self._load()  # it shares its socket, so it takes no request until it can answer as the others do
+        if self.failure:
+            _logs.log("Cannot start", logging.ERROR, reason=self.failure)
+            _logs.flush()
+            os._exit(STARTUP_FAILURE)
+
+    async def _load(self) -> None:
+        try:
+            await self._server.registry.start()
+        except (torchless.Error, OSError) as error:
+            if not self._server.draining:
+                self.failure = error
+                self._stop_uvicorn(signal.SIGTERM, None)
+
+    def _orphaned(self, sentinel: int) -> None:
+        asyncio.get_running_loop().remove_reader(sentinel)
+        self._begin_draining()
+
+    def _begin_draining(self) -> None:
+        if not self._server.draining:
+            self._server.draining = True
+            self._spawn(self._drain())
+
+    async def _drain(self) -> None:
+        """It goes on answering, though unready, until the calls in progress are done. Then uvicorn closes the port."""
+        _logs.log("Draining")
+        limit = self._settings.drain_timeout_s
+        starting = bool(self._server.registry.starting)
+        asyncio.get_running_loop().call_later(0 if starting else limit, self._server.close)
+        await self._server.scheduler.settled()
+        self._stop_uvicorn(signal.SIGTERM, None)
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        self._tasks.add(asyncio.create_task(work))

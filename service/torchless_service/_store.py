@@ -1,0 +1,170 @@
+"""The state directory, which docs/state.md describes. Any number of processes may use one at the same time."""
+
+import fcntl
+import functools
+import hashlib
+import logging
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeAlias
+
+import msgspec
+
+import torchless
+from torchless_service._logs import log
+from torchless_service._records import Record, sync
+
+Stamp: TypeAlias = tuple[int, int, int] | None
+"""Differs whenever a handle's record has been replaced. None if it has none."""
+
+_FORMAT = "torchless state 1"
+_RECORD = "record.json"
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        """Makes the directory if need be, and clears away what a crash left. Raises InvalidStateError and OSError."""
+        self._root, self._modules, self._drafts = root, root / "modules", root / "drafts"
+        self._handles: dict[str, str | None] = {}
+        self._record_path = functools.lru_cache(1024)(lambda handle: str(self._folder(handle) / _RECORD))
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with self._lock():
+            self._require_format()
+            for draft in self._drafts.iterdir():
+                with suppress(OSError), _locked(draft, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                    shutil.rmtree(draft)
+            for folder in self._modules.iterdir():
+                _tidy(folder)
+
+    def handles(self) -> list[str]:
+        """Those that have a record. One that cannot be read is reported once, and left as it is."""
+        known, found = self._handles, dict[str, str | None]()
+        for folder in self._modules.iterdir():
+            try:
+                found[folder.name] = known.get(folder.name) or self._read(folder).handle
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except (OSError, torchless.LoadError) as error:
+                found[folder.name] = None
+                if folder.name not in known:
+                    log("Skipping a damaged entry of the state directory", logging.ERROR, folder=folder, reason=error)
+        self._handles = found
+        return sorted(filter(None, found.values()))
+
+    def stamp(self, handle: str) -> Stamp:
+        try:
+            status = os.stat(self._record_path(handle))  # noqa: PTH116  (every call pays for this one)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+    def read(self, handle: str) -> Record | None:
+        try:
+            return self._read(self._folder(handle))
+        except FileNotFoundError:
+            return None
+
+    def files_of(self, record: Record) -> Path:
+        return self._folder(record.handle) / record.version
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """An empty folder, named for a new version. It is removed unless it is committed."""
+        folder = self._drafts / secrets.token_hex(16)
+        with self._lock():
+            folder.mkdir()
+            descriptor = os.open(folder, os.O_RDONLY)
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            os.close(descriptor)
+
+    def commit(self, record: Record, draft: Path) -> Stamp:
+        """When it returns, the record and the files are on disk. Replacing the record is the moment of change."""
+        (draft / _RECORD).write_bytes(msgspec.json.format(msgspec.json.encode(record)) + b"\n")
+        sync(draft / _RECORD, draft)
+        folder = self._folder(record.handle)
+        with self._lock():
+            folder.mkdir(exist_ok=True)
+            try:
+                files = draft.rename(folder / record.version)
+                sync(folder, self._modules)
+                (files / _RECORD).replace(folder / _RECORD)
+                sync(folder)
+            finally:
+                _tidy(folder)
+            return self.stamp(record.handle)
+
+    def remove(self, handle: str) -> None:
+        folder = self._folder(handle)
+        with self._lock(), suppress(FileNotFoundError):
+            (folder / _RECORD).unlink()
+            sync(folder)
+            _tidy(folder)
+
+    def claim(self, record: Record) -> int | None:
+        """A descriptor that makes this process the owner of the module's state while it is open, unless another is."""
+        descriptor = os.open(self.files_of(record) / "owner", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            return None
+        return descriptor
+
+    def _folder(self, handle: str) -> Path:
+        return self._modules / hashlib.sha256(handle.encode(errors="surrogatepass")).hexdigest()[:32]
+
+    def _read(self, folder: Path) -> Record:
+        record = Record.decode((folder / _RECORD).read_bytes())
+        if self._folder(record.handle) != folder:
+            raise torchless.LoadError("its record is that of another handle", "InvalidProgram")
+        return record
+
+    @contextmanager
+    def _lock(self) -> Iterator[None]:
+        with (self._root / "lock").open("a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    def _require_format(self) -> None:
+        marker, draft = self._root / "format", self._root / "format.draft"
+        if not marker.exists():
+            if any(folder.exists() for folder in (self._modules, self._drafts)):
+                raise torchless.InvalidStateError(f"{self._root} has other contents; give --state-dir an empty folder")
+            draft.write_text(f"{_FORMAT}\n")
+            sync(draft)
+            draft.replace(marker)
+            sync(self._root, self._root.parent)
+        if (found := marker.read_text(errors="replace").strip()) != _FORMAT:
+            raise torchless.InvalidStateError(f"{marker} says {found[:40]!r}, and this release reads {_FORMAT!r}")
+        self._modules.mkdir(exist_ok=True)
+        self._drafts.mkdir(exist_ok=True)
+        sync(self._root)
+
+
+@contextmanager
+def _locked(folder: Path, how: int) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, how)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _tidy(folder: Path) -> None:
+    """Removes the versions that its record does not name. If the record is damaged, any of them may be the one."""
+    with suppress(OSError, torchless.LoadError):
+        if not (folder / _RECORD).exists():
+            shutil.rmtree(folder)
+        elif (current := folder / Record.decode((folder / _RECORD).read_bytes()).version).is_dir():
+            for version in folder.iterdir():
+                if version.is_dir() and version != current:
+                    shutil.rmtree(version)
