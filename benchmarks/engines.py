@@ -65,7 +65,7 @@ def quantized(model: Model, expected: np.ndarray) -> tuple[dict[str, Call], dict
     call = calling(module, model)
     found, wanted = call().ravel().astype(np.float64), expected.ravel().astype(np.float64)
     cosine = found @ wanted / np.linalg.norm(found) / np.linalg.norm(wanted)
-    reported = module.method_meta()["precision"]["similarity"]
+    reported = module.method_meta()["precision"]["cosine_similarity"]
     return {INT8: call}, {"Similarity reported": f"{reported:.4f}", "Similarity to PyTorch": f"{cosine:.4f}"}
 
 
