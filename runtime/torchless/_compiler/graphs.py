@@ -1,7 +1,7 @@
 """Turns a region of the IR into an ONNX model that the engine can call."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,9 @@ from typing import Any
 import msgspec
 import onnx_ir as ir
 
+from torchless._compiler.fusions import CACHES, PROJECTIONS
+from torchless._compiler.fusions.caches import InPlace, take_over_inputs
+from torchless._compiler.fusions.projections import merge_projections
 from torchless._compiler.lower import Lowerer, to_tensor, unknown_operators
 from torchless._compiler.weights import WeightStore
 from torchless._engine.manifest import FAILURE, Graph, Update, boundary_dtype
@@ -26,12 +29,14 @@ class Traced:
     values: Mapping[Value, Any]
     missing: Sequence[Missing] = ()
     complete: bool = True
+    fusions: Set[str] = frozenset()
+    """Those that it has."""
 
     def save(self, path: Path, weights: WeightStore) -> Graph:
         if not self.model.graph.outputs:
             return self.graph
         for value in self.model.graph.initializers.values():
-            if value.const_value is not None:
+            if isinstance(value.const_value, ir.Tensor):
                 value.const_value = weights.external(value.name, value.const_value.numpy())
         path.write_bytes(ir.to_proto(self.model).SerializeToString())
         return msgspec.structs.replace(self.graph, file=path.name)
@@ -43,13 +48,14 @@ def trace(
     state: Sequence[Value],
     types: Mapping[Value, Any] | None = None,
     fixed: Mapping[Value, Any] | None = None,
+    fusions: Collection[str] = (),
 ) -> Traced:
     """`region` is free of mutation. `state` is the whole program's, and `written` has this region's final values.
 
     For a region that is part of a method, `types` has its inputs' types and `fixed` the constants that it takes.
     """
     with Builder() as builder:
-        lowerer = Lowerer(builder)
+        lowerer = Lowerer(builder, fusions)
         inputs = tuple(f"input_{index}" for index in range(len(region.inputs)))
         for name, value in zip(inputs, region.inputs, strict=True):
             lowerer.add_input(value, name, (types or {}).get(value))
@@ -60,41 +66,56 @@ def trace(
         before = {state[index]: lowerer.add_input(state[index], name) for name, index in fed.items()}
         lowerer.run(region)
         if lowerer.incomplete:
-            return Traced(
-                builder.finish(),
-                Graph(None, (), (), fed),
-                {},
-                unknown_operators(region) + lowerer.missing,
-                complete=False,
-            )
-
-        def output(tensor: Tensor) -> str:
-            name = f"output_{len(builder.main.outputs)}"
-            builder.output(tensor.to(boundary_dtype(tensor.dtype)), name)
-            return name
-
-        def result(tensor: Tensor) -> str:
-            if not (reshaped := builder.made_by(tensor, "Reshape")) or bounds(tensor.numel)[1] <= SMALL:
-                return output(tensor)
-            name = output(reshaped[0])
-            shapes[name] = output(size_vector(tensor.shape))
-            return name
-
-        shapes: dict[str, str] = {}
-        outputs = tuple(result(to_tensor(lowerer.read(v))) if isinstance(v, Value) else None for v in region.outputs)
-        updates, shared_output = [], functools.cache(output)  # the caches of all layers change at the same rows
+            missing = unknown_operators(region) + lowerer.missing
+            return Traced(builder.finish(), Graph(None, (), (), fed), {}, missing, False, lowerer.fuser.used)
+        outputs = _Outputs(builder)
+        results = tuple(outputs.result(lowerer.read(v)) if isinstance(v, Value) else None for v in region.outputs)
+        indices = {value: index for index, value in enumerate(state)}
         for owner, final in written.items():
-            index, after = state.index(owner), lowerer.read(final)
-            if (changes := _changed_rows(before[owner], after)) is None:
-                updates.append(Update(index, output(after)))
-            else:
-                updates += [
-                    Update(index, output(rows.values), shared_output(rows.indices), rows.dim) for rows in changes
-                ]
+            outputs.update(indices[owner], before[owner], lowerer.read(final))
         if builder.messages:
             builder.output(builder.first_failure(), FAILURE)
-        graph = Graph(None, inputs, outputs, fed, tuple(updates), tuple(builder.messages), shapes)
-        return Traced(builder.finish(), graph, lowerer.traced)
+        if PROJECTIONS in fusions and merge_projections(builder):
+            lowerer.fuser.used.add(PROJECTIONS)
+        graph = Graph(None, inputs, results, fed, tuple(outputs.updates), tuple(builder.messages), outputs.shapes)
+        model = builder.finish()
+    if not take_over_inputs(model.graph, outputs.caches):
+        return trace(region, written, state, types, fixed, set(fusions) - {CACHES})
+    return Traced(model, graph, lowerer.traced, fusions=lowerer.fuser.used)
+
+
+class _Outputs:
+    """Adds the outputs of a graph, and describes them for the engine."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+        self._shared = functools.cache(self._add)  # the caches of all layers change at the same rows
+        self.shapes: dict[str, str] = {}
+        self.updates: list[Update] = []
+        self.caches: list[InPlace] = []
+
+    def result(self, value: Any) -> str:
+        tensor = to_tensor(value)
+        if not (reshaped := self._builder.made_by(tensor, "Reshape")) or bounds(tensor.numel)[1] <= SMALL:
+            return self._add(tensor)
+        name = self._add(reshaped[0])
+        self.shapes[name] = self._add(size_vector(tensor.shape))
+        return name
+
+    def update(self, index: int, before: Tensor, after: Tensor) -> None:
+        if isinstance(cache := self._builder.notes.get(after.value), InPlace) and cache.base.value is before.value:
+            self._builder.main.outputs.append(cache.present.value)  # with no node between, which would copy it
+            self.caches.append(cache)
+            self.updates.append(Update(index, str(cache.present.value.name), in_place=cache.span))
+        elif (changes := _changed_rows(before, after)) is None:
+            self.updates.append(Update(index, self._add(after)))
+        else:
+            self.updates += [Update(index, self._add(r.values), self._shared(r.indices), r.dim) for r in changes]
+
+    def _add(self, tensor: Tensor) -> str:
+        name = f"output_{len(self._builder.main.outputs)}"
+        self._builder.output(tensor.to(boundary_dtype(tensor.dtype)), name)
+        return name
 
 
 def _changed_rows(before: Tensor, after: Tensor) -> list[Rows] | None:

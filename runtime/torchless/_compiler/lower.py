@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from torchless._compiler.fusions import Fuser
 from torchless._dtypes import BOOL, FLOAT64, INT64, DType
 from torchless._engine.manifest import boundary_dtype
 from torchless._errors import Error, Missing, UnsupportedError
@@ -40,8 +41,8 @@ def unknown_operators(region: Region) -> list[Missing]:
 class Lowerer:
     """Maps IR values to traced ones. A node that is refused is noted in `missing`, so that one pass finds them all."""
 
-    def __init__(self, builder: Builder) -> None:
-        self.builder = builder
+    def __init__(self, builder: Builder, fusions: Collection[str] = ()) -> None:
+        self.builder, self.fuser = builder, Fuser(fusions)
         self.missing: list[Missing] = []
         self.incomplete = False
         self.traced: dict[Value, Any] = {}
@@ -107,6 +108,7 @@ class Lowerer:
             lowering = LOWERINGS[node.op]
             self.builder.recorded_shapes = [getattr(output.type, "shape", ()) for output in node.outputs]
             result = lowering.function(**lowering.bind(call.args, call.kwargs))
+            result = self.fuser(result) if isinstance(result, Tensor) else result
             results = [] if result is None else list(result) if isinstance(result, list | tuple) else [result]
         if len(results) < len(node.outputs):
             raise UnsupportedError(f"gives {len(results)} results, but the file expects {len(node.outputs)}")

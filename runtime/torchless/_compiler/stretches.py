@@ -10,9 +10,12 @@ import msgspec
 
 from torchless._compiler.graphs import trace
 from torchless._compiler.lower import Lowerer, to_tensor
+from torchless._compiler.tuning import adapted
 from torchless._compiler.weights import WeightStore
 from torchless._dtypes import DTYPES
-from torchless._engine.session import Session
+from torchless._engine.digests import seal_parts
+from torchless._engine.manifest import Manifest
+from torchless._engine.placement import session_for
 from torchless._engine.target import Target
 from torchless._errors import Error, UnsupportedError
 from torchless._formats import ptl
@@ -60,9 +63,11 @@ def compile_stretch(plan: Plan, path: Path, trial: Target | None) -> None:
     draft = path.with_name(f"{path.name}.{secrets.token_hex(8)}")  # another process may be doing the same
     model = Path(f"{draft}.onnx")
     graph = traced.save(model, WeightStore(Path(f"{draft}.weights"), {"program": program}))
+    graph = adapted(graph, path.parent, Manifest.read(path.parent).request.providers)
+    seal_parts(draft)
     _trim(path)
     if trial is not None:
-        Session(model, trial)
+        session_for(graph, path.parent, trial)
     draft.write_bytes(msgspec.msgpack.encode(graph))
     draft.replace(path)
 

@@ -8,36 +8,56 @@ import numpy as np
 
 from torchless._dtypes import BFLOAT16, Array
 from torchless._engine.cache import Pin
-from torchless._engine.inputs import check_inputs
-from torchless._engine.manifest import FAILURE, CompiledMethod, Graph, Manifest, boundary_dtype
+from torchless._engine.in_place import Caches, cached_in_place, empty_cache
+from torchless._engine.inputs import InputCheck
+from torchless._engine.manifest import FAILURE, CompiledMethod, Graph, Manifest, Stored, boundary_dtype
+from torchless._engine.placement import session_for
 from torchless._engine.session import Session
 from torchless._engine.target import Target
 from torchless._errors import InvalidArgumentError
-from torchless._signature import Value
+from torchless._signature import Spec, Value
 
 
 class Runner:
     """One graph with its session."""
 
-    def __init__(self, graph: Graph, folder: Path, target: Target) -> None:
+    def __init__(self, graph: Graph, folder: Path, target: Target, brief: bool = False) -> None:
         self.graph = graph
-        self.session = Session(folder / graph.file, target) if graph.file else None
-        updates = [name for update in graph.updates for name in (update.values, update.indices)]
+        self.session = None
+        if graph.file:
+            self.session = Session(folder / graph.file, target, brief) if brief else session_for(graph, folder, target)
+        self._updates = [update for update in graph.updates if not update.in_place]
+        updates = [name for update in self._updates for name in (update.values, update.indices)]
         names = (*graph.outputs, *updates, *graph.shapes.values(), FAILURE if graph.checks else None)
         self._fetched = list(dict.fromkeys(filter(None, names)))
+        self._only_outputs = self._fetched == list(graph.outputs)
+        in_place = cached_in_place([graph])
+        self._state = {name: index for name, index in graph.state.items() if index not in in_place}
+        self._caches = Caches(graph, self.session, self._fetched) if in_place and self.session else None
 
-    def run(self, inputs: Sequence[Value], state: list[Array], options: Any = None) -> list[Array | None]:
+    def run(self, inputs: Sequence[Value], state: list[Array], options: Any = None) -> Sequence[Array | None]:
         """The outputs, with None for those that are frozen. The caller holds whatever lock guards `state`."""
-        graph = self.graph
         if self.session is None:
-            return [None] * len(graph.outputs)
-        feed = {name: _feedable(value) for name, value in zip(graph.inputs, inputs, strict=True) if name}
-        feed.update({name: state[index] for name, index in graph.state.items()})
-        results = dict(zip(self._fetched, self.session.run(self._fetched, feed, options), strict=True))
+            return [None] * len(self.graph.outputs)
+        feed = {name: _feedable(value) for name, value in zip(self.graph.inputs, inputs, strict=True) if name}
+        for name, index in self._state.items():
+            feed[name] = state[index]
+        if self._caches:
+            with self._caches.bound(feed, state) as binding:
+                return self._committed(self.session.run_bound(binding, feed, options), state)
+        fetched = self.session.run(self._fetched, feed, options)
+        return fetched if self._only_outputs else self._committed(fetched, state)
+
+    def _committed(self, fetched: list[Array], state: list[Array]) -> list[Array | None]:
+        graph, results = self.graph, dict(zip(self._fetched, fetched, strict=True))
         if graph.checks and (failure := int(results[FAILURE])) < len(graph.checks):
             raise InvalidArgumentError(graph.checks[failure])
-        results.update({name: results[name].reshape(results[shape]) for name, shape in graph.shapes.items()})
-        for update in graph.updates:
+        try:
+            for name, shape in graph.shapes.items():
+                results[name] = results[name].reshape(results[shape])
+        except ValueError as error:
+            raise InvalidArgumentError(f"the method cannot run on these inputs: {error}") from error
+        for update in self._updates:
             if update.indices is None:
                 state[update.state] = results[update.values]
             else:
@@ -52,22 +72,33 @@ class Executable:
         self.folder, self.target = folder, target
         self._pin = Pin(folder)  # state's start values, and the graphs for stepping, are read from it later
         self.manifest = Manifest.read(folder)
-        self.runners = {name: Runner(method.graph, folder, target) for name, method in self.manifest.methods.items()}
+        methods = self.manifest.methods
+        self.runners = {name: Runner(method.graph, folder, target) for name, method in methods.items()}
+        self._checks = {name: InputCheck(method.signature) for name, method in methods.items()}
+        self._converted = {name for name, m in methods.items() if any(map(_needs_converting, m.signature.outputs))}
 
     def fresh_state(self) -> list[Array]:
-        start = (stored.read(self.folder) for stored in self.manifest.state)
-        return [array.astype(boundary_dtype(array.dtype), copy=False) for array in start]
+        return start_state(self.manifest.state, self.folder, [runner.graph for runner in self.runners.values()])
 
     def run(
         self, method: CompiledMethod, inputs: Sequence[Value], state: list[Array], options: Any = None
     ) -> list[Value]:
-        signature = method.signature
-        check_inputs(signature, inputs)
-        results = self.runners[signature.name].run(inputs, state, options)
+        name = method.signature.name
+        self._checks[name].check(inputs)
+        results = self.runners[name].run(inputs, state, options)
+        if name not in self._converted:
+            return [*results]
         return [
             spec.value if result is None else from_boundary(result, spec.dtype)
-            for spec, result in zip(signature.outputs, results, strict=True)
+            for spec, result in zip(method.signature.outputs, results, strict=True)
         ]
+
+
+def start_state(start: Sequence[Stored], folder: Path, graphs: Sequence[Graph]) -> list[Array]:
+    """State as it starts, in the form that the graphs take it."""
+    in_place = cached_in_place(graphs)
+    arrays = (empty_cache(s) if i in in_place and not s.file else s.read(folder) for i, s in enumerate(start))
+    return [array.astype(boundary_dtype(array.dtype), copy=False) for array in arrays]
 
 
 def from_boundary(result: Array, dtype: str | None) -> Value:
@@ -78,8 +109,13 @@ def from_boundary(result: Array, dtype: str | None) -> Value:
     return result.astype(BFLOAT16) if dtype == "bfloat16" else result
 
 
+def _needs_converting(output: Spec) -> bool:
+    return output.frozen or output.dtype in (None, "bfloat16")
+
+
 def _feedable(value: Value) -> Array:
     array = np.asarray(value)
-    if array.flags.c_contiguous and array.flags.aligned and array.dtype != BFLOAT16:
+    flags = array.flags
+    if flags.c_contiguous and flags.aligned and array.dtype.type is not BFLOAT16.type:
         return array
     return np.array(array, boundary_dtype(array.dtype), order="C")

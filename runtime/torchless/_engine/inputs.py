@@ -11,6 +11,23 @@ from torchless._errors import InvalidArgumentError
 from torchless._expressions import Size, evaluate, sizes_in, spell
 from torchless._signature import SCALAR_TAGS, Signature, Spec, Value
 
+_REMEMBERED = 64
+
+
+class InputCheck:
+    """`check_inputs` for one method. Tensors are judged by dtype and shape alone, so those that passed pass again."""
+
+    def __init__(self, signature: Signature) -> None:
+        self._signature = signature
+        self._passed: set[tuple[object, ...]] = set()
+
+    def check(self, values: Sequence[Value]) -> None:
+        types = tuple([(value.dtype, value.shape) if type(value) is np.ndarray else None for value in values])
+        if types not in self._passed:
+            check_inputs(self._signature, values)
+            if None not in types and len(self._passed) < _REMEMBERED:
+                self._passed.add(types)
+
 
 def check_inputs(signature: Signature, values: Sequence[Value]) -> None:
     check_count(signature, len(values))

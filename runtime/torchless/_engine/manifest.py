@@ -36,6 +36,15 @@ class Stored(msgspec.Struct, frozen=True):
         )
 
 
+class Span(msgspec.Struct, frozen=True):
+    """Consecutive rows of a KV cache."""
+
+    position: str
+    """The graph input whose first element is the first row."""
+    tokens: int | tuple[str, int]
+    """How many there are, or the graph input and the dimension that has that size."""
+
+
 class Update(msgspec.Struct, frozen=True):
     """Graph outputs that become state: the whole tensor, or its slices at `indices` along `dim`."""
 
@@ -43,6 +52,8 @@ class Update(msgspec.Struct, frozen=True):
     values: str
     indices: str | None = None
     dim: int = 0
+    in_place: Span | None = None
+    """The rows that a kernel writes itself. `values` is then the whole tensor, in the memory of the graph's input."""
 
 
 class Graph(msgspec.Struct, frozen=True):

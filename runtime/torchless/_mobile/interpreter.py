@@ -9,7 +9,7 @@ from torchless._formats.ptl.annotations import Annotation, parse
 from torchless._formats.ptl.bytecode import Bytecode, Function, Instruction, Operator
 from torchless._mobile.call import Call
 from torchless._mobile.operators import Linked, link
-from torchless._mobile.scalars import widened
+from torchless._mobile.scalars import require_room, widened
 from torchless._mobile.values import Instance, Several, Tensor
 
 _MAX_DEPTH = 64
@@ -184,7 +184,7 @@ def _structure(call: Call, opcode: str, x: int, n: int, types: Sequence[str], st
         case "LIST_CONSTRUCT":
             stack.append(_pop(stack, n))
         case "TUPLE_CONSTRUCT" | "NAMED_TUPLE_CONSTRUCT":
-            stack.append(tuple(_pop(stack, x if opcode == "TUPLE_CONSTRUCT" else n)))
+            stack.append(_tuple(_pop(stack, x if opcode == "TUPLE_CONSTRUCT" else n)))
         case "DICT_CONSTRUCT":
             items = _pop(stack, n)
             stack.append(dict(zip(items[::2], items[1::2], strict=True)))
@@ -204,6 +204,16 @@ def _structure(call: Call, opcode: str, x: int, n: int, types: Sequence[str], st
             call.spend(max(x - len(instance.slots), 0))
             instance.slots += [None] * (x + 1 - len(instance.slots))
             instance.slots[x] = value
+
+
+def _tuple(items: list[Any]) -> tuple[Any, ...]:
+    """Hashing a deep tuple crashes Python. TorchScript's types are finite, so only a hostile loop builds one."""
+    level = items
+    for _ in range(_MAX_DEPTH):
+        if not (level := [inner for item in level if type(item) is tuple for inner in item]):
+            return tuple(items)
+        require_room(len(level))
+    raise ValueError(f"tuples are nested more than {_MAX_DEPTH} deep")
 
 
 def _is_instance(value: Any, kind: Annotation) -> bool:

@@ -1,7 +1,6 @@
 """Matrix products."""
 
 from torchless._dtypes import FLOAT32, INT8, INT32
-from torchless._ops.decomposed_attention import recomposed
 from torchless._ops.promotion import common
 from torchless._ops.registry import lowers
 from torchless._trace import Scalar, Tensor, as_tensor, op
@@ -21,8 +20,7 @@ def matmul(self: Tensor, other: Tensor) -> Tensor:
 
 @lowers("aten.mm", "aten.bmm")
 def mm(self: Tensor, mat2: Tensor) -> Tensor:
-    fused = recomposed(self, mat2) if self.ndim == 3 else None
-    return matmul(self, mat2) if fused is None else fused
+    return matmul(self, mat2)
 
 
 @lowers("aten.linear", promote=common("input", "weight", "bias"))

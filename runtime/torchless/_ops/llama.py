@@ -5,6 +5,7 @@ Neither an update nor attention touches the unused part of a cache, so a token's
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -25,12 +26,33 @@ from torchless._trace import (
     larger,
     loop,
     matmul,
+    notes,
     op,
     smaller,
     static,
     where,
 )
 from torchless._trace.control import Round
+
+
+@dataclass(frozen=True)
+class Appended:
+    """The note on a cache that is `base` with `rows` from `start` on."""
+
+    base: Tensor
+    rows: Tensor
+    start: Size
+
+
+@dataclass(frozen=True)
+class CausalAttention:
+    """The note on the result of attention that has no mask, and whose first query is at `start`."""
+
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    start: Size
+    scale: float | None
 
 
 def _position(start: Size, count: Size, capacity: Size) -> Size:
@@ -42,7 +64,9 @@ def _position(start: Size, count: Size, capacity: Size) -> Size:
 @lowers("llama.update_cache")
 def update_cache(value: Tensor, cache: Tensor, start_pos: Size) -> Tensor:
     start = _position(start_pos, value.shape[1], cache.shape[1])
-    return replace_rows(cache, 1, arange(value.shape[1], start), value, start)
+    updated = replace_rows(cache, 1, arange(value.shape[1], start), value, start)
+    notes()[updated.value] = Appended(cache, value, start_pos)
+    return updated
 
 
 @lowers("llama.update_cache_with_indices")
@@ -102,7 +126,10 @@ def custom_sdpa(
     def first(count: Size) -> tuple[Tensor, Tensor]:
         return _first_rows(key, count), _first_rows(value, count)
 
-    return _attend(query, first, key.shape[1], start_pos, attn_mask, drpout_p, is_causal, scale)
+    result = _attend(query, first, key.shape[1], start_pos, attn_mask, drpout_p, is_causal, scale)
+    if attn_mask is None and (is_causal or query.shape[1] == 1):
+        notes()[result.value] = CausalAttention(query, key, value, start_pos, scale)
+    return result
 
 
 @lowers("llama.custom_quantized_sdpa")

@@ -56,7 +56,7 @@ def replace_rows(self: Tensor, dim: int, indices: Tensor, values: Tensor, start:
             targets.reshape([outer * count, 1]),
             rows.reshape([outer * count, inner]),
         ).reshape(self.shape)
-    return replace(result, rows=Rows(self, dim, indices, values, start))
+    return replace(result, rows=Rows(self, dim, indices, values, start)).with_shape(result.shape)
 
 
 @lowers("aten.select_scatter")

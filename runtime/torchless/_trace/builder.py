@@ -20,7 +20,7 @@ from torchless._trace.context import BUILDER
 from torchless._trace.size import Atom, Size, SymInt, broadcast_shapes
 from torchless._trace.tensor import SMALL, Tensor, as_tensor
 
-NO_FAILURE = 2**31 - 1  # OpenVINO holds int64 in 32 bits
+NO_FAILURE = 2**24  # OpenVINO passes integers through float32
 """What a graph reports in place of the index of the first check that failed."""
 _BROADCASTING = frozenset(
     "Add Sub Mul Div Pow Where Min Max And Or Xor Equal Less LessOrEqual Greater GreaterOrEqual".split()
@@ -144,6 +144,13 @@ class Builder:
             else result
             for result in results
         ]
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return [self._tensors[value] for value in self.main.inputs]
+
+    def tensor_of(self, value: ir.Value) -> Tensor:
+        return self._tensors[value]
 
     def made_by(self, tensor: Tensor, op_type: str) -> list[Tensor]:
         """The inputs of the node that made `tensor`, if that is an `op_type`, and otherwise none."""

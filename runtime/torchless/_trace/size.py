@@ -56,6 +56,12 @@ class SymInt:
 
     def tensor(self) -> Tensor:
         """The value as a 0-d int64."""
+        emitted = current().scope.emitted
+        if self not in emitted:
+            emitted[self] = [self._computed()]
+        return emitted[self][0]
+
+    def _computed(self) -> Tensor:
         products = (
             functools.reduce(
                 operator.mul, [atom.emit() for atom in atoms] + ([_tensor(n)] if n != 1 or not atoms else [])

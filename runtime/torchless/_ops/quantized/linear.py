@@ -24,7 +24,11 @@ def _token_grid(input: Tensor, dims: int) -> tuple[Tensor, Tensor]:
 @lowers("xnnpack.round_per_token")
 def round_per_token(input: Tensor, dims: int) -> Tensor:
     """What is left of `input` once it has been quantised. The zero point is whole, so it does not move the levels."""
-    _, step = _token_grid(input, dims)
+    # Each node costs a single token more than its arithmetic, so both ends of the range are found at once.
+    rows = input if input.ndim > dims and input.shape[0] == 1 else input.unsqueeze(0)
+    ends = rows * as_tensor([1 / 255, -1 / 255], input.dtype).reshape([2, *[1] * (rows.ndim - 1)])
+    reaches = op.Max(op.ReduceMax(ends, list(range(-dims, 0))), _SMALLEST_RANGE)
+    step = op.ReduceSum(reaches, [0], keepdims=rows is input)
     return op.Round(input / step) * step
 
 

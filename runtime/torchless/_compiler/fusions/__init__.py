@@ -1,0 +1,48 @@
+"""Finds the work of one kernel where a program spells it out in several operators.
+
+A recogniser looks back from a result that has just been lowered, and gives the same tensor from the kernel, or None.
+The nodes that it replaces become dead code. `proof` holds the fused graph to the one that was traced without them.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+
+from torchless._compiler.fusions.attention import attention
+from torchless._compiler.fusions.caches import cached_attention
+from torchless._compiler.fusions.gelu import gelu
+from torchless._compiler.fusions.norms import bare_norm, shifted_norm, weighted_norm
+from torchless._compiler.fusions.rotary import rotary_by_halves, rotary_by_parts
+from torchless._dtypes import FLOAT32
+from torchless._trace import Tensor
+
+CACHES, PROJECTIONS = "caches", "projections"
+PORTABLE = frozenset({"attention", "gelu", "norms", "rotary"})
+"""The fusions that end in standard ONNX operators."""
+ON_CPU = PORTABLE | {CACHES, PROJECTIONS}
+
+_RECOGNISERS: Sequence[tuple[str, Callable[[Tensor], Tensor | None]]] = [
+    ("attention", attention),
+    ("gelu", gelu),
+    ("norms", bare_norm),
+    ("norms", weighted_norm),
+    ("norms", shifted_norm),
+    ("rotary", rotary_by_halves),
+    ("rotary", rotary_by_parts),
+    (CACHES, cached_attention),
+]
+
+
+class Fuser:
+    """Applies the `allowed` fusions, and notes which of them it `used`."""
+
+    def __init__(self, allowed: Collection[str] = ()) -> None:
+        self.allowed = allowed
+        self.used: set[str] = set()
+
+    def __call__(self, result: Tensor) -> Tensor:
+        if result.dtype != FLOAT32 or result.data is not None or 0 in result.shape:
+            return result
+        for name, recognise in _RECOGNISERS:
+            if name in self.allowed and (fused := recognise(result)) is not None:
+                self.used.add(name)
+                return fused
+        return result

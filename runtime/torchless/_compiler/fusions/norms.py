@@ -1,0 +1,67 @@
+"""Layer and RMS norms over the last dimension. The bare norm is found first, and then takes in its weight and bias."""
+
+from torchless._compiler.fusions.patterns import attribute, either_way, number
+from torchless._ops.normalization import parameter
+from torchless._trace import Tensor, made_by, op
+
+
+def bare_norm(result: Tensor) -> Tensor | None:
+    """`x / sqrt(mean(x * x) + epsilon)`, where `x` may have been centred."""
+    inverses = ((x, made_by(factor, "Reciprocal")) for x, factor in either_way(result, "Mul"))
+    quotient = made_by(result, "Div") or next(([x, *root] for x, root in inverses if root), [])
+    if not quotient or not (radicand := made_by(quotient[1], "Sqrt")):
+        return None
+    x = quotient[0]
+    if x.shape != result.shape or not x.ndim or not isinstance(x.shape[-1], int):
+        return None
+    for mean, constant in either_way(radicand[0], "Add"):
+        squares, epsilon = _averaged(mean), number(constant)
+        if squares is None or epsilon is None or not _is_square_of(squares, x):
+            continue
+        ones = parameter(None, x.shape[-1:], 1)
+        source, centre = made_by(x, "Sub") or (x, None)
+        if centre is not None and (averaged := _averaged(centre)) is not None and averaged.value is source.value:
+            return op.LayerNormalization(source, ones, axis=-1, epsilon=epsilon)
+        return op.RMSNormalization(x, ones, axis=-1, epsilon=epsilon, shape=x.shape)
+    return None
+
+
+def weighted_norm(result: Tensor) -> Tensor | None:
+    for norm, weight in either_way(result, "Mul"):
+        for name in ("LayerNormalization", "RMSNormalization"):
+            inputs = made_by(norm, name)
+            if _can_take(norm, inputs, weight) and inputs[1].value is parameter(None, norm.shape[-1:], 1).value:
+                return _again(name, norm, inputs[0], weight.flatten())
+    return None
+
+
+def shifted_norm(result: Tensor) -> Tensor | None:
+    for norm, bias in either_way(result, "Add"):
+        if _can_take(norm, inputs := made_by(norm, "LayerNormalization"), bias):
+            return _again("LayerNormalization", norm, *inputs, bias.flatten())
+    return None
+
+
+def _can_take(norm: Tensor, inputs: list[Tensor], vector: Tensor) -> bool:
+    """Whether `norm` has no bias yet, and `vector` has one element for each of its channels."""
+    if len(inputs) != 2 or attribute(norm, "axis") != -1 or not isinstance(width := norm.shape[-1], int):
+        return False
+    return 0 < vector.ndim <= norm.ndim and vector.numel == vector.shape[-1] == width
+
+
+def _again(name: str, norm: Tensor, *inputs: Tensor) -> Tensor:
+    return op.several(name, *inputs, shapes=[norm.shape], axis=-1, epsilon=attribute(norm, "epsilon"))[0]
+
+
+def _averaged(mean: Tensor) -> Tensor | None:
+    """What `mean` is the mean of, along a last dimension that it keeps."""
+    source, axes = [*made_by(mean, "ReduceMean"), None, None][:2]
+    if source is None or axes is None or mean.ndim != source.ndim or not source.ndim:
+        return None
+    return source if number(axes) in (-1, source.ndim - 1) else None
+
+
+def _is_square_of(squares: Tensor, x: Tensor) -> bool:
+    if power := made_by(squares, "Pow"):
+        return power[0].value is x.value and number(power[1]) == 2 and squares.shape == x.shape
+    return [factor.value for factor in made_by(squares, "Mul")] == [x.value, x.value]

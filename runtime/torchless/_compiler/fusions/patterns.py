@@ -1,0 +1,63 @@
+"""Ways of looking back at how a tensor was made."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torchless._trace import Tensor, made_by
+
+
+def either_way(tensor: Tensor, op_type: str) -> Iterator[tuple[Tensor, Tensor]]:
+    """The operands of a commutative operator, in both orders."""
+    if operands := made_by(tensor, op_type):
+        yield operands[0], operands[1]
+        yield operands[1], operands[0]
+
+
+def attribute(tensor: Tensor, name: str, default: Any = None) -> Any:
+    """An attribute of the node that made `tensor`."""
+    node = tensor.value.producer()
+    return node.attributes[name].value if node is not None and name in node.attributes else default
+
+
+def number(tensor: Tensor) -> float | None:
+    """The element of a constant that has only one."""
+    return float(tensor.data.item()) if tensor.data is not None and tensor.data.size == 1 else None
+
+
+def unreshaped(tensor: Tensor) -> Tensor:
+    """The tensor that has the same elements in the same order, before any change of shape."""
+    while inputs := made_by(tensor, "Reshape") or made_by(tensor, "Squeeze") or made_by(tensor, "Unsqueeze"):
+        tensor = inputs[0]
+    return tensor
+
+
+def unscaled(tensor: Tensor) -> tuple[Tensor, float]:
+    """A tensor of the same shape and a constant, whose product `tensor` is."""
+    for source, constant in either_way(tensor, "Mul"):
+        if (factor := number(constant)) and source.shape == tensor.shape:
+            source, earlier = unscaled(source)
+            return source, earlier * factor
+    if (operands := made_by(tensor, "Div")) and (divisor := number(operands[1])) and operands[0].shape == tensor.shape:
+        source, earlier = unscaled(operands[0])
+        return source, earlier / divisor
+    return tensor, 1.0
+
+
+def cut_from(tensor: Tensor) -> tuple[Tensor, range] | None:
+    """What `tensor` is a part of along the last dimension, and which positions it has."""
+    node = tensor.value.producer()
+    inputs = made_by(tensor, "Slice") or made_by(tensor, "Split") or made_by(tensor, "Gather")
+    if node is None or not inputs or not isinstance(width := inputs[0].shape[-1], int):
+        return None
+    source, limits = inputs[0], [limit.data.ravel().tolist() for limit in inputs[1:] if limit.data is not None]
+    if len(limits) != len(inputs) - 1:
+        return None
+    match node.op_type, limits:
+        case "Slice", [[start], [stop], [axis], [step]] if axis == source.ndim - 1:
+            return source, range(width)[start:stop:step]
+        case "Split", [sizes] if attribute(tensor, "axis") == source.ndim - 1:
+            index = node.outputs.index(tensor.value)
+            return source, range(sum(sizes[:index]), sum(sizes[: index + 1]))
+        case "Gather", [[index]] if attribute(tensor, "axis") == source.ndim - 1:
+            return source, range(index % width, index % width + 1)
+    return None
