@@ -94,6 +94,8 @@ class Traits(msgspec.Struct, frozen=True):
     """The inputs' shapes and scalars settle how long it takes."""
     largest_tensor_bytes: int = 0
     """Among those that it computes with a static shape."""
+    only_at_bounds: bool = False
+    """It is batchable only for inputs whose other sizes are at their upper bounds."""
 
 
 class Deviation(msgspec.Struct, frozen=True):

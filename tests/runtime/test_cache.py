@@ -1,0 +1,116 @@
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import torchless
+from tests.programs import FIXTURES, assert_same, calls, load, program
+from torchless import _loading
+from torchless._engine import cache, digests
+
+_, X, Y = calls("mlp-pt2")[0]
+
+
+def flip(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 3 :] = bytes(byte ^ 1 for byte in data[len(data) // 3 :])
+    times = path.stat()
+    with path.open("r+b") as file:
+        file.write(data)
+    os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+
+
+def stepped(module):
+    method = module.method()
+    method.set_inputs(X)
+    while method.step():
+        pass
+    return method.get_outputs()
+
+
+def listing(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    """The names of the jobs that loads give the compiler."""
+    names, run_job = [], _loading.run_job
+    monkeypatch.setattr(_loading, "run_job", lambda c, job, *rest: (names.append(job), run_job(c, job, *rest))[1])
+    return names
+
+
+@pytest.mark.parametrize("damage", [flip, os.remove, lambda path: os.truncate(path, 9)])
+@pytest.mark.parametrize("name", ["program", "method-0.onnx", "manifest", "entry.seal", "steps-*.onnx"])
+def test_damage_to_any_file_is_rebuilt(name, damage, empty_cache, jobs):
+    with load("mlp-pt2") as module:
+        stepped(module)
+    damage(min(empty_cache.glob(f"*/{name}")))
+    module = load("mlp-pt2")
+    assert jobs == ["build", "build"]
+    assert_same(module.forward(*X), Y)
+    assert_same(stepped(module), Y)
+
+
+def test_a_large_file_is_read_again_only_when_it_has_been_touched(empty_cache, jobs, monkeypatch):
+    monkeypatch.setattr(digests, "_SMALL_BYTES", 0)
+    load("mlp-pt2").close()
+    (copy,) = empty_cache.glob("*/program")
+    read, digest = [], digests._digest
+    monkeypatch.setattr(digests, "_digest", lambda path, stamp: (read.append(path), digest(path, stamp))[1])
+    load("mlp-pt2").close()
+    assert copy not in read
+    copy.touch()
+    load("mlp-pt2").close()
+    assert (copy in read, jobs) == (True, ["build"])
+    flip(copy)
+    assert_same(load("mlp-pt2").forward(*X), Y)
+
+
+def test_an_entry_that_is_damaged_while_in_use_is_not_given_out_again(empty_cache):
+    with load("mlp-pt2"):
+        flip(min(empty_cache.glob("*/program")))
+        assert_same(load("mlp-pt2").forward(*X), Y)
+
+
+def test_a_damaged_note_of_a_digest_is_not_believed(empty_cache, monkeypatch):
+    monkeypatch.setattr(digests, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(digests, "_SETTLED_NS", -(10**12))
+    for _ in range(2):
+        assert load("cnn-pt2").method_meta()["inputs"][0]["name"] == "image"
+        assert_same(load("mlp-pt2").forward(*X), Y)
+        assert [note.write_bytes(b"") for note in (empty_cache / "digests").iterdir()]
+
+
+def test_loads_that_race_share_one_entry(empty_cache):
+    with ThreadPoolExecutor(4) as pool:
+        for module in pool.map(load, ["mlp-pt2"] * 4):
+            assert_same(module.forward(*X), Y)
+    assert len(list(empty_cache.glob("*/manifest"))) == 1
+
+
+def test_a_cache_serves_when_it_is_moved_and_read_only(empty_cache, tmp_path, jobs, monkeypatch):
+    mobile = min(FIXTURES.glob("mobile/**/*.ptl"))
+    load("mlp-pt2", threads=1).close()
+    torchless.load(mobile).close()
+    moved = shutil.copytree(empty_cache, tmp_path / "moved")
+    before = listing(moved)
+    monkeypatch.setenv("TORCHLESS_CACHE_DIR", str(moved))
+    monkeypatch.setattr(cache, "_is_writable", lambda folder: not folder.is_relative_to(moved))  # root writes anywhere
+    assert_same(stepped(load("mlp-pt2", threads=2)), Y)
+    assert torchless.load(mobile).verify()["ok"]
+    assert jobs == ["build"] * 2
+    for _ in range(2):
+        assert_same(load("mlp-pte").forward(*X), calls("mlp-pte")[0][2])
+    assert jobs == ["build"] * 3
+    assert listing(moved) == before
+
+
+def test_a_load_from_the_cache_imports_only_what_it_needs():
+    load("mlp-pt2")
+    code = f"import sys, torchless; torchless.load({str(program('mlp-pt2'))!r}); print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"torchless._mobile", "torchless._compiler", "multiprocessing"} & {*imported}
