@@ -1,6 +1,8 @@
 """Whatever is wrong with a file, reading it ends in a report or in one of our errors."""
 
+import gc
 import pickle
+import struct
 import zipfile
 from contextlib import suppress
 
@@ -103,3 +105,15 @@ def test_samples_that_are_no_values_are_left_out(tmp_path):
     samples = zipped({"archive/data.pkl": pickle.dumps(((2**64, 0), {}), 2)})
     (tmp_path / "model").write_bytes(zipped(entries | {"model/data/sample_inputs/model.pt": samples}))
     assert torchless.load(tmp_path / "model").bundled_inputs() == {}
+
+
+def test_a_refusal_leaves_nothing_that_crashes_the_garbage_collector(tmp_path):
+    """Python 3.11 crashes if it collects a memoryview before an iterator over it, which a traceback may hold."""
+    data = (FIXTURES / "mobile/counter-flatbuffer.ptl").read_bytes()
+    (tmp_path / "model").write_bytes(data.replace(struct.pack("<BxHi", 12, 0, 0), struct.pack("<BxHi", 200, 0, 0)))
+    for _ in range(3):
+        with pytest.raises(torchless.LoadError, match="IndexError") as caught:
+            torchless.inspect(tmp_path / "model")
+        caught.value.itself = caught.value
+        del caught
+        gc.collect()

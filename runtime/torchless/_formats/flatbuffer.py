@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,8 +78,10 @@ class Table:
     def numbers(self, slot: int, kind: str = "I") -> list[Any]:
         return [number for (number,) in self.structs(slot, kind)]
 
-    def structs(self, slot: int, layout: str) -> Iterator[tuple[Any, ...]]:
-        return struct.iter_unpack(f"<{layout}", self._allowance.spend(self.raw(slot, struct.calcsize(f"<{layout}"))))
+    def structs(self, slot: int, layout: str) -> list[tuple[Any, ...]]:
+        """Not an iterator: Python 3.11 crashes if it collects the memoryview first, as it may from a traceback."""
+        data = self._allowance.spend(self.raw(slot, struct.calcsize(f"<{layout}")))
+        return list(struct.iter_unpack(f"<{layout}", data))
 
     def tables(self, slot: int) -> list[Table]:
         return [Table(self._data, position, self._allowance) for position in self._items(slot)]
