@@ -42,7 +42,7 @@ class Part:
         """`data`, which is this part's or an earlier mutation of it, with one more change."""
         suffix = str(self.route[-1]).rpartition(".")[2]
         with suppress(ValueError, IndexError, DecodeError, RecursionError):  # an earlier change broke its syntax
-            return {"json": _json, "pkl": _pickle, "onnx": _protobuf}.get(suffix, _word)(data, random)
+            return {"json": mutated_json, "pkl": _pickle, "onnx": _protobuf}.get(suffix, mutated_word)(data, random)
         return data[: random.randrange(len(data) + 1)]
 
 
@@ -94,7 +94,7 @@ def _replaced(whole, route, data):
     return zipped(entries | {place: _replaced(entries[place], route[1:], data)})
 
 
-def _word(data, random):
+def mutated_word(data, random):
     size = random.choice([1, 2, 4, 4, 4, 8])
     at = random.randrange(len(data) // size) * size
     number = random.choice(
@@ -103,7 +103,7 @@ def _word(data, random):
     return data[:at] + (number % 256**size).to_bytes(size, "little") + data[at + size :]
 
 
-def _json(data, random):
+def mutated_json(data, random):
     def places(node):
         for key in node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
             if key != "metadata":
