@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
-__all__ = ["create_app"]
+    from torchless_service._client import Client, RemoteModule
+
+__all__ = ["Client", "RemoteModule", "create_app"]
+
+
+def __getattr__(name: str) -> object:
+    """The command and the server start sooner without the client's HTTP library."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from torchless_service import _client
+
+    return getattr(_client, name)
 
 
 def create_app(arguments: Sequence[str] = ()) -> "FastAPI":

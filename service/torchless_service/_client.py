@@ -1,0 +1,211 @@
+"""A client of the native API, whose modules are used like `torchless.Module`."""
+
+from __future__ import annotations
+
+import json
+import ssl
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, Self, cast
+from urllib.parse import quote
+
+import httpx2
+
+import torchless
+from torchless import Bundle, MethodMeta, Value
+from torchless_service._wire import remote
+from torchless_service._wire.tensors import Array
+
+_ERRORS: dict[int, type[torchless.Error]] = {
+    400: torchless.InvalidArgumentError,
+    404: torchless.NotFoundError,
+    409: torchless.InvalidStateError,
+    422: torchless.LoadError,
+}
+
+
+class Client:
+    """Thread-safe. Every failure is a `torchless.Error` with the server's code, or `Unavailable` if none answered.
+
+    Nothing is sent twice, since a call may change state. `admin_key` is sent only to load and unload.
+    """
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        api_key: str | None = None,
+        *,
+        admin_key: str | None = None,
+        timeout_s: float | None = None,
+        ssl_context: ssl.SSLContext | None = None,
+    ) -> None:
+        self._admin = _bearer(admin_key)
+        self._http = httpx2.Client(
+            base_url=url,
+            headers=_bearer(api_key),
+            timeout=httpx2.Timeout(timeout_s, connect=timeout_s or 10),
+            verify=ssl_context or True,
+            limits=httpx2.Limits(keepalive_expiry=2),  # so that the server is never closing one as we reuse it
+        )
+
+    def load(
+        self,
+        path: str | PathLike[str],
+        data: Sequence[str | PathLike[str]] = (),
+        *,
+        handle: str | None = None,
+        upload: bool = True,
+        **options: Any,
+    ) -> RemoteModule:
+        """Uploads the files, or without `upload`, names files of the server's. `options` are those of the HTTP load.
+
+        A `handle` replaces what was there, and outlives the module that is returned.
+        """
+        verb, route = ("POST", "/v1/modules") if handle is None else ("PUT", _route(handle))
+        options = {name: value for name, value in options.items() if value is not None}
+        paths = [data] if isinstance(data, str | PathLike) else data
+        with ExitStack() as files:
+            if upload:
+                parts = [("program", path), *(("data", item) for item in paths)]
+                body = {"files": [(name, _opened(Path(item), files)) for name, item in parts], "data": options}
+            else:
+                body = {"json": {"path": fspath(path), "data": [fspath(item) for item in paths], **options}}
+            answer = self._request(verb, route, headers=self._admin, **body)
+        return RemoteModule(self, answer.json()["handle"], owned=handle is None)
+
+    def modules(self) -> list[dict[str, Any]]:
+        """The server's description of each module, with its `handle`."""
+        return list(self._request("GET", "/v1/modules").json()["modules"])
+
+    def module(self, handle: str) -> RemoteModule:
+        """A module that is already loaded. Raises NotFoundError if there is none."""
+        self._request("GET", _route(handle))
+        return RemoteModule(self, handle, owned=False)
+
+    def unload(self, handle: str) -> None:
+        """Unloads a module for everyone, once its running calls have finished."""
+        self._request("DELETE", _route(handle), headers=self._admin)
+
+    def close(self) -> None:
+        """Closes the connections, and unloads nothing."""
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _request(self, verb: str, route: str, **arguments: Any) -> httpx2.Response:
+        if self._http.is_closed:
+            raise torchless.InvalidStateError("the client is closed")
+        try:
+            answer = self._http.request(verb, route, **arguments)
+        except httpx2.RequestError as error:
+            place = self._http.base_url.netloc.decode()
+            raise torchless.Error(f"no answer from {place}: {error!r}", "Unavailable") from error
+        if not answer.is_success:
+            raise _error(answer)
+        return answer
+
+
+class RemoteModule:
+    """Made by a `Client`. Its calls are those of `torchless.Module`."""
+
+    def __init__(self, client: Client, handle: str, owned: bool) -> None:
+        self.handle = handle
+        self._client, self._owned, self._closed = client, owned, False
+
+    @property
+    def format(self) -> str:
+        return str(self._get()["format"])
+
+    @property
+    def method_names(self) -> list[str]:
+        return list(self._get()["methods"])
+
+    def method_meta(self, method: str = "forward") -> MethodMeta:
+        return remote.Meta(self._get("methods", method))
+
+    def num_outputs(self, method: str = "forward") -> int | None:
+        return self.method_meta(method).num_outputs()
+
+    def example_inputs(self, method: str = "forward") -> list[Value]:
+        return remote.decode(self._get("methods", method, "example_inputs")["inputs"])
+
+    def forward(self, *inputs: Value) -> list[Value]:
+        return self.run("forward", *inputs)
+
+    def run(self, method: str, *inputs: Value) -> list[Value]:
+        content, headers = remote.encode_call(inputs)
+        answer = self._request("POST", "methods", method, "execute", content=content, headers=headers)
+        return remote.decode_answer(answer.content, answer.headers)
+
+    def get_attribute(self, name: str, method: str = "forward") -> Array:
+        (array,) = remote.decode([self._get("methods", method, "attributes", *name.split("/"))])
+        return cast("Array", array)
+
+    def bundled_inputs(self) -> dict[str, list[Bundle]]:
+        return {method: [*map(remote.decode_bundle, sets)] for method, sets in self._get("bundled_inputs").items()}
+
+    def verify(self, *, rtol: float | None = None, atol: float | None = None) -> dict[str, Any]:
+        return dict(self._request("POST", "verify", content=json.dumps({"rtol": rtol, "atol": atol})).json())
+
+    def reset(self) -> None:
+        self._request("POST", "reset")
+
+    def clone(self) -> RemoteModule:
+        """Another module of the same program, with fresh state. The server drops it when it is idle for long."""
+        return RemoteModule(self._client, self._request("POST", "clone").json()["handle"], owned=True)
+
+    def close(self) -> None:
+        """Unloads a clone, or what was loaded with no handle. Others may be using any other module, so it stays."""
+        if self._owned and not self._closed:
+            with suppress(torchless.NotFoundError):
+                self._client.unload(self.handle)
+        self._closed = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _get(self, *names: str) -> Any:
+        return self._request("GET", *names).json()
+
+    def _request(self, verb: str, *names: str, **arguments: Any) -> httpx2.Response:
+        if self._closed:
+            raise torchless.InvalidStateError("the module is closed")
+        return self._client._request(verb, _route(self.handle, *names), **arguments)
+
+
+def _bearer(key: str | None) -> dict[str, str]:
+    return {} if key is None else {"Authorization": f"Bearer {key}"}
+
+
+def _route(*names: str) -> str:
+    for name in names:
+        if name in ("", ".", "..") or "/" in name:  # it would lead to another route
+            raise torchless.NotFoundError(f"nothing can be named {name!r}")
+    return "/".join(["/v1/modules", *(quote(name, safe="") for name in names)])
+
+
+def _opened(path: Path, files: ExitStack) -> tuple[str, Any]:
+    try:
+        return path.name, files.enter_context(path.open("rb"))
+    except OSError as error:
+        advice = "for a file of the server's, pass upload=False"
+        raise torchless.NotFoundError(f"cannot read {path}: {error.strerror}; {advice}") from error
+
+
+def _error(answer: httpx2.Response) -> torchless.Error:
+    try:
+        message, code = answer.json()["error"], answer.json()["code"]
+    except (ValueError, LookupError, TypeError):  # a proxy's page, or another kind of server
+        return torchless.Error(f"HTTP {answer.status_code}, not from torchless: {answer.text[:200]}", "Unavailable")
+    if code == torchless.TooLargeError.code:
+        return torchless.TooLargeError(message)
+    return _ERRORS.get(answer.status_code, torchless.Error)(message, code)
