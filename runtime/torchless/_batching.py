@@ -1,5 +1,6 @@
 """Runs several calls of one method as one, where that cannot change what any of them gets."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeAlias
@@ -9,7 +10,7 @@ import numpy as np
 from torchless._engine.inputs import check_inputs
 from torchless._engine.manifest import CompiledMethod
 from torchless._errors import Error
-from torchless._signature import Signature, Value
+from torchless._signature import Signature, Spec, Value
 
 MOST_SIZE = 2**31
 """The proof that a method is batchable takes every size of an input to lie between 1 and this."""
@@ -23,15 +24,21 @@ def run_batch(method: CompiledMethod, run: Run, calls: Sequence[Call], max_rows:
     """`run` checks and runs one call. The outputs of calls that were joined are separate parts of the same arrays."""
     outcomes: dict[int, Outcome] = {}
     if method.traits.batchable and len(calls) > 1:
-        for rows in _batches(method.signature, calls, max_rows):
+        for rows in _batches(method, calls, max_rows):
             joined = _together(method.signature, run, [calls[index] for index in rows], list(rows.values()))
             outcomes.update(zip(rows, joined, strict=True))
     return [outcomes[index] if index in outcomes else _alone(run, call) for index, call in enumerate(calls)]
 
 
-def _batches(signature: Signature, calls: Sequence[Call], max_rows: int) -> Iterator[dict[int, int]]:
+def shape_at_bounds(spec: Spec) -> tuple[int, ...]:
+    """An input's shape with each size but the first at its upper bound, if it has one."""
+    sizes = itertools.zip_longest(spec.shape or (), spec.max_shape or ())
+    return tuple(most if axis and most and size == -1 else size for axis, (size, most) in enumerate(sizes))
+
+
+def _batches(method: CompiledMethod, calls: Sequence[Call], max_rows: int) -> Iterator[dict[int, int]]:
     """The index of each call of a batch, with its number of rows. Calls that cannot be joined are in none."""
-    bounds = [spec.max_shape[0] for spec in signature.inputs if spec.max_shape]
+    bounds = [spec.max_shape[0] for spec in method.signature.inputs if spec.max_shape]
     most = min(max_rows, MOST_SIZE, *filter(None, bounds))
     groups: dict[Hashable, list[tuple[int, int]]] = defaultdict(list)
     seen: dict[object, tuple[Hashable, int] | None] = {}
@@ -39,7 +46,7 @@ def _batches(signature: Signature, calls: Sequence[Call], max_rows: int) -> Iter
         # Whether a call is accepted depends on nothing but this, and most calls look alike.
         outline = tuple([(v.dtype, v.shape) if type(v) is np.ndarray else (type(v), repr(v)) for v in call])
         if outline not in seen:
-            seen[outline] = _place(signature, call)
+            seen[outline] = _place(method, call)
         if place := seen[outline]:
             groups[place[0]].append((index, place[1]))
     for group in groups.values():
@@ -52,13 +59,18 @@ def _batches(signature: Signature, calls: Sequence[Call], max_rows: int) -> Iter
         yield batch
 
 
-def _place(signature: Signature, call: Call) -> tuple[Hashable, int] | None:
+def _place(method: CompiledMethod, call: Call) -> tuple[Hashable, int] | None:
     """What other calls must have in common with this one, and its number of rows."""
     tensors = [value for value in call if isinstance(value, np.ndarray)]
-    if not _accepts(signature, call) or not all(type(t) is np.ndarray and 0 < t.size <= MOST_SIZE for t in tensors):
+    if not _accepts(method.signature, call) or len({len(tensor) for tensor in tensors}) > 1:
         return None
-    if len({len(tensor) for tensor in tensors}) > 1:
+    if not all(type(tensor) is np.ndarray and 0 < tensor.size <= MOST_SIZE for tensor in tensors):
         return None
+    if method.traits.only_at_bounds:
+        shapes = [shape_at_bounds(spec) for spec in method.signature.inputs if spec.tag == "Tensor"]
+        sizes = (pair for t, shape in zip(tensors, shapes, strict=True) for pair in zip(t.shape, shape, strict=True))
+        if any(bound not in (-1, size) for size, bound in sizes):
+            return None
     return tuple(value.shape[1:] if isinstance(value, np.ndarray) else repr(value) for value in call), len(tensors[0])
 
 

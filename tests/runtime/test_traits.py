@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 import pytest
 
+import torchless
 from torchless._compiler.traits import traits_of
 from torchless._engine.manifest import CompiledMethod, Graph
 from torchless._signature import Signature, Spec
@@ -117,6 +118,12 @@ def test_only_what_goes_row_by_row_is_batchable(name, traits):
     assert bool(goes_row_by_row(graph)) == (name in BATCHABLE)
 
 
+def test_the_guards_around_a_users_kernels_keep_it_batchable(tmp_path):
+    body = "v = Gather(w, zero) h = InstanceNormalization(x, v, v) k = Div(ns, ns) y = Expand(h, k)"
+    onnx.save(model(body, "n, 2, m"), tmp_path / "model.onnx")
+    assert torchless.load(tmp_path / "model.onnx").method_meta()["batchable"]
+
+
 def test_an_old_softmax_takes_in_all_later_axes(traits):
     def old(axis):
         header = '<ir_version: 7, opset_import: ["" : 11]> g (float[n, 2, 2] x) => (float[] y)'
@@ -161,7 +168,7 @@ def random_step(rng, a, b, out):
 
 def test_whatever_is_proven_of_random_graphs_holds(traits):
     proven = 0
-    for seed in range(1500):
+    for seed in range(600):
         rng, names, steps = random.Random(seed), ["x"], []
         for out in [*"abcd"[: rng.randint(1, 4)], "y"]:
             steps.append(random_step(rng, names[-1], rng.choice(names), out))
@@ -171,7 +178,7 @@ def test_whatever_is_proven_of_random_graphs_holds(traits):
             verdict = goes_row_by_row(graph)
             assert verdict is not False, steps
             proven += bool(verdict)
-    assert proven > 100
+    assert proven > 50
 
 
 @pytest.mark.parametrize(

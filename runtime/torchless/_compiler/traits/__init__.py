@@ -5,7 +5,9 @@ from pathlib import Path
 
 import onnx
 import onnx.inliner
+from msgspec.structs import replace
 
+from torchless._batching import shape_at_bounds
 from torchless._compiler.traits.cost import has_fixed_cost, largest_tensor_bytes
 from torchless._compiler.traits.facts import NONSENSE
 from torchless._compiler.traits.rows import why_not_batchable
@@ -20,8 +22,18 @@ def traits_of(folder: Path, method: CompiledMethod) -> Traits:
     if model.functions:
         with suppress(*NONSENSE):
             model = onnx.inliner.inline_local_functions(model)
+    always = why_not_batchable(model, method) is None
+    # A .pte lets every size of a dynamic input vary, though its graph may only make sense for those it was traced with.
+    bounded = _at_bounds(method)
+    only_at_bounds = not always and bounded != method and why_not_batchable(model, bounded) is None
     return Traits(
-        batchable=why_not_batchable(model, method) is None,
+        batchable=always or only_at_bounds,
+        only_at_bounds=only_at_bounds,
         fixed_cost=has_fixed_cost(model, method),
         largest_tensor_bytes=largest_tensor_bytes(model),
     )
+
+
+def _at_bounds(method: CompiledMethod) -> CompiledMethod:
+    inputs = tuple(replace(spec, shape=spec.shape and shape_at_bounds(spec)) for spec in method.signature.inputs)
+    return replace(method, signature=replace(method.signature, inputs=inputs))

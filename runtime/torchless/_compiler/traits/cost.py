@@ -15,12 +15,14 @@ from torchless._engine.manifest import CompiledMethod
 
 _STEADY = {*AXES, *SHAPING, *RANDOM, "Constant", "DynamicQuantizeLinear", "EyeLike", "Shape", "Size"}
 """Operators whose work is settled by the shapes of their inputs and results."""
-_FIRST_SIZE = dict.fromkeys(["ConstantOfShape", "Range"], 0) | dict.fromkeys(
-    "Col2Im Expand OneHot Pad Reshape Resize Slice Split Squeeze Tile TopK Unsqueeze".split()
-    + [name for name in AXES if name.startswith("Reduce")],
-    1,
-)
-"""The position from which on an operator's inputs decide the sizes of its results."""
+_SIZES = {
+    **dict.fromkeys("ConstantOfShape Range".split(), slice(0, None)),
+    **dict.fromkeys("Col2Im Expand OneHot Pad Reshape Resize Slice Split Squeeze Tile TopK".split(), slice(1, None)),
+    **dict.fromkeys(["Unsqueeze", *(name for name in AXES if name.startswith("Reduce"))], slice(1, None)),
+    **dict.fromkeys("GRU LSTM RNN".split(), slice(4, 5)),
+    "Attention": slice(6, 7),
+}
+"""The inputs whose elements decide the sizes of an operator's results, or how much of a sequence it goes through."""
 _BITS = {int(dtype): dtype.bitwidth for dtype in ir.DataType if dtype.name not in ("UNDEFINED", "STRING")}
 
 
@@ -30,7 +32,7 @@ def has_fixed_cost(model: onnx.ModelProto, method: CompiledMethod) -> bool:
     settled = {"", *(name for spec, name in inputs if spec.tag != "Tensor"), *(t.name for t in model.graph.initializer)}
     for node in model.graph.node:
         operator = operator_of(node)
-        sizes = node.input[_FIRST_SIZE.get(operator, len(node.input)) :]
+        sizes = node.input[_SIZES.get(operator, slice(0))]
         if operator not in _STEADY or not settled.issuperset(sizes):
             return False
         is_random = operator in RANDOM or operator == "Dropout"

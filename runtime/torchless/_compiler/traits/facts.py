@@ -10,11 +10,11 @@ from typing import Any
 
 import onnx
 
-from torchless._compiler.traits.sizes import ROWS, has_rows, quotient
+from torchless._compiler.traits.sizes import has_rows, per_row
 from torchless._errors import Error
 from torchless._trace import Size, static
 
-INT64, BOOL = onnx.TensorProto.INT64, onnx.TensorProto.BOOL
+INT32, INT64, BOOL = onnx.TensorProto.INT32, onnx.TensorProto.INT64, onnx.TensorProto.BOOL
 NONSENSE = (
     *(Error, ArithmeticError, LookupError, RuntimeError, TypeError, ValueError),
     *(onnx.shape_inference.InferenceError, onnx.checker.ValidationError),
@@ -81,11 +81,10 @@ class Fact:
         require(len(axes) <= 1, "pairs each row with every other")
         return axes[0] if axes else None
 
-    @property
+    @functools.cached_property
     def width(self) -> Size:
         """How much of the axis each row takes: `outer * inner`."""
-        width = None if self.axis is None else quotient(self.shape[self.axis], ROWS)
-        if width is None or has_rows(width):
+        if self.axis is None or (width := per_row(self.shape[self.axis])) is None:
             raise UnprovenError("has a size that is not a multiple of the number of rows")
         return width
 
@@ -125,9 +124,12 @@ class Node:
         return next(found, default)
 
     def sizes(self, position: int) -> tuple[Size, ...]:
-        if (elements := self[position].elements) is None:
+        fact = self[position]
+        if fact.constant is not None and fact.dtype == INT32:
+            return tuple(onnx.numpy_helper.to_array(fact.constant).ravel().tolist())
+        if fact.elements is None:
             raise UnprovenError("takes sizes that depend on data")
-        return elements
+        return fact.elements
 
     def axes(self, position: int, rank: int) -> list[int] | None:
         """Counted from the front. Older opsets have them as an attribute."""

@@ -99,8 +99,11 @@ def _rearranged(node: Node) -> Fact | None:
             return Fact.of_elements(first.dtype, elements, 1)
         case "Gather", tuple(indices) if len(fixed := [i for i in indices if isinstance(i, int)]) == len(indices):
             return Fact.of_elements(first.dtype, [elements[index] for index in fixed], node[1].rank)
+        case "Gather", (index,) if len(elements) == 1 and not has_rows(index):
+            return Fact.of_elements(first.dtype, elements, node[1].rank)
         case "Slice", (int(start),), (int(end),), *rest if rest[1:] in ([], [None], [(1,)]):
             return Fact.of_elements(first.dtype, elements[start:end], 1)
-        case ("ReduceProd",) if first.rank == 1 and not node.attribute("noop_with_empty_axes"):
-            return Fact.of_elements(first.dtype, [product(elements)], node.attribute("keepdims", 1))
+        case ("ReduceProd" | "ReduceSum",) if not node.attribute("noop_with_empty_axes"):
+            total = sum(elements) if node.operator == "ReduceSum" else product(elements)
+            return Fact.of_elements(first.dtype, [total], first.rank * node.attribute("keepdims", 1))
     return None

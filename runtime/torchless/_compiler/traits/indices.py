@@ -102,6 +102,10 @@ def _concat(node: Node, result: Fact) -> Fact:
     return _mixed_unless_own(node, result)
 
 
+def _position_of_extreme(node: Node, result: Fact) -> Fact:
+    return _mixed_unless_own(node, replace(result, span=Span(0, node[0].shape[node.attribute("axis", 0)] - 1)))
+
+
 def _cast(node: Node, result: Fact) -> Fact:
     return node[0] if result.dtype == node[0].dtype else _mixed_unless_own(node, result)
 
@@ -109,6 +113,7 @@ def _cast(node: Node, result: Fact) -> Fact:
 INDEXING: dict[str, Callable[[Node, Fact], Fact]] = {
     "Add": _add,
     "And": _and,
+    "ArgMax": _position_of_extreme,
     "Cast": _cast,
     "Concat": _concat,
     "Greater": _ordered(1, 1),
@@ -119,4 +124,4 @@ INDEXING: dict[str, Callable[[Node, Fact], Fact]] = {
     "Mul": _mul,
     "Where": _where,
 }
-"""What is known of a result's elements, given its shape. These operators cannot fail, whatever they are given."""
+"""What is known of a result's elements, given its shape. No value of an input makes these operators fail."""

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 
 from torchless._batching import MOST_SIZE
-from torchless._compiler.traits.facts import BOOL, INT64, NONSENSE, Fact, Node, Role, UnprovenError, require
+from torchless._compiler.traits.facts import BOOL, INT32, INT64, NONSENSE, Fact, Node, Role, UnprovenError, require
 from torchless._compiler.traits.folding import LONGEST, folded
 from torchless._compiler.traits.indices import INDEXING, within_rows
 from torchless._compiler.traits.results import results_of
@@ -120,7 +120,7 @@ def _verdict(node: Node) -> Fact | None:
     roles = [fact.role for fact in node.given]
     if node.operator == "ReduceMax" and roles == [Role.OWN] and node[0].axis is not None:
         whole = [(item.name, item.i) for item in node.proto.attribute] == [("keepdims", 0)]
-        return Fact(node[0].dtype, (), role=Role.MOST) if whole and node[0].dtype == onnx.TensorProto.INT32 else None
+        return Fact(node[0].dtype, (), role=Role.MOST) if whole and node[0].dtype == INT32 else None
     if any(fact.shape for fact in node.given):
         return None
     match node.operator, *roles:

@@ -23,6 +23,14 @@ def unknown(key: object, low: float = 0, high: float = math.inf) -> SymInt:
     return SymInt.atom(("shared", key), _never, low, high)
 
 
+def per_row(size: Size) -> Size | None:
+    """`size / ROWS`, if that does not depend on the number of rows."""
+    if isinstance(size, int) or any(atoms.count(_ROWS) != 1 for atoms in size.terms):
+        return None
+    terms = {tuple(atom for atom in atoms if atom != _ROWS): n for atoms, n in size.terms.items()}
+    return SymInt(terms) if any(terms) else terms[()]
+
+
 def has_rows(size: Size) -> bool:
     return isinstance(size, SymInt) and any(_ROWS in atoms for atoms in size.terms)
 
@@ -49,6 +57,8 @@ def product(sizes: Iterable[Size]) -> Size:
 
 def quotient(dividend: Size, divisor: Size) -> Size | None:
     """By long division, if it always leaves no remainder."""
+    if divisor == 1 or dividend == divisor != 0:
+        return dividend if divisor == 1 else 1
     result: Size = 0
     while dividend != 0 and divisor != 0 and is_tame(result):
         (atoms, n), (factors, scale) = _leading(dividend), _leading(divisor)
