@@ -106,7 +106,7 @@ def test_it_is_refused_rather_than_left_mostly_in_float(tmp_path):
 def test_the_search_takes_a_bounded_number_of_runs():
     runs = []
 
-    def error_of(in_int8):
+    def error_of(in_int8, _):
         runs.append(in_int8)
         return float(in_int8[700])
 

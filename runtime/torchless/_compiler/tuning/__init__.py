@@ -34,7 +34,7 @@ def tuned(folder: Path, manifest: Manifest, target: Target, samples: Samples, pr
     methods = dict(manifest.methods)
     for name, method in methods.items():
         if method.graph.file:
-            trial = functools.cache(functools.partial(Trial, folder, manifest, method, samples.get(name, ())))
+            trial = functools.cache(functools.partial(Trial, folder, manifest, method, samples.get(name, ()), target))
             advice = HOW_TO_SUPPLY.format(folder=f"{program.stem}.samples", method=name)
             methods[name] = _tuned(method, folder, trial, request, target, advice)
     if not is_active and all(method.graph.declined for method in methods.values() if method.graph.file):

@@ -11,6 +11,7 @@ from torchless._compiler.tuning import int8
 from torchless._compiler.tuning.sensitivity import sensitive_layers
 from torchless._compiler.tuning.trials import Gap, Trial
 from torchless._compiler.weights import WeightStore
+from torchless._dtypes import Array
 from torchless._engine.executable import Runner
 from torchless._engine.manifest import Deviation, Graph
 from torchless._engine.target import Target
@@ -32,8 +33,10 @@ def to_int8(
         return Runner(replace(graph, file=draft.name, inputs=inputs), folder, target)
 
     def sensitive(runner: Runner) -> list[int]:
-        costs = [layer.levels.size for layer in layers]
-        return sensitive_layers(costs, lambda switches: trial.gap(runner, switches).relative_error, goal)
+        def error_of(switches: Array, num_calls: int | None) -> float:
+            return trial.gap(runner, switches, num_calls=num_calls).relative_error
+
+        return sensitive_layers([layer.levels.size for layer in layers], error_of, goal)
 
     gap, kept = trial.gap(variant(layers)), []
     if gap.relative_error > goal:

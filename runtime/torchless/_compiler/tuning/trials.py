@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from torchless._dtypes import DTYPES, FLOATS, Array
-from torchless._engine.executable import Runner
+from torchless._engine.executable import Runner, start_state
 from torchless._engine.inputs import check_inputs, example_shape
-from torchless._engine.manifest import CompiledMethod, Manifest, boundary_dtype
+from torchless._engine.manifest import CompiledMethod, Manifest
 from torchless._engine.target import Target
 from torchless._errors import Error, InvalidArgumentError
 from torchless._samples import Sample
@@ -36,15 +36,17 @@ class Gap:
 class Trial:
     """A method's samples, with the CPU provider's float32 answers. `calls` is empty if it takes none that we have."""
 
-    def __init__(self, folder: Path, manifest: Manifest, method: CompiledMethod, supplied: Sequence[Sample]) -> None:
+    def __init__(
+        self, folder: Path, manifest: Manifest, method: CompiledMethod, supplied: Sequence[Sample], target: Target
+    ) -> None:
         self._folder, self._state, self._signature = folder, manifest.state, method.signature
         self.calls: list[list[Value]] = []
-        self._expected: list[Array] = []
-        runner = Runner(method.graph, folder, Target.of(None, None))
+        self._expected: list[list[Array]] = []
+        runner = Runner(method.graph, folder, target.on_cpu())
         if supplied:
             self.source, self.calls = "supplied", [_in_order(sample, method.signature) for sample in supplied]
             try:
-                self._expected = self._outputs(runner)
+                self._expected = list(self._outputs(runner))
             except InvalidArgumentError as error:
                 raise InvalidArgumentError(f"a sample for {method.signature.name} does not fit: {error}") from error
             return
@@ -55,9 +57,10 @@ class Trial:
             if not any(self._accepts(runner, calls) for calls in _made_up(method.signature)):
                 self.calls = []
 
-    def gap(self, runner: Runner, *extra: Value) -> Gap:
+    def gap(self, runner: Runner, *extra: Value, num_calls: int | None = None) -> Gap:
         """`extra` follows each call's own inputs."""
-        pairs = list(zip(self._outputs(runner, *extra), self._expected, strict=True))
+        calls = zip(self._expected[:num_calls], self._outputs(runner, *extra), strict=False)
+        pairs = [pair for expected, got in calls for pair in zip(got, expected, strict=True)]
         floats = [_compared(got, expected) for got, expected in pairs if expected.dtype.kind == "f"]
         others = [(got, expected) for got, expected in pairs if expected.dtype.kind != "f" and expected.size]
         equal = sum(np.count_nonzero(got == expected) for got, expected in others if got.shape == expected.shape)
@@ -71,20 +74,20 @@ class Trial:
         self.calls = calls
         try:
             with deadline(_MADE_UP_TIMEOUT_S) as stop:
-                self._expected = self._outputs(runner, options=stop._options)
+                self._expected = list(self._outputs(runner, options=stop._options))
         except Error:
             return False
-        return not any(output.size and np.isnan(output).all() for output in self._expected)  # that would prove nothing
+        outputs = [output for call in self._expected for output in call if output.size]
+        return not any(np.isnan(output).all() for output in outputs)  # that would prove nothing
 
-    def _outputs(self, runner: Runner, *extra: Value, options: object = None) -> list[Array]:
+    def _outputs(self, runner: Runner, *extra: Value, options: object = None) -> Iterator[list[Array]]:
         """The calls are made in order, on one fresh state. That is what counts, if the method returns nothing."""
         written = sorted({update.state for update in runner.graph.updates})
-        start = (stored.read(self._folder) for stored in self._state)
-        state, outputs = [array.astype(boundary_dtype(array.dtype), copy=False) for array in start], []
+        state = start_state(self._state, self._folder, [runner.graph])
         for inputs in self.calls:
             check_inputs(self._signature, inputs)
-            outputs += [np.array(item) for item in runner.run([*inputs, *extra], state, options) if item is not None]
-        return outputs or [state[index] for index in written]
+            outputs = [item for item in runner.run([*inputs, *extra], state, options) if item is not None]
+            yield [np.array(item) for item in outputs or (state[index] for index in written)]
 
 
 def _compared(got: Array, expected: Array) -> tuple[float, float, float]:
