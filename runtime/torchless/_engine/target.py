@@ -45,7 +45,7 @@ class Target:
         return tuple(name for name, _ in self.providers)
 
     def on_cpu(self) -> "Target":
-        return self if self.names == (CPU,) else Target(((CPU, ()),), self.threads)
+        return Target(((CPU, ()),), self.threads)
 
     def attach(self, options: Any) -> list[tuple[str, dict[str, str]]] | None:
         """The providers to give a session, or None for a plug-in, which goes into its `options`."""
