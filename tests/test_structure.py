@@ -9,6 +9,7 @@ import pytest
 import torchless
 from scripts.list_operators import page
 from tests.programs import ROOT, load, program
+from torchless_service._cli.serve import serve
 
 
 def imports(folder):
@@ -70,3 +71,9 @@ def test_the_manuals_python_runs(monkeypatch):
     for example in examples:
         exec(example, names := {})
         assert names["digit"].dtype == "int64"
+
+
+def test_every_flag_of_serve_is_in_the_manual():
+    manual = (ROOT / "docs/configuration.md").read_text()
+    flags = [parameter.opts[0] for parameter in serve.params if parameter.opts[0].startswith("--")]
+    assert [flag for flag in flags if not re.search(f"`{flag}[` ]", manual)] == []

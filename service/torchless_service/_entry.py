@@ -82,6 +82,7 @@ class Entry:
             "methods": list(self.methods),
             "stateful": self.stateful,
             "max_batch": self.max_batch,
+            "label": self.label,
             "warm_up": self.warm_up,
         }
 

@@ -65,6 +65,7 @@ def test_the_inference_key_makes_and_deletes_clones_which_others_cannot_find(gua
     handle = guarded.post(f"{DIGITS}/clone", headers=bearer("user")).json()["handle"]
     for verb, path in [("GET", "/v1/modules"), ("POST", "/v2/repository/index"), ("GET", "/v2/models/stats")]:
         assert handle not in guarded.request(verb, path, headers=bearer("user")).text
+    assert handle in guarded.get("/v1/modules", headers=bearer("boss")).text
     assert guarded.delete(f"/v1/modules/{handle}", headers=bearer("user")).status_code == 204
 
 

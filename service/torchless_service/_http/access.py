@@ -37,14 +37,17 @@ class Access:
         if not (is_open or _has_key(headers, self._api_key) or _has_key(headers, self._admin_key)):
             raise UnauthorizedError("this needs a valid key; send the header Authorization: Bearer KEY")
 
+    def is_admin(self, headers: Headers) -> bool:
+        return self._on_loopback if self._admin_key is None else _has_key(headers, self._admin_key)
+
     def require_admin(self, headers: Headers) -> None:
         """For loading and unloading."""
+        if self.is_admin(headers):
+            return
         if self._admin_key is None:
-            if not self._on_loopback:
-                raise ForbiddenError("loading and unloading are off, as the server is off loopback with no --admin-key")
-        elif not _has_key(headers, self._admin_key):
-            kind = ForbiddenError if _has_key(headers, self._api_key) else UnauthorizedError
-            raise kind("loading and unloading need the admin key; send the header Authorization: Bearer KEY")
+            raise ForbiddenError("loading and unloading are off, as the server is off loopback with no --admin-key")
+        kind = ForbiddenError if _has_key(headers, self._api_key) else UnauthorizedError
+        raise kind("loading and unloading need the admin key; send the header Authorization: Bearer KEY")
 
     def _require_host(self, host: str) -> None:
         """A page can have its own domain resolve to loopback, but its requests still name that domain."""

@@ -27,10 +27,10 @@ async def load(context: Context) -> Any:
 
 @router.get("", response_model=ModuleList)
 async def list_modules(context: Context) -> Any:
-    """A clone's handle is all that guards its conversation, so clones are not listed."""
+    """A clone's handle is all that guards its conversation, so only the admin is shown the clones."""
     await context.registry.refresh()
-    entries = context.registry.entries.items()
-    return {"modules": [entry.describe(handle) for handle, entry in entries if not entry.is_clone]}
+    entries, is_admin = context.registry.entries.items(), context.gate.access.is_admin(context.exchange.headers)
+    return {"modules": [entry.describe(handle) for handle, entry in entries if is_admin or not entry.is_clone]}
 
 
 @router.put("/{handle}", response_model=ModuleInfo, responses={201: {"model": ModuleInfo}}, openapi_extra=LOAD_BODY)

@@ -47,6 +47,7 @@ class ModuleInfo(BaseModel):
     methods: list[str]
     stateful: bool
     max_batch: int
+    label: str = Field(description="Its `module` label in the metrics.")
     warm_up: dict[str, Any] | None = Field(description="What `verify` reported when the program was loaded.")
 
 
