@@ -33,7 +33,7 @@ class Docker:
     def command(self, image, argv, environment, mounts):
         options = [f"--env={name}={value}" for name, value in environment.items()]
         options += [f"--volume={source}:{target}" for target, source in mounts.items()]
-        options += ["--rm", "--network=host", "--read-only", "--tmpfs=/tmp", f"--entrypoint={argv[0]}"]
+        options += ["--rm", "--network=host", "--read-only", f"--entrypoint={argv[0]}"]
         return ["docker", "run", *options, image, *argv[1:]]
 
     def terminate(self, process):
@@ -72,8 +72,7 @@ class Buildah:
     def command(self, image, argv, environment, mounts):
         config = self.config(image)
         options = ["--ro-bind", output(*self._BUILDAH, "mount", self._containers[image]), "/"]
-        options += ["--proc", "/proc", "--dev", "/dev", "--perms", "1777", "--tmpfs", "/tmp", "--chdir", "/"]
-        options += ["--unshare-pid", "--as-pid-1", "--clearenv"]
+        options += ["--proc", "/proc", "--dev", "/dev", "--chdir", "/", "--unshare-pid", "--as-pid-1", "--clearenv"]
         for name, value in (dict(item.split("=", 1) for item in config["Env"]) | environment).items():
             options += ["--setenv", name, value]
         for target, source in mounts.items():

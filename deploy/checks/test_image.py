@@ -11,7 +11,8 @@ import httpx2
 import pytest
 
 from deploy.checks.engines import Buildah, Docker, output, succeeds
-from tests.programs import assert_same, plain, program, tagged_calls
+from tests.programs import program
+from tests.service.process import assert_answers_as, upload
 
 IMAGE, BAKED = "localhost/torchless-check", "localhost/torchless-check-baked"
 PROVIDER = os.environ.get("PROVIDER", "cpu")
@@ -27,7 +28,7 @@ def engine():
 
 @pytest.fixture
 def volumes(tmp_path):
-    folders = {target: tmp_path / str(index) for index, target in enumerate(["/models", STATE, CACHE])}
+    folders = {target: tmp_path / str(index) for index, target in enumerate(["/models", "/tmp", STATE, CACHE])}
     for folder in folders.values():
         folder.mkdir()
         folder.chmod(0o777)
@@ -66,13 +67,6 @@ def serving(engine, image, environment, mounts):
         assert process.wait(30) == 0
 
 
-def assert_answers(client, handle, fixture):
-    call = tagged_calls(fixture)[0]
-    answer = client.post(f"/v1/modules/{handle}/forward", json={"inputs": call["inputs"]})
-    assert answer.status_code == 200, answer.text
-    assert_same(plain(answer.json()["outputs"]), plain(call["outputs"]))
-
-
 def test_it_has_no_torch_and_runs_as_a_user_who_owns_only_the_volumes(engine):
     code = f"""
 import importlib.util, os
@@ -92,7 +86,7 @@ def test_it_is_under_500_mb(engine):
 
 def test_it_serves_its_models_and_is_healthy_only_meanwhile(engine, environment, volumes):
     with serving(engine, IMAGE, environment, volumes) as client:
-        assert_answers(client, "mlp", "mlp-pt2")
+        assert_answers_as(client, "/v1/modules/mlp", "mlp-pt2")
         providers = client.get("/v1/modules/mlp/methods/forward").json()["providers"]
         assert providers[0].lower() == f"{PROVIDER}executionprovider"
     assert not is_healthy(engine, IMAGE, environment)
@@ -100,14 +94,14 @@ def test_it_serves_its_models_and_is_healthy_only_meanwhile(engine, environment,
 
 def test_an_upload_outlives_the_container_in_the_state_volume(engine, environment, volumes):
     with serving(engine, IMAGE, environment, volumes) as client:
-        answer = client.put("/v1/modules/cnn", files={"program": ("cnn.pte", program("cnn-pte").read_bytes())})
+        answer = upload(client, "/v1/modules/cnn", "cnn-pte")
         assert answer.is_success, answer.text
     with serving(engine, IMAGE, environment, volumes) as client:
-        assert_answers(client, "cnn", "cnn-pte")
+        assert_answers_as(client, "/v1/modules/cnn", "cnn-pte")
 
 
 def test_a_baked_model_starts_without_compiling(engine, environment, volumes):
     engine.build(BAKED, f"--build-arg=IMAGE={IMAGE}", "--file=deploy/baked.Dockerfile", volumes["/models"])
-    # The cache is part of the read-only root here, so nothing could be compiled.
+    # With the cache and /tmp read-only, there is nowhere to compile to.
     with serving(engine, BAKED, environment, {STATE: volumes[STATE]}) as client:
-        assert_answers(client, "mlp", "mlp-pt2")
+        assert_answers_as(client, "/v1/modules/mlp", "mlp-pt2")

@@ -5,6 +5,7 @@ import pytest
 import yaml
 
 from tests.programs import ROOT
+from torchless_service._cli.serve import serve
 
 DEPLOY = ROOT / "deploy"
 VERSIONS = ["1.31", "1.37"]
@@ -63,6 +64,15 @@ def test_the_resources_refer_to_each_other():
 def test_a_pod_has_time_to_drain_before_it_is_killed(pod):
     drain_s = sum(float(variables(pod)[f"TORCHLESS_DRAIN_{part}"]) for part in ("DELAY", "TIMEOUT"))
     assert drain_s < pod.get("terminationGracePeriodSeconds", 30)
+
+
+def test_every_variable_is_one_that_the_server_reads():
+    known = {parameter.envvar for parameter in serve.params} | {"TORCHLESS_CACHE_GB"}
+    used = [
+        *COMPOSE["services"]["torchless"]["environment"],
+        *(name for pod in PODS.values() for name in variables(pod)),
+    ]
+    assert set(used) - known == set()
 
 
 def test_compose_publishes_on_loopback_and_mounts_files_that_exist():
