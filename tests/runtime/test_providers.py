@@ -85,7 +85,7 @@ def test_scalars_and_shapes_are_spelled_for_openvino(tmp_path):
         ("(uint8[2] x) => (uint8[2] y) { y = Add(x, x) }", "Add in uint8"),
         ("(float[2] x) => (int64[2] y) { y = Cast<to = 7>(x) }", "Cast in int64"),
         ("(int64[2] x) => (int64[2] y) <int64 k = {4000000000}> { y = Add(x, k) }", "large integers"),
-        ("(float[2] x) => (float[1] y, int64[1] i) <int64[1] k = {1}> { y, i = TopK(x, k) }", "TopK"),
+        ("(float[2] x) => (int64[1, n] y) { y = NonZero(x) }", "NonZero"),
         ("(float[n] x) => (int64[1] y) { s = Shape(x) y = Mul(s, s) }", None),
     ],
 )
@@ -103,6 +103,17 @@ def test_openvino_gives_pytorchs_answers(name):
         assert_same(module.run(method, *inputs), outputs)
     if name.startswith(("mlp", "cnn", "transformer")):
         assert providers.OPENVINO in module.method_meta()["providers"]
+
+
+@needs_openvino
+def test_ties_keep_their_order_while_openvino_runs_the_rest(tmp_path):
+    text = """(float[2, 40] x) => (float[2, 9] y, int64[2, 9] i) <int64[1] k = {9}> {
+        a = Relu(x) b = Floor(a) c = Neg(b) y, i = TopK(c, k) }"""
+    module = torchless.load(saved(tmp_path, text), providers=["openvino"])
+    assert {*module.method_meta()["providers"]} == {providers.OPENVINO, providers.CPU}
+    x = np.random.default_rng(0).standard_normal((2, 40), np.float32)
+    keys = np.floor(np.maximum(x, 0))
+    assert_same(module.forward(x), [-np.sort(keys)[:, :9], np.argsort(keys, stable=True)[:, :9]])
 
 
 @needs_openvino

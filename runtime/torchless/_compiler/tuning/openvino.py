@@ -33,8 +33,11 @@ def adapt(graph: Graph, folder: Path) -> Graph:
     if fault := first_fault(model.graph):
         return replace(graph, declined=f"OpenVINO is not reliable with {fault}")
     _reshape_outputs(model.graph, graph.shapes)
-    for node in [node for node in model.graph if node.op_type in _NOT_ON_SCALARS]:
-        _widen_scalars(model.graph, node)
+    for node in list(model.graph):
+        if node.op_type in _NOT_ON_SCALARS:
+            _widen_scalars(node)
+        elif node.op_type == "TopK":
+            _keep_on_cpu(node)
     adapted = path.with_suffix(".openvino.onnx")
     adapted.write_bytes(ir.to_proto(model).SerializeToString())
     return replace(graph, file=adapted.name, shapes={})
@@ -50,19 +53,39 @@ def _reshape_outputs(graph: ir.Graph, shapes: dict[str, str]) -> None:
     graph.outputs[:] = [value for name, value in outputs.items() if name not in shapes.values()]
 
 
-def _widen_scalars(graph: ir.Graph, node: ir.Node) -> None:
+def _widen_scalars(node: ir.Node) -> None:
     """Has an elementwise node work on vectors of one."""
     result = node.outputs[0]
-
-    def before(operator: str, inputs: Sequence[ir.Value | None], name: str, attributes: Any = None) -> ir.Value:
-        value = ir.Value(name=f"{result.name}/{name}")
-        graph.insert_before(node, ir.node(operator, inputs, attributes, outputs=[value]))
-        return value
-
     for index, value in enumerate(node.inputs):
         if value is not None and value.shape == [] and result.shape is not None:
-            one = before("Constant", [], f"one{index}", {"value": ir.tensor([1], ir.DataType.INT64)})
-            node.replace_input_with(index, before("Reshape", [value, one], f"wide{index}"))
+            one = _before(node, f"one{index}", "Constant", [], {"value": ir.tensor([1], ir.DataType.INT64)})
+            node.replace_input_with(index, _before(node, f"wide{index}", "Reshape", [value, one]))
     if result.shape == []:
-        scalar = before("Squeeze", [before(node.op_type, node.inputs, "wide", node.attributes)], "narrow")
-        ir.convenience.replace_nodes_and_values(graph, node, [node], [], [result], [scalar])
+        result.shape = ir.Shape([1])
+        _after(node, "Squeeze").shape = ir.Shape([])
+
+
+def _keep_on_cpu(node: ir.Node) -> None:
+    """OpenVINO orders ties in its own way. It claims no node in float64, which holds every value that can be here."""
+    values = node.outputs[0]
+    node.replace_input_with(0, _before(node, "wide", "Cast", node.inputs[:1], {"to": ir.DataType.DOUBLE}))
+    _after(node, "Cast", {"to": values.dtype})
+    values.dtype = ir.DataType.DOUBLE
+
+
+def _before(
+    node: ir.Node, name: str, operator: str, inputs: Sequence[ir.Value | None], attributes: Any = None
+) -> ir.Value:
+    value = ir.Value(name=f"{node.outputs[0].name}/{name}")
+    node.prepend(ir.node(operator, inputs, attributes, outputs=[value]))
+    return value
+
+
+def _after(node: ir.Node, operator: str, attributes: Any = None) -> ir.Value:
+    """Passes the node's first result through `operator` before anything else sees it."""
+    inner = node.outputs[0]
+    outer = ir.val(str(inner.name), inner.dtype, inner.shape)
+    inner.replace_all_uses_with(outer, replace_graph_outputs=True)
+    inner.name = f"{outer.name}/inner"
+    node.append(ir.node(operator, [inner], attributes, outputs=[outer]))
+    return outer

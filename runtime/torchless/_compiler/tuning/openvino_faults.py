@@ -1,7 +1,7 @@
 """What OpenVINO cannot be relied on for.
 
 onnxruntime gives it every node that it claims, and it claims some that it gets wrong: it computes float64 and some
-integers in float32, saturates where PyTorch wraps, orders ties in its own way, and crashes on loops.
+integers in float32, saturates where PyTorch wraps, and crashes on loops.
 """
 
 import onnx_ir as ir
@@ -15,7 +15,7 @@ _MOVING = _TAKING_SIZES | frozenset(
 )
 _COMPARING = frozenset(
     """And ArgMax ArgMin Cast CastLike Clip Equal Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Max Min Not Or
-    ReduceMax ReduceMin Xor""".split()
+    ReduceMax ReduceMin TopK Xor""".split()
 )
 _ADDING = frozenset("Abs Add CumSum Neg ReduceSum Sign Sub Sum".split())
 _FLOATING = frozenset(
