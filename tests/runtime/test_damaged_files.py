@@ -117,3 +117,27 @@ def test_a_refusal_leaves_nothing_that_crashes_the_garbage_collector(tmp_path):
         caught.value.itself = caught.value
         del caught
         gc.collect()
+
+
+def test_a_view_with_too_many_elements_fails_the_call(tmp_path):
+    old, new = b'"b", "arg": {"as_int": 2}', b'"b", "arg": {"as_int": 255}'
+    module = torchless.load(edited(FIXTURES / "releases/torch-2.3.pt2", "program.json", old, new, tmp_path))
+    with pytest.raises(torchless.InvalidArgumentError):
+        module.forward(*module.example_inputs())
+
+
+def test_bytecode_cannot_build_a_tuple_too_deep_to_hash(tmp_path):
+    def fields(**named):
+        return tuple(named.items())
+
+    # x = None; for _ in range(10**6): x = (x,); return {x: None}
+    listing = """DROP 0 0, LOADC 0 0, LOADC 1 0, LOADC 2 0, LOADC 3 0, LOOP 7 3, STOREN 1 2, LOADC 2 0, MOVE 2 0,
+        TUPLE_CONSTRUCT 1 0, DROPR 1 0, JMP -6 0, LOADC 3 0, DICT_CONSTRUCT 0 2, RET 0 0"""
+    instructions = [line.split() for line in listing.split(",")]
+    code = fields(instructions=instructions, operators=(), constants=(0, 10**6, True, None), types=())
+    anything = [fields(name="", type="Any", default_value=None)]
+    bytecode = pickle.dumps((8, ("__torch__.Counter.forward", code, fields(arguments=anything, returns=anything))), 2)
+    entries = unzipped((FIXTURES / "mobile/counter.ptl").read_bytes())
+    (tmp_path / "model").write_bytes(zipped(entries | {"archive/bytecode.pkl": bytecode}))
+    with pytest.raises(torchless.InvalidArgumentError, match="nested"):
+        torchless.load(tmp_path / "model").forward()

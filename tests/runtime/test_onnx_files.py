@@ -166,7 +166,7 @@ def given(inputs, changes=None):
 @pytest.mark.parametrize(("operator", "attributes", "inputs", "changes"), FATAL, ids=[row[0] for row in FATAL])
 def test_input_that_would_end_the_process_fails_the_call(operator, attributes, inputs, changes, load):
     module = load(proto := single(operator, attributes, inputs))
-    with pytest.raises(torchless.InvalidArgumentError):
+    with pytest.raises(torchless.InvalidArgumentError, match=f"inputs: {operator} (cannot|has too few|takes only)"):
         module.forward(*given(inputs, changes))
     plain = onnxruntime.InferenceSession(proto.SerializeToString())
     feed = {value.name: array for value, array in zip(proto.graph.input, given(inputs), strict=True)}
@@ -185,7 +185,7 @@ def test_input_that_would_end_the_process_fails_the_call(operator, attributes, i
 def test_guards_reach_every_kind_of_graph(wrap, load):
     module = load(single("GRU", {"hidden_size": 5}, GRU, wrap))
     assert module.forward(*GRU)[0].shape == (3, 1, 2, 5)
-    with pytest.raises(torchless.InvalidArgumentError):
+    with pytest.raises(torchless.InvalidArgumentError, match="GRU cannot take an empty tensor"):
         module.forward(*given(GRU, {0: floats(3, 0, 4)}))
 
 

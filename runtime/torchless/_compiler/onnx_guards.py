@@ -136,7 +136,7 @@ class _Guards:
         """If any of `faults` is true, a Gather goes out of range, and onnxruntime's error names that node."""
         count = self._op("ReduceSum", self._int64(faults), keepdims=0)
         zero = self._op("Gather", self._constant([0]), count)
-        self.nodes[-1].name = f"guard {next(self._numbers)}: {self._node.op_type} {reason}"
+        self.nodes[-1].name = f"guard {next(self._numbers)}: {self._node.op_type} {reason};"
         guarded = self._node.input[index]
         self._node.input[index] = self._op("Reshape", guarded, self._op("Add", self._op("Shape", guarded), zero))
 
