@@ -7,8 +7,9 @@ from urllib.parse import quote
 
 import pytest
 
+from tests.graphs import sampler
 from tests.mutations import SEEDS, parts
-from tests.service.process import serving, wait_for
+from tests.service.process import ready
 
 MUTATIONS = int(os.environ.get("MUTATIONS", 30))
 ANY_INPUT = b'{"inputs": [[1.0, 2.0]]}'  # for a .ptl, which records no shapes
@@ -16,8 +17,7 @@ ANY_INPUT = b'{"inputs": [[1.0, 2.0]]}'  # for a .ptl, which records no shapes
 
 @pytest.fixture(scope="module")
 def server():
-    with serving("--threads", "1") as (process, client):
-        wait_for(client, process, "ready")
+    with ready("--threads", "1", "--max-memory-mb", "1000") as (_, client):
         yield client
 
 
@@ -55,3 +55,11 @@ def test_a_damaged_file_gets_an_answer_and_never_a_500(parser, server):
     print(parser, dict(seen))
     assert seen["load", 422]
     assert seen["call", 200]
+
+
+def test_an_empty_batch_for_a_gru_is_a_400(server):
+    url = "/v1/modules/recurrent"
+    assert server.put(url, files={"program": ("model.onnx", sampler().SerializeToString())}).is_success
+    answer = server.post(f"{url}/forward", json={"inputs": [{"shape": [3, 0, 2], "data": []}, [1]]})
+    assert (answer.status_code, "GRU cannot take an empty tensor" in answer.text) == (400, True)
+    assert server.post(f"{url}/forward", json={"inputs": [[[[1, 2]]], [1]]}).status_code == 200

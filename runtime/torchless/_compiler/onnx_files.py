@@ -18,7 +18,7 @@ from torchless._dtypes import DTYPES
 from torchless._engine.manifest import CompiledMethod, Graph, Manifest, Request
 from torchless._errors import InvalidProgramError, Missing
 from torchless._formats.limits import require_within
-from torchless._formats.source import MAX_RANK, Source, malformed_as, span
+from torchless._formats.source import MAX_RANK, Source, malformed_as, span, well_typed
 from torchless._signature import Bundle, Signature, Spec
 from torchless._trace.tensor import SMALL
 
@@ -54,7 +54,7 @@ class OnnxFile:
         weights = {tensor.name for tensor in model.graph.initializer}
         self._inputs = [value for value in model.graph.input if value.name not in weights]
         with malformed_as("the .onnx file"):
-            self.signatures = {"forward": self._signature()}
+            self.signatures = {"forward": well_typed(self._signature())}
             require_within(source.max_bytes, self._weight_bytes(), "the program's weights")
             self._find_missing()
 
