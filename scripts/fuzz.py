@@ -89,6 +89,7 @@ def fuzz(parser, results, current, executions, seconds):
     signal.signal(signal.SIGPROF, hang)
     resource.setrlimit(resource.RLIMIT_DATA, (MAX_PROCESS_BYTES, MAX_PROCESS_BYTES))
     flags = f"-max_total_time={seconds} -timeout={3 * MAX_CPU_S} -max_len=100000 -cross_over=0 -print_funcs=0"
+    flags += " -runs=50000"  # under atheris the process grows with each run, so it is replaced before its limit
     arguments = ["fuzz", str(results / "corpus"), f"-artifact_prefix={current.parent}/", *flags.split()]
     atheris.Setup(arguments, execute, custom_mutator=mutate)
     atheris.Fuzz()
