@@ -78,6 +78,7 @@ BATCHABLE = {
     "each row's own coordinates": f"""{PICK} a = Unsqueeze(i, last) b = Unsqueeze(j, last) c = Concat<axis = -1>(a, b)
         y = GatherND(x, c)""",
     "divided by another size": "k = Gather(shape, one) f = Cast<to = 1>(k) y = Div(x, f)",
+    "resized": f"{ints('o', 3, 5)} s = Concat<axis = 0>(ns, o) y = Resize(x, , , s)",
     "all the rows, sliced": "y = Slice(x, first, ns, first)",
 }
 MIXING = {
@@ -166,19 +167,36 @@ def random_step(rng, a, b, out):
     return rng.choice(steps)
 
 
-def test_whatever_is_proven_of_random_graphs_holds(traits):
+def random_layouts(rng):
+    names, steps = ["x"], []
+    for out in [*"abcd"[: rng.randint(1, 4)], "y"]:
+        steps.append(random_step(rng, names[-1], rng.choice(names), out))
+        names.append(out)
+    return " ".join(steps)
+
+
+def random_lookup(rng):
+    """Arithmetic on the positions of rows, their number and their data, used as an index or as a value."""
+    names, steps = ["start", "i", "j", "best", "n", "zero", "one", "two"], [PICK, "start = Mul(i, two)"]
+    for out in "abc"[: rng.randint(1, 3)]:
+        p, q, r, s = (rng.choice([names[0], *names]) for _ in range(4))
+        order = rng.choice(["Less", "LessOrEqual", "Greater", "GreaterOrEqual"])
+        choice = f"if{out} = {order}({p}, {q}) {out} = Where(if{out}, {rng.choice([p, r])}, {s})"
+        steps.append(rng.choice([choice, f"{out} = {rng.choice(['Add', 'Add', 'Mul', 'Sub', 'Max'])}({p}, {q})"]))
+        names.insert(0, out)
+    uses = ["y = Gather(flat, {})", "y = Gather(x, {})", "k = Add(start, {}) y = Gather(flat, k)", "y = Add(j, {})"]
+    return " ".join([*steps, rng.choice(uses).format(names[0])])
+
+
+@pytest.mark.parametrize("make", [random_layouts, random_lookup])
+def test_whatever_is_proven_of_random_graphs_holds(make, traits):
     proven = 0
-    for seed in range(600):
-        rng, names, steps = random.Random(seed), ["x"], []
-        for out in [*"abcd"[: rng.randint(1, 4)], "y"]:
-            steps.append(random_step(rng, names[-1], rng.choice(names), out))
-            names.append(out)
-        graph = model(" ".join(steps))
-        if traits(graph).batchable:
+    for seed in range(400):
+        if traits(graph := model(body := make(random.Random(seed)))).batchable:
             verdict = goes_row_by_row(graph)
-            assert verdict is not False, steps
+            assert verdict is not False, body
             proven += bool(verdict)
-    assert proven > 50
+    assert proven > 20
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ class _Facts:
         results = results_of(node, self._inferred)
         if node.operator in INDEXING:
             return [INDEXING[node.operator](node, results[0])]
-        for fact in node.given[: 3 if node.operator == "Resize" else None]:  # its rule has seen to its sizes
+        for fact in filter(None, node.inputs[: 3 if node.operator == "Resize" else None]):  # its rule checks its sizes
             require(fact.role is Role.OWN, f"depends on {fact.role.value}")
         return results
 
