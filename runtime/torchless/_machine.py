@@ -1,9 +1,14 @@
-"""What this machine's processors can do."""
+"""What this machine's processors and its onnxruntime can do."""
 
 import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
+
+import onnxruntime
+
+IS_OLD_ONNXRUNTIME = [int(part) for part in onnxruntime.__version__.split(".")[:2]] < [1, 32]
+"""As the OpenVINO build is. Its faults are worked around wherever this is read."""
 
 
 def available_cpus(root: Path = Path("/")) -> int:

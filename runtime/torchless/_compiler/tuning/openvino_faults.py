@@ -7,6 +7,7 @@ integers in float32, saturates where PyTorch wraps, and crashes on loops.
 import onnx_ir as ir
 
 _EXACT_INTEGERS = 2**24
+_HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 _TAKING_SIZES = frozenset("ConstantOfShape Expand Reshape Slice Split".split())
 _MOVING = _TAKING_SIZES | frozenset(
@@ -30,9 +31,12 @@ _TRUSTED = _MOVING | _COMPARING | _ADDING | _FLOATING
 
 def first_fault(graph: ir.Graph) -> str | None:
     from_data = set(graph.inputs)
+    has_halves = any(value.dtype in _HALVES for node in graph for value in node.outputs)
     for node in graph:
         if (fault := _fault(node, from_data)) is not None:
             return fault
+        if has_halves and node.op_type in ("Ceil", "Floor", "Round"):  # it keeps more bits, and so rounds otherwise
+            return f"{node.op_type} in half precision"
         if node.op_type not in ("Shape", "Size") and not from_data.isdisjoint(node.inputs):
             from_data.update(node.outputs)
     return None
@@ -42,6 +46,8 @@ def _fault(node: ir.Node, from_data: set[ir.Value]) -> str | None:
     operator, inputs = node.op_type, [value for value in node.inputs if value is not None]
     if node.domain or operator not in _TRUSTED or (operator == "MaxPool" and len(node.outputs) > 1):
         return operator
+    if operator == "Pad" and len(inputs) > 1 and ir.convenience.get_const_tensor(inputs[1]) is None:
+        return "padding by an amount that varies"  # it fails to crop if that is negative
     dtypes = [value.dtype for value in (*inputs, *node.outputs)]
     if None in dtypes or ir.DataType.DOUBLE in dtypes:
         return "values of unknown type" if None in dtypes else "float64"
