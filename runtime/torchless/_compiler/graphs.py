@@ -9,9 +9,8 @@ from typing import Any
 import msgspec
 import onnx_ir as ir
 
-from torchless._compiler.fusions import CACHES, PROJECTIONS
+from torchless._compiler.fusions import CACHES
 from torchless._compiler.fusions.caches import InPlace, take_over_inputs
-from torchless._compiler.fusions.projections import merge_projections
 from torchless._compiler.lower import Lowerer, to_tensor, unknown_operators
 from torchless._compiler.weights import WeightStore
 from torchless._engine.manifest import FAILURE, Graph, Update, boundary_dtype
@@ -75,8 +74,7 @@ def trace(
             outputs.update(indices[owner], before[owner], lowerer.read(final))
         if builder.messages:
             builder.output(builder.first_failure(), FAILURE)
-        if PROJECTIONS in fusions and merge_projections(builder):
-            lowerer.fuser.used.add(PROJECTIONS)
+        lowerer.fuser.finish(builder)
         graph = Graph(None, inputs, results, fed, tuple(outputs.updates), tuple(builder.messages), outputs.shapes)
         model = builder.finish()
     if not take_over_inputs(model.graph, outputs.caches):

@@ -104,6 +104,8 @@ def start_state(start: Sequence[Stored], folder: Path, graphs: Sequence[Graph]) 
 def from_boundary(result: Array, dtype: str | None) -> Value:
     """A graph's output as a tensor of `dtype`, or with none, as a Python scalar."""
     if dtype is None:
+        if result.size != 1:
+            raise InvalidArgumentError("the file calls a result a scalar, but it is a tensor", "InvalidProgram")
         scalar: Value = result.item()
         return scalar
     return result.astype(BFLOAT16) if dtype == "bfloat16" else result

@@ -101,9 +101,9 @@ def _failure(error: Exception) -> InvalidArgumentError:
 
 def _reason(error: Exception, model: Path | None = None) -> str:
     """onnxruntime's message without its status prefix, source locations and C++ signatures."""
-    if guard := re.search(r"Name:'guard \d+: ([^']*)'", str(error)):
+    if guard := re.search(r"guard \d+: ([^';]*)", str(error)):
         return guard[1]  # the name of a node that `onnx_guards` added says why it failed
-    text = str(error).replace(f"Load model from {model} failed:", "")
+    text = str(error).rpartition("[OpenVINO-EP]")[2].replace(f"Load model from {model} failed:", "")
     text = re.sub(
         r"^\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned | Name:'[^']*' Status Message", "", text
     )

@@ -98,6 +98,8 @@ def _fits_fused_kernel(query: Tensor, key: Tensor, value: Tensor, grouped: bool)
 
 
 def _fused(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: object) -> Tensor:
+    if (shared := [_unrepeated(key), _unrepeated(value)])[0].shape[1] == shared[1].shape[1]:
+        key, value = shared
     (batch, heads, length, _), (_, shared_heads, _, width) = query.shape, value.shape
     if not (made_by(value, "Transpose") and isinstance(heads, int) and isinstance(shared_heads, int)):
         return op.Attention(query, key, value, mask, shape=[batch, heads, length, width], **options)
@@ -115,6 +117,20 @@ def _fused_mask(mask: Tensor, queries: Size, keys: Size) -> Tensor:
         mask = mask.to(FLOAT32)
         mask = where(mask.eq(lowest), float(np.nextafter(np.float32(lowest), np.float32(0))), mask)
     return mask.expand([*broadcast_shapes(mask.shape[:-2], [1, 1]), queries, keys])
+
+
+def _unrepeated(tensor: Tensor) -> Tensor:
+    """Undoes `_repeat_heads`, which models also do themselves. The kernel shares heads without copying them."""
+    expanded, *_ = made_by(tensor, "Reshape") or [tensor]
+    grouped, *_ = made_by(expanded, "Expand") or [expanded]
+    if grouped.ndim != 5 or not isinstance(own := grouped.shape[1], int) or not isinstance(tensor.shape[1], int):
+        return tensor
+    batch, heads, length, width = tensor.shape
+    shapes = (batch, own, 1, length, width), (batch, own, heads // max(own, 1), length, width)
+    if (grouped.shape, expanded.shape) != shapes:
+        return tensor
+    source, *_ = made_by(grouped, "Unsqueeze") or [grouped]
+    return source.reshape([batch, own, length, width])
 
 
 def _repeat_heads(tensor: Tensor, heads: Size) -> Tensor:

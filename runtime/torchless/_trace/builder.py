@@ -180,6 +180,13 @@ class Builder:
         failures = self.scope.failures or [as_tensor(NO_FAILURE, INT64)]
         return failures[0] if len(failures) == 1 else self.emit("Min", failures)[0]
 
+    def prune(self) -> None:
+        """Removes the main graph's dead nodes, so that only live ones count among a value's readers."""
+        for node in reversed(self.main):
+            if not any(value.uses() or value.is_graph_output() for value in node.outputs):
+                self.main.remove(node, safe=True)
+        self.scope.emitted.clear()
+
     def finish(self) -> ir.Model:
         model = ir.Model(self.main, ir_version=11, producer_name="torchless")
         RemoveUnusedNodesPass()(model)

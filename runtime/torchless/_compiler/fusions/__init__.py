@@ -10,14 +10,16 @@ from torchless._compiler.fusions.attention import attention
 from torchless._compiler.fusions.caches import cached_attention
 from torchless._compiler.fusions.gelu import gelu
 from torchless._compiler.fusions.norms import bare_norm, shifted_norm, weighted_norm
+from torchless._compiler.fusions.projections import merge_projections
 from torchless._compiler.fusions.rotary import rotary_by_halves, rotary_by_parts
+from torchless._compiler.fusions.selections import hoist_selections
 from torchless._dtypes import FLOAT32
-from torchless._trace import Tensor
+from torchless._trace import Builder, Tensor
 
-CACHES, PROJECTIONS = "caches", "projections"
-PORTABLE = frozenset({"attention", "gelu", "norms", "rotary"})
+CACHES = "caches"
+PORTABLE = frozenset({"attention", "gelu", "norms", "rotary", "selections"})
 """The fusions that end in standard ONNX operators."""
-ON_CPU = PORTABLE | {CACHES, PROJECTIONS}
+ON_CPU = PORTABLE | {CACHES, "projections"}
 
 _RECOGNISERS: Sequence[tuple[str, Callable[[Tensor], Tensor | None]]] = [
     ("attention", attention),
@@ -29,6 +31,8 @@ _RECOGNISERS: Sequence[tuple[str, Callable[[Tensor], Tensor | None]]] = [
     ("rotary", rotary_by_parts),
     (CACHES, cached_attention),
 ]
+_PASSES = {"selections": hoist_selections, "projections": merge_projections}
+"""These need to know every reader of a value, so they run on the finished graph."""
 
 
 class Fuser:
@@ -46,3 +50,10 @@ class Fuser:
                 self.used.add(name)
                 return fused
         return result
+
+    def finish(self, builder: Builder) -> None:
+        for name, rewrite in _PASSES.items():
+            if name in self.allowed:
+                builder.prune()
+                if rewrite(builder):
+                    self.used.add(name)
