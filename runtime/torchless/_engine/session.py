@@ -11,6 +11,7 @@ import onnxruntime
 from torchless._dtypes import Array
 from torchless._engine.target import CPU, Target
 from torchless._errors import InvalidArgumentError, UnsupportedError
+from torchless._machine import IS_OLD_ONNXRUNTIME
 
 _UNSOUND_OPTIMIZERS = [
     "DivMulFusion",  # 1.32 turns `1 / a * b` into `b / a` for integers too
@@ -18,6 +19,8 @@ _UNSOUND_OPTIMIZERS = [
     "LayerNormFusionL1",  # 1.32 takes any power for the square; most of the pattern still fuses, as an RMS norm
     "LayerNormFusionL2",
     "NoopElimination",  # 1.32 reads constants as float32, so it drops a float64 `x + 1e-60` or `x * (1 + 1e-9)`
+    # In 1.24 the first takes any power for the square too, and the second makes float64 nodes that have no kernel.
+    *(["SimplifiedLayerNormFusion", "MatmulTransposeFusion"] if IS_OLD_ONNXRUNTIME else []),
 ]
 _SLOW_ON_CPU = ["SkipLayerNormFusion"]  # its kernel is slower than the Add and the norm that it replaces
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from torchless._dtypes import BOOL, FLOAT32, limits
 from torchless._errors import UnsupportedError
+from torchless._machine import IS_OLD_ONNXRUNTIME
 from torchless._ops.promotion import common
 from torchless._ops.registry import lowers
 from torchless._trace import (
@@ -90,6 +91,8 @@ def causal_mask(queries: Size, keys: Size, start: Size = 0) -> Tensor:
 
 
 def _fits_fused_kernel(query: Tensor, key: Tensor, value: Tensor, grouped: bool) -> bool:
+    if IS_OLD_ONNXRUNTIME:  # whose kernel gets wrong a causal lone query, and queries that may see nothing
+        return False
     if not query.ndim == key.ndim == value.ndim == 4 or query.dtype != FLOAT32 or 0 in (*query.shape, *key.shape):
         return False
     # It does not broadcast, except the heads of grouped-query attention.

@@ -5,6 +5,7 @@ Its ArgMax skips NaN, and is used for integers only.
 """
 
 from torchless._dtypes import BOOL, UINT8
+from torchless._machine import IS_OLD_ONNXRUNTIME
 from torchless._ops.arguments import axes_of
 from torchless._ops.lanes import along, reduced_shape, require_elements
 from torchless._ops.reduction import amax, amin
@@ -19,6 +20,8 @@ def topk(self: Tensor, k: Size, dim: int = -1, largest: bool = True, sorted: boo
         values, indices = topk(self.unsqueeze(0), 1, dim)
         return values.squeeze(0), indices.squeeze(0)
     lanes, axis = along(self, dim)
+    if IS_OLD_ONNXRUNTIME and lanes.is_float:
+        check(~op.IsNaN(lanes), "this release of onnxruntime cannot order NaN")
     shape = [*lanes.shape[:axis], k, *lanes.shape[axis + 1 :]]
     values, indices = op.several("TopK", lanes, [k], axis=axis, largest=largest, shapes=[shape, shape])
     return values, indices

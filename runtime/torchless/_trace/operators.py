@@ -5,6 +5,7 @@ from typing import Any
 
 from torchless._dtypes import INT64, DType
 from torchless._trace.context import current
+from torchless._trace.old_kernels import REPAIRS
 from torchless._trace.size import Size
 from torchless._trace.tensor import Operand, Tensor, as_tensor, size_vector
 
@@ -30,7 +31,10 @@ class _Operators:
         **attributes: Any,
     ) -> list[Tensor]:
         """An operator with one output for each of `shapes`: `op.several("TopK", x, [k], shapes=[None, None])`."""
-        return current().emit(name, _tensors(inputs), attributes, shapes)
+        tensors = _tensors(inputs)
+        if name in REPAIRS and (result := REPAIRS[name](*tensors, shapes=shapes, **attributes)) is not None:
+            return [result]
+        return current().emit(name, tensors, attributes, shapes)
 
     def microsoft(
         self, name: str, *inputs: Tensor | None, dtype: DType, shape: Sequence[Size | None], **attributes: Any
