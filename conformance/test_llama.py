@@ -10,6 +10,7 @@ from torch.export import Dim
 import torchless
 from conformance.case import floats, ints, reseed, uniform
 from conformance.exporting import assert_same, copied, export, save_pte, to_values
+from tests.compiled import operator_counts
 
 llama = torch.ops.llama
 CAPACITY, HEADS, WIDTH = 8, 2, 8
@@ -76,6 +77,38 @@ def compare(tmp_path):
 def test_attends_to_the_cache(compare, options, batch, heads, dtype):
     calls = [call(*span, batch, heads, dtype) for span in SPANS]
     compare(Layer(cached(**options), batch, dtype), calls, [TOKENS] * 3 + [None])
+
+
+@pytest.mark.parametrize(("heads", "options"), [(2, {}), (6, {"scale": 0.2})])
+def test_causal_attention_updates_the_cache_in_place(compare, heads, options):
+    calls = [call(*span, heads=heads) for span in SPANS]
+    module = compare(Layer(cached(is_causal=True, **options)), calls, [TOKENS] * 3 + [None])
+    assert operator_counts(module)["GroupQueryAttention"] == 1
+
+
+def test_so_does_that_of_hugging_faces_models(compare):
+    """They have a position for each token, and pass tensors around with heads first."""
+
+    def attend(query, key, value, keys, values, start, positions):
+        for rows, cache in ((key, keys), (value, values)):
+            llama.update_cache(rows, cache, positions[0].item())
+        keys, values = (cache.transpose(1, 2).transpose(1, 2) for cache in (keys, values))
+        return llama.custom_sdpa(query, keys, values, positions.unsqueeze(0)[0][0].item(), None, 0.0, True)
+
+    calls = [(*call(start, count), start + torch.arange(count)) for start, count in SPANS]
+    module = compare(Layer(attend), calls, [TOKENS] * 3 + [None, {0: TOKENS[1]}])
+    assert operator_counts(module)["GroupQueryAttention"] == 1
+
+
+@pytest.mark.parametrize("reader", ["attention", "sum"])
+def test_a_cache_with_another_reader_is_not_updated_in_place(compare, reader):
+    def attend(query, key, value, keys, values, start):
+        before = keys.sum(1)
+        first = cached(is_causal=True)(query, key, value, keys, values, start)
+        return first, before if reader == "sum" else llama.custom_sdpa(first, keys, values, start, None, 0.0, True)
+
+    module = compare(Layer(attend), [call(*span) for span in SPANS], [TOKENS] * 3 + [None])
+    assert operator_counts(module)["GroupQueryAttention"] == 0
 
 
 def test_a_mask_decides_which_keys_count(compare):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import executorch.extension.llm.custom_ops.custom_ops  # noqa: F401  (registers the llama:: operators)
 import onnx
 import torch
 from executorch import exir
@@ -95,6 +96,28 @@ class Counter(nn.Module):
         self.total.add_(x)
         self.table.index_copy_(0, row, self.total.unsqueeze(0))
         return self.table.sum(0)
+
+
+class Decoder(nn.Module):
+    """A language model's layer with everything that is fused. A bad `pick` fails after the caches are written."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.embedding, self.project, self.out = nn.Embedding(20, 8), nn.Linear(8, 48), nn.Linear(16, 4)
+        self.keys, self.values = (nn.Buffer(torch.zeros(1, 12, 2, 8)) for _ in range(2))
+        angles = randn(12, 1, 4).repeat(1, 1, 2)
+        self.cos, self.sin, self.gain = nn.Buffer(angles.cos()), nn.Buffer(angles.sin()), nn.Parameter(randn(8))
+
+    def forward(self, tokens: Tensor, position: Tensor, pick: Tensor) -> Tensor:
+        x, start = self.embedding(tokens), position[0].item()
+        x = x * torch.rsqrt((x * x).mean(-1, keepdim=True) + 1e-5) * self.gain
+        query, key, value = self.project(x).unflatten(-1, (6, 8)).chunk(3, 2)
+        cos, sin = (table[torch.arange(tokens.shape[1]) + position] for table in (self.cos, self.sin))
+        query, key = (t * cos + torch.cat([-t[..., 4:], t[..., :4]], -1) * sin for t in (query, key))
+        torch.ops.llama.update_cache(key, self.keys, start)
+        torch.ops.llama.update_cache(value.contiguous(), self.values, start)
+        x = self.out(torch.ops.llama.custom_sdpa(query, self.keys, self.values, start, None, 0.0, True).flatten(2))
+        return (0.5 * x * (1 + torch.erf(x / 2**0.5))).index_select(-1, pick)
 
 
 class Control(nn.Module):
@@ -202,6 +225,14 @@ def unrunnable() -> None:
         path.unlink()
 
 
+def decoder() -> None:
+    """A prompt, two tokens, a step back, and the last rows of the cache."""
+    spans, random = [(0, 3), (3, 1), (4, 1), (2, 2), (4, 5), (9, 3)], torch.Generator().manual_seed(0)
+    calls = [(torch.randint(20, (1, n), generator=random), torch.tensor([at]), torch.tensor([3, 0])) for at, n in spans]
+    dynamic = ({1: Dim("tokens", max=5)}, None, None)
+    fixture("decoder", Decoder, calls, dynamic, pte=pte(emit_mutable_buffer_names=True))
+
+
 def main() -> None:
     torch.manual_seed(1)
     xnnpack, unplanned = (
@@ -242,6 +273,7 @@ def main() -> None:
     several_programs()
     unrunnable()
     bundled()
+    decoder()
 
 
 if __name__ == "__main__":

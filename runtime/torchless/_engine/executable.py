@@ -1,6 +1,7 @@
 """Calls compiled graphs, and commits their changes to state once they have succeeded."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,10 @@ import numpy as np
 
 from torchless._dtypes import BFLOAT16, Array
 from torchless._engine.cache import Pin
-from torchless._engine.in_place import Caches, cached_in_place, empty_cache
+from torchless._engine.in_place import Caches, cached_in_place, empty_caches
 from torchless._engine.inputs import InputCheck
 from torchless._engine.manifest import FAILURE, CompiledMethod, Graph, Manifest, Stored, boundary_dtype
+from torchless._engine.pages import on_huge_pages
 from torchless._engine.placement import session_for
 from torchless._engine.session import Session
 from torchless._engine.target import Target
@@ -73,7 +75,9 @@ class Executable:
         self._pin = Pin(folder)  # state's start values, and the graphs for stepping, are read from it later
         self.manifest = Manifest.read(folder)
         methods = self.manifest.methods
-        self.runners = {name: Runner(method.graph, folder, target) for name, method in methods.items()}
+        decodes = cached_in_place([method.graph for method in methods.values()])
+        with on_huge_pages() if decodes else nullcontext():
+            self.runners = {name: Runner(method.graph, folder, target) for name, method in methods.items()}
         self._checks = {name: InputCheck(method.signature) for name, method in methods.items()}
         self._converted = {name for name, m in methods.items() if any(map(_needs_converting, m.signature.outputs))}
 
@@ -96,8 +100,8 @@ class Executable:
 
 def start_state(start: Sequence[Stored], folder: Path, graphs: Sequence[Graph]) -> list[Array]:
     """State as it starts, in the form that the graphs take it."""
-    in_place = cached_in_place(graphs)
-    arrays = (empty_cache(s) if i in in_place and not s.file else s.read(folder) for i, s in enumerate(start))
+    caches = empty_caches({index: start[index].shape for index in cached_in_place(graphs) if not start[index].file})
+    arrays = (caches[index] if index in caches else stored.read(folder) for index, stored in enumerate(start))
     return [array.astype(boundary_dtype(array.dtype), copy=False) for array in arrays]
 
 

@@ -1,13 +1,19 @@
-"""Runs a graph whose kernels add to KV caches where they lie, and puts the rows back unless the call succeeds."""
+"""Runs a graph whose kernels add to KV caches where they lie, and puts the rows back unless the call succeeds.
+
+To everything else a cache is `[batch, tokens, heads, width]`. The kernel needs heads before tokens, so each is a view
+of a block `[caches, batch, heads, tokens, width]`, in which one copy saves the rows of all layers.
+"""
 
 import weakref
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 
-from torchless._dtypes import Array
-from torchless._engine.manifest import Graph, Span, Stored
+from torchless._dtypes import FLOAT32, Array
+from torchless._engine.manifest import Graph, Span
 from torchless._engine.session import Binding, Session
 from torchless._errors import InvalidArgumentError
 
@@ -17,10 +23,21 @@ def cached_in_place(graphs: Sequence[Graph]) -> set[int]:
     return {update.state for graph in graphs for update in graph.updates if update.in_place}
 
 
-def empty_cache(stored: Stored) -> Array:
-    """Zeros that take no memory until they are written. A cache is `[batch, tokens, heads, width]`, heads outermost."""
-    batch, tokens, heads, width = stored.shape
-    return np.zeros((batch, heads, tokens, width), stored.dtype).swapaxes(1, 2)
+def empty_caches(shapes: Mapping[int, tuple[int, ...]]) -> dict[int, Array]:
+    """Zeros of each shape, which take no memory until they are written."""
+    alike, caches = defaultdict[tuple[int, ...], list[int]](list), dict[int, Array]()
+    for index, shape in shapes.items():
+        alike[shape].append(index)
+    for (batch, tokens, heads, width), indices in alike.items():
+        block = np.zeros((len(indices), batch, heads, tokens, width), FLOAT32)
+        caches.update(zip(indices, block.swapaxes(2, 3), strict=True))
+    return caches
+
+
+@dataclass(frozen=True)
+class _Bound:
+    binding: Binding
+    blocks: list[tuple[Span, Array]]
 
 
 class Caches:
@@ -29,44 +46,50 @@ class Caches:
     def __init__(self, graph: Graph, session: Session, fetched: Sequence[str]) -> None:
         self._session, self._fetched = session, fetched
         inputs = {index: name for name, index in graph.state.items()}
-        updates = [(update, update.in_place) for update in graph.updates if update.in_place]
-        self._names = {update.state: (inputs[update.state], update.values) for update, _ in updates}
-        self._spans = {span: [update.state for update, own in updates if own == span] for _, span in updates}
-        self._bindings: dict[tuple[int, ...], Binding] = {}
+        self._spans = {update.state: update.in_place for update in graph.updates if update.in_place}
+        self._names = {u.state: (inputs[u.state], u.values) for u in graph.updates if u.in_place}
+        self._bound: dict[tuple[int, ...], _Bound] = {}
 
     @contextmanager
     def bound(self, feed: Mapping[str, Array], state: list[Array]) -> Iterator[Binding]:
         """If the body raises, the caches are as they were."""
-        binding, saved = self._binding(state), []
-        for span, indices in self._spans.items():
-            rows = (0, _rows(span, feed, min(state[index].shape[1] for index in indices)))
-            saved += [(state[index], rows, state[index][rows].copy()) for index in indices]
+        bound = self._bound.get(self._identity(state)) or self._bind(state)
+        touched = [block[..., _rows(span, feed, block.shape[3]), :] for span, block in bound.blocks]
+        saved = [rows.copy() for rows in touched]
         try:
-            yield binding
+            yield bound.binding
         except BaseException:
-            for cache, rows, before in saved:
-                cache[rows] = before
+            for rows, before in zip(touched, saved, strict=True):
+                rows[...] = before
             raise
 
-    def _binding(self, state: list[Array]) -> Binding:
-        """Binding takes a few percent of a token's time, so it is kept for as long as all its arrays are."""
-        if binding := self._bindings.get(tuple(id(state[index]) for index in self._names)):
-            return binding
-        for index in self._names:
-            state[index] = np.ascontiguousarray(state[index].swapaxes(1, 2)).swapaxes(1, 2)
-        key = tuple(id(state[index]) for index in self._names)
+    def _identity(self, state: list[Array]) -> tuple[int, ...]:
+        return tuple(map(id, map(state.__getitem__, self._names)))
+
+    def _bind(self, state: list[Array]) -> _Bound:
+        """This takes a few percent of a token's time, so the result is kept for as long as all its arrays are."""
+        if not all(_is_in_block(state[index]) for index in self._names):
+            for index, cache in empty_caches({index: state[index].shape for index in self._names}).items():
+                cache[...], state[index] = state[index], cache
         buffers = {names: state[index].swapaxes(1, 2) for index, names in self._names.items()}
-        self._bindings[key] = binding = self._session.bind(self._fetched, buffers)
+        blocks = {(span, id(state[i].base)): (span, np.asarray(state[i].base)) for i, span in self._spans.items()}
+        key = self._identity(state)
+        self._bound[key] = bound = _Bound(self._session.bind(self._fetched, buffers), [*blocks.values()])
         for index in self._names:
-            weakref.finalize(state[index], self._bindings.pop, key, None)
-        return binding
+            weakref.finalize(state[index], self._bound.pop, key, None)
+        return bound
+
+
+def _is_in_block(cache: Array) -> bool:
+    block, heads_first = cache.base, cache.swapaxes(1, 2)
+    return isinstance(block, np.ndarray) and block.shape[1:] == heads_first.shape and heads_first.flags.c_contiguous
 
 
 def _rows(span: Span, feed: Mapping[str, Array], capacity: int) -> slice:
     count = span.tokens if isinstance(span.tokens, int) else feed[span.tokens[0]].shape[span.tokens[1]]
     if not count or not feed[span.position].size:
         raise InvalidArgumentError("llama.update_cache: there must be a position and at least one token")
-    if (start := int(feed[span.position].flat[0])) < 0:
+    if (start := int(feed[span.position].item(0))) < 0:
         raise InvalidArgumentError("llama.update_cache: the position is negative")
     if start + count > capacity:
         raise InvalidArgumentError(

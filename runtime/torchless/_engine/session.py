@@ -87,7 +87,7 @@ class Session:
         except Exception as error:
             raise _failure(error) from error
         results = bound.get_outputs_as_ortvaluevector()
-        return [results[index].numpy().copy() for index in range(len(binding.outputs))]
+        return [results[index].numpy() for index in range(len(binding.outputs))]
 
     def _active(self, wanted: list[str]) -> list[str]:
         """The providers that were given part of the graph. onnxruntime falls back to the CPU with only a warning."""
