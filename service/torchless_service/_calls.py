@@ -1,5 +1,6 @@
 """One call of a method, from its body to its answer: on the event loop, on a thread, or in a batch."""
 
+import operator
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from time import perf_counter
 from typing import Self, TypeAlias
@@ -16,7 +17,7 @@ Encoder: TypeAlias = Callable[[list[torchless.Value]], Body]
 Decoder: TypeAlias = Callable[[], tuple[list[torchless.Value], Encoder]]
 
 _QUEUE, _DECODE, _RUN, _ENCODE = range(4)
-_QUICK_S, _NO_LONGER_QUICK_S, _MAX_QUICK_SHAPES = 200e-6, 2e-3, 256
+_QUICK_S, _NO_LONGER_QUICK_S, _MAX_QUICK_SHAPES = 300e-6, 2e-3, 256
 
 
 class CallJob(Job[Body]):
@@ -101,12 +102,8 @@ class CallJob(Job[Body]):
             method.quick.add(shapes)
         method.answered += 1
         method.runs += self.leads
-        for stage, histogram in enumerate(metrics.stages):
-            method.seconds[stage] += seconds[stage]
-            histogram.observe(seconds[stage])
-        if self.leads:
-            metrics.batch_size.observe(self.company)
-        metrics.count_call(self.entry.label, self.name, sum(seconds))
+        method.seconds = [*map(operator.add, method.seconds, seconds)]
+        metrics.count_call(self.entry.label, self.name, seconds, self.company * self.leads)
 
 
 def _shapes(inputs: list[torchless.Value]) -> Hashable:

@@ -1,15 +1,18 @@
 """What `/metrics` reports. With several workers, each writes to a shared folder and any of them adds it all up."""
 
+import asyncio
 import os
 from pathlib import Path
 
 import psutil
+from anyio import to_thread
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 
 FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 STAGES = ("queue", "decode", "run", "encode")
 
 _MAX_SERIES = 200
+_LAG_S = 0.005
 _SECONDS = (*(float(f"{digit}e{power}") for power in range(-4, 2) for digit in (1, 2.5, 5)), 120)
 
 
@@ -25,8 +28,8 @@ class Metrics:
         self._errors = Counter("torchless_errors", "Requests refused or failed.", ["code"], registry=registry)
         self._call_seconds = histogram("call_seconds", "From a call's body to its answer.", _SECONDS, *names)
         stages = histogram("stage_seconds", "Time that a call spends in each stage.", _SECONDS, "stage")
-        self.stages = [stages.labels(stage) for stage in STAGES]
-        self.batch_size = histogram("batch_size", "Calls that ran together.", tuple(2**n for n in range(9)))
+        self._stages = [stages.labels(stage) for stage in STAGES]
+        self._batch_size = histogram("batch_size", "Calls that ran together.", tuple(2**n for n in range(9)))
         self.load_seconds = histogram("load_seconds", "Time to load a program.", (0.1, 0.3, 1, 3, 10, 30, 100, 300))
         self._modules = Gauge("torchless_modules", "Handles.", ["kind"], registry=registry, multiprocess_mode="livemax")
         self._queued, self._memory = (
@@ -36,12 +39,14 @@ class Metrics:
                 ("torchless_memory_bytes", "Resident memory of the serving processes."),
             ]
         )
+        self._uncounted: list[tuple[str, str, list[float], int]] = []
         self._series: dict[tuple[str, str], tuple[Counter, Histogram]] = {}
 
-    def count_call(self, module: str, method: str, seconds: float) -> None:
-        calls, call_seconds = self._series.get((module, method)) or self._new_series(module, method)
-        calls.inc()
-        call_seconds.observe(seconds)
+    def count_call(self, module: str, method: str, seconds: list[float], batch_size: int) -> None:
+        """On the event loop. `seconds` is for each stage, and `batch_size` is 0 for all but one call of a batch."""
+        if not self._uncounted:
+            asyncio.get_running_loop().call_later(_LAG_S, self._catch_up)
+        self._uncounted.append((module, method, seconds, batch_size))
 
     def count_error(self, code: str) -> None:
         self._errors.labels(code).inc()
@@ -52,9 +57,26 @@ class Metrics:
         self._queued.set(queued)
         self._memory.set(psutil.Process().memory_info().rss)
 
-    def render(self) -> bytes:
+    async def render(self) -> bytes:
+        self._catch_up()
         if FOLDER_VARIABLE not in os.environ:
-            return generate_latest(self._registry)
+            return await to_thread.run_sync(generate_latest, self._registry)
+        await asyncio.sleep(4 * _LAG_S)  # for the other workers to catch up
+        return await to_thread.run_sync(self._render_all)
+
+    def _catch_up(self) -> None:
+        """Counting many calls at once costs less than one by one, since the code is then in the processor's cache."""
+        uncounted, self._uncounted = self._uncounted, []
+        for module, method, seconds, batch_size in uncounted:
+            calls, call_seconds = self._series.get((module, method)) or self._new_series(module, method)
+            calls.inc()
+            call_seconds.observe(sum(seconds))
+            for stage, spent in zip(self._stages, seconds, strict=True):
+                stage.observe(spent)
+            if batch_size:
+                self._batch_size.observe(batch_size)
+
+    def _render_all(self) -> bytes:
         for file in Path(os.environ[FOLDER_VARIABLE]).glob("gauge_livesum_*.db"):
             if not psutil.pid_exists(pid := int(file.stem.rpartition("_")[2])):
                 multiprocess.mark_process_dead(pid)

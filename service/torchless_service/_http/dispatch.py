@@ -10,13 +10,15 @@ from torchless_service._http.exchange import Exchange
 from torchless_service._metrics import STAGES
 from torchless_service._server import Server
 from torchless_service._wire import oip
+from torchless_service._wire.plain import plain_inputs
 from torchless_service._wire.requests import Call, decode_call
-from torchless_service._wire.responses import JSON, encode_outputs, negotiate
+from torchless_service._wire.responses import JSON, encode_json, encode_outputs, negotiate
 from torchless_service._wire.tensors import HEADER_LENGTH
 
 _NATIVE = re.compile(r"/v1/modules/([^/]+)/(?:forward|methods/([^/]+)/execute)/?")
 _OIP = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer/?")
 _HEADER_LENGTH = HEADER_LENGTH.lower().encode()
+_WANTS_JSON = (None, b"*/*", JSON.encode())
 _LIGHT_JSON, _LIGHT_BODY = 2**13, 2**22
 
 
@@ -60,8 +62,11 @@ def call_of(exchange: Exchange, body: bytes, meta: MethodMeta) -> Call:
 
 
 def _decode_native(exchange: Exchange, body: bytes, meta: MethodMeta) -> tuple[list[Value], Encoder]:
-    asked, accept = call_of(exchange, body, meta), exchange.header(b"accept")
-    media_type = JSON if accept in ("", "*/*", JSON) else negotiate(accept, asked.specs(meta))
+    wants_json = exchange.headers.get(b"accept") in _WANTS_JSON
+    if wants_json and _HEADER_LENGTH not in exchange.headers and (inputs := plain_inputs(body, meta, is_oip=False)):
+        return inputs, encode_json
+    asked = call_of(exchange, body, meta)
+    media_type = JSON if wants_json else negotiate(exchange.header(b"accept"), asked.specs(meta))
     return asked.inputs, lambda outputs: encode_outputs(asked.select(outputs, meta), media_type)
 
 

@@ -6,25 +6,18 @@ import re
 import secrets
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from starlette.types import Message, Receive, Scope, Send
 
 from torchless import InvalidArgumentError
 from torchless_service._errors import BodyTooLargeError, BusyError, DepartedError, StalledError
+from torchless_service._http.bodies import Bodies
 from torchless_service._settings import MB, Settings
 
 _ID_PREFIX, _ids = secrets.token_hex(6).encode(), itertools.count(1)
 _SANE_ID = re.compile(rb"[\w.:/+=@-]{1,128}")
 _PIECE = 2**20
 _BODIES_IN_MEMORY = 16
-
-
-@dataclass
-class Buffered:
-    """How many bytes of bodies are in memory."""
-
-    size: int = 0
 
 
 class Exchange:
@@ -34,10 +27,10 @@ class Exchange:
     _size = _sent_size = 0
     _is_upload = False
     _inflater: "zlib._Decompress | None" = None
-    _more = True
+    _more = _more_sent = True
 
-    def __init__(self, scope: Scope, receive: Receive, send: Send, settings: Settings, buffered: Buffered) -> None:
-        self.scope, self._receive, self._send, self._settings, self._buffered = scope, receive, send, settings, buffered
+    def __init__(self, scope: Scope, receive: Receive, send: Send, settings: Settings, bodies: Bodies) -> None:
+        self.scope, self._receive, self._send, self._settings, self._bodies = scope, receive, send, settings, bodies
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         given = self.headers.get(b"x-request-id")
         self.id = given if given and _SANE_ID.fullmatch(given) else b"%b-%x" % (_ID_PREFIX, next(_ids))
@@ -51,29 +44,16 @@ class Exchange:
         self._is_upload, self._limit = True, self._settings.max_upload_mb * MB
 
     async def body(self) -> bytes:
-        message = await self.receive()
-        if not message["more_body"]:
-            return bytes(message["body"])
-        chunks = [message["body"]]
-        while message["more_body"]:
-            chunks.append((message := await self.receive())["body"])
+        chunks = [await self._next_piece()]
+        while self._more:
+            chunks.append(await self._next_piece())
         return b"".join(chunks)
 
     async def receive(self) -> Message:
         """As ASGI's, but decompressed. Raises if the body is too large, stalls or ends early."""
-        inflater = self._inflater
-        if inflater and inflater.unconsumed_tail:
-            await asyncio.sleep(0)
-            chunk = inflater.unconsumed_tail
-        elif self._more:
-            chunk = await self._next_chunk()
-        else:
+        if not self._more:
             return await self._receive()
-        if inflater := self._inflater:
-            chunk = self._inflate(inflater, chunk)
-        self._count(len(chunk))
-        more = self._more or bool(inflater and inflater.unconsumed_tail)
-        return {"type": "http.request", "body": chunk, "more_body": more}
+        return {"type": "http.request", "body": await self._next_piece(), "more_body": self._more}
 
     async def departure(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
@@ -93,23 +73,38 @@ class Exchange:
 
     def close(self) -> None:
         if not self._is_upload:
-            self._buffered.size -= self._size
+            self._bodies.size -= self._size
 
-    async def _next_chunk(self) -> bytes:
+    async def _next_piece(self) -> bytes:
         if not self._sent_size:
             self._begin()
+        piece = await (self._inflated(self._inflater) if self._inflater else self._next_chunk())
+        self._more = self._more_sent or bool(self._inflater and self._inflater.unconsumed_tail)
+        self._size += len(piece)
+        if not self._is_upload:
+            self._bodies.size += len(piece)
+        if self._size > self._limit or self._sent_size > self._limit:
+            raise self._too_large()
+        # Small bodies always pass, so that a few large ones cannot shut everyone else out.
+        if self._size > _PIECE and not self._is_upload and self._bodies.size > _BODIES_IN_MEMORY * self._limit:
+            raise BusyError("too many large bodies are waiting; try again soon")
+        return piece
+
+    async def _next_chunk(self) -> bytes:
+        task = self._bodies.watch()
         try:
-            async with asyncio.timeout(self._settings.stall_timeout_s):
-                message = await self._receive()
-        except TimeoutError:
+            message = await self._receive()
+        except asyncio.CancelledError:
+            if task in self._bodies.waiting or task.uncancel():
+                raise
             limit = f"{self._settings.stall_timeout_s:g} s (--stall-timeout)"
             raise StalledError(f"no more of the body came for {limit}") from None
+        finally:
+            self._bodies.waiting.pop(task, None)
         if message["type"] != "http.request":
             raise DepartedError("the client left before it had sent the body")
         chunk: bytes = message.get("body", b"")
-        self._more, self._sent_size = message.get("more_body", False), self._sent_size + len(chunk)
-        if self._sent_size > self._limit:
-            raise self._too_large()
+        self._more_sent, self._sent_size = message.get("more_body", False), self._sent_size + len(chunk)
         return chunk
 
     def _begin(self) -> None:
@@ -121,10 +116,12 @@ class Exchange:
             elif encoding.lower() not in (b"identity", b""):
                 raise InvalidArgumentError("the Content-Encoding must be gzip or deflate", "NotSupported")
 
-    def _inflate(self, inflater: "zlib._Decompress", chunk: bytes) -> bytes:
+    async def _inflated(self, inflater: "zlib._Decompress") -> bytes:
+        await asyncio.sleep(0)  # one chunk may inflate to many pieces, and other requests go between them
+        chunk = inflater.unconsumed_tail or await self._next_chunk()
         try:
             piece = inflater.decompress(chunk, _PIECE)
-            if not (self._more or inflater.unconsumed_tail):
+            if not (self._more_sent or inflater.unconsumed_tail):
                 piece += inflater.flush()
                 if not inflater.eof:
                     raise zlib.error("it ends early")
@@ -133,16 +130,6 @@ class Exchange:
         except zlib.error as error:
             raise InvalidArgumentError(f"the body is not valid {self.header(b'content-encoding')}: {error}") from error
         return piece
-
-    def _count(self, size: int) -> None:
-        self._size += size
-        if not self._is_upload:
-            self._buffered.size += size
-        if self._size > self._limit:
-            raise self._too_large()
-        # Small bodies always pass, so that a few large ones cannot shut everyone else out.
-        if self._size > _PIECE and not self._is_upload and self._buffered.size > _BODIES_IN_MEMORY * self._limit:
-            raise BusyError("too many large bodies are waiting; try again soon")
 
     def _too_large(self) -> BodyTooLargeError:
         flag = "--max-upload-mb" if self._is_upload else "--max-body-mb"

@@ -7,7 +7,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from torchless_service._http import dispatch
 from torchless_service._http.access import Access
-from torchless_service._http.exchange import Buffered, Exchange
+from torchless_service._http.bodies import Bodies
+from torchless_service._http.exchange import Exchange
 from torchless_service._http.problems import problem
 from torchless_service._logs import log
 from torchless_service._server import Server
@@ -16,11 +17,11 @@ from torchless_service._server import Server
 class Gate:
     def __init__(self, server: Server, routes: ASGIApp) -> None:
         self.server, self.access = server, Access(server.settings)
-        self._routes, self._buffered = routes, Buffered()
+        self._routes, self._bodies = routes, Bodies(server.settings.stall_timeout_s)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         start, settings = perf_counter(), self.server.settings
-        exchange = Exchange(scope, receive, send, settings, self._buffered)
+        exchange = Exchange(scope, receive, send, settings, self._bodies)
         path, is_change = scope["path"].removeprefix(scope.get("root_path", "")), False
         try:
             self.access.admit(path, exchange.headers)

@@ -1,6 +1,5 @@
 """The probes and the metrics."""
 
-from anyio import to_thread
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
@@ -28,5 +27,5 @@ async def ready(context: Context) -> dict[str, bool]:
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(context: Context) -> Response:
     context.server.sweep()
-    text = await to_thread.run_sync(context.server.metrics.render)
+    text = await context.server.metrics.render()
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")

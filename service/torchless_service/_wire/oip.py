@@ -7,6 +7,7 @@ import numpy as np
 
 from torchless import InvalidArgumentError, MethodMeta, NotFoundError, Value
 from torchless_service._wire import values
+from torchless_service._wire.plain import plain_inputs
 from torchless_service._wire.requests import about, by_name, require_callable, split_body
 from torchless_service._wire.responses import Body, dump_json, framed
 from torchless_service._wire.tensors import DTYPES, Array, Tail, shown
@@ -36,6 +37,9 @@ def decode_infer(
     body: bytes, meta: MethodMeta, header_length: str | None, model: str, version: str | None
 ) -> tuple[list[Value], Callable[[list[Value]], Body]]:
     """The inputs, and what will encode the outputs."""
+    head: Json = {"model_name": model, "model_version": version or "1"}
+    if header_length is None and (inputs := plain_inputs(body, meta, is_oip=True)):
+        return inputs, lambda outputs: _answer(head, outputs, meta, None, False)
     require_callable(meta)
     request, tail = split_body(body, header_length)
     specs = {spec["name"]: (index, spec) for index, spec in enumerate(meta["inputs"])}
@@ -50,7 +54,6 @@ def decode_infer(
     tail.require_end()
     is_binary = _parameters(request).get("binary_data_output") is True
     wanted = _wanted(request.get("outputs"), meta, is_binary)
-    head: Json = {"model_name": model, "model_version": version or "1"}
     if (id_ := request.get("id")) is not None:
         if not isinstance(id_, str) or not id_.isprintable():
             raise InvalidArgumentError(f'"id" must be printable text, but is {shown(id_)}')

@@ -1,7 +1,7 @@
 """The body of an answer, in the form that `Accept` asks for."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,9 +66,13 @@ def encode_outputs(outputs: Mapping[str, Value], media_type: str) -> Body:
             safetensors.numpy.save({name: np.asarray(v, order="C") for name, v in outputs.items()}), SAFETENSORS
         )
     if media_type == JSON:
-        return Body(dump_json({"outputs": [values.encode(value) for value in outputs.values()]}))
+        return encode_json(outputs.values())
     chunks: list[Array] = []
     return framed(dump_json({"outputs": [values.encode(value, chunks) for value in outputs.values()]}), chunks)
+
+
+def encode_json(outputs: Iterable[Value]) -> Body:
+    return Body(dump_json({"outputs": [*map(values.encode, outputs)]}))
 
 
 def framed(head: bytes, chunks: Sequence[Array]) -> Body:

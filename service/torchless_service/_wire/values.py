@@ -38,7 +38,7 @@ def encode(value: Value, chunks: list[Array] | None = None) -> Json:
     if not isinstance(value, np.ndarray):
         return {"tag": _SCALAR_TAGS[type(value)]} | ({} if value is None else {"value": spelled(value)})
     head = {"tag": "Tensor", "dtype": _DTYPE_NAMES[value.dtype], "shape": list(value.shape)}
-    flat = np.ascontiguousarray(value).reshape(-1)
+    flat = value.ravel()
     if chunks is not None:
         chunks.append(flat.view(np.uint8))
         return head | {"nbytes": flat.nbytes}
