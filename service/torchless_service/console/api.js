@@ -25,15 +25,22 @@ export async function call(handle, method, inputs) {
   return { outputs, seconds: request.seconds };
 }
 
-/** A 401 asks for a key and tries again, unless the request is `quiet`. Errors have a `status` and a `code`. */
+/** A refusal that a key can lift asks for one and tries again, unless the request is `quiet`. Errors have a `status` and a `code`. */
 async function send(verb, path, options = {}) {
   for (;;) {
     const request = await exchange(verb, path, options);
     if (request.status < 300) return request;
     const error = refusal(request);
-    const reason = currentKey() ? `That key was refused: ${error.message}` : "This server needs a key for that.";
-    if (error.status !== 401 || options.quiet || !(await askForKey(reason))) throw error;
+    const reason = keyProblem(error);
+    if (!reason || options.quiet || !(await askForKey(reason))) throw error;
   }
+}
+
+function keyProblem({ status, message }) {
+  if (status !== 401 && status !== 403) return null;
+  // Other 403s, such as for loading that is turned off, stand whatever the key.
+  if (message.includes("need the admin key")) return "Loading and unloading need the admin key.";
+  return status === 401 && (currentKey() ? "That key was refused." : "This server needs a key.");
 }
 
 // Not `fetch`, which cannot tell how much of an upload has been sent.

@@ -3,7 +3,7 @@
 import { button, el, empty, fill, problem, toast, whenChanged } from "./dom.js";
 import { askForKey } from "./key.js";
 import { currentPlace, linkTo } from "./route.js";
-import { keepFresh, refresh, server } from "./server.js";
+import { isClone, keepFresh, lookUp, refresh, server } from "./server.js";
 import { modulePage } from "./views/module.js";
 import { overviewPage } from "./views/overview.js";
 import { chooseFiles, upload } from "./views/upload.js";
@@ -17,9 +17,9 @@ const showStatus = whenChanged((status) => {
 });
 
 const showList = whenChanged((current, modules) => {
-  const item = ({ handle, format }) => {
+  const item = ({ handle, format, isClone }) => {
     const attributes = { href: linkTo(handle), title: handle, "aria-current": handle === current && "page" };
-    return el("li", el("a", attributes, el("span.name", handle), el("span.format", format)));
+    return el("li", el("a", attributes, el("span.name", handle), el("span.format", isClone ? "clone" : format)));
   };
   fill(document.getElementById("modules"), modules.map(item));
   document.getElementById("overview").ariaCurrent = current === null ? "page" : null;
@@ -29,16 +29,14 @@ const showPage = whenChanged((shutAs, { handle, method }, module) => {
   document.title = handle ? `${handle} · torchless` : "torchless";
   if (shutAs) fill(main, shutPage());
   else if (handle === null) fill(main, overviewPage());
-  else fill(main, module ? modulePage(module, method) : missingPage(handle));
+  else fill(main, module ? modulePage(module, method) : unlistedPage(handle));
 });
 
 /** What stays the same while a program is loaded. `stateful` does not: a call can show that a .ptl has state. */
-const lasting = ({ handle, format, methods, warm_up }) => ({
-  handle,
-  format,
-  methods,
-  failedWarmUp: warm_up?.ok === false,
-});
+function lasting(module) {
+  const { handle, label, format, methods, warm_up } = module;
+  return { handle, label, format, methods, isClone: isClone(module), failedWarmUp: warm_up?.ok === false };
+}
 
 function update() {
   const { status } = server;
@@ -59,9 +57,13 @@ function shutPage() {
   return empty("This server needs a key", el("p", "It is the one that was given as --api-key or --admin-key."), enter);
 }
 
-function missingPage(handle) {
-  const reasons = el("p", "It may still be loading, or have been unloaded. A clone expires when it is idle.");
-  return empty(`No module has the handle “${handle}”`, reasons, el("a", { href: "#" }, "Go to the overview"));
+function unlistedPage(handle) {
+  const page = empty("Looking for the module…");
+  const back = el("a", { href: "#" }, "Go to the overview");
+  lookUp(handle).catch((error) =>
+    page.replaceWith(empty("This module is not available", el("p", error.message), back)),
+  );
+  return page;
 }
 
 /** An array or a picture goes to the input under it, or else to the first. Anything else is a program to load. */

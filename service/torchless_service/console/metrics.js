@@ -22,8 +22,8 @@ export function latest(name) {
  * The calls of one module, or of all: `{ total, rate, median, slowest, points }`. `slowest` is the 99th percentile.
  * Each point has the last three for the time between two readings, and `x` from 0 to 1 across the window.
  */
-export function traffic(handle) {
-  const counts = readings.map(({ modules }) => modules.get(handle) ?? new Map());
+export function traffic(label) {
+  const counts = readings.map(({ modules }) => modules.get(label) ?? new Map());
   const whole = new Map();
   const points = readings.slice(1).map(({ time }, index) => {
     const added = difference(counts[index + 1], counts[index]);
@@ -47,9 +47,9 @@ const addTo = (buckets, bound, calls) => buckets.set(bound, (buckets.get(bound) 
 function bucketsByModule() {
   const modules = new Map();
   for (const { labels, value } of samples.filter(({ name }) => name === "torchless_call_seconds_bucket")) {
-    for (const handle of [labels.module, undefined]) {
-      if (!modules.has(handle)) modules.set(handle, new Map());
-      addTo(modules.get(handle), labels.le === "+Inf" ? Infinity : Number(labels.le), value);
+    for (const label of [labels.module, undefined]) {
+      if (!modules.has(label)) modules.set(label, new Map());
+      addTo(modules.get(label), labels.le === "+Inf" ? Infinity : Number(labels.le), value);
     }
   }
   return modules;

@@ -39,10 +39,12 @@ export function asPython({ handle, method, inputs, needsKey }) {
     inputs.some(({ dtype }) => dtype === "bfloat16") && "import ml_dtypes",
     inputs.some(({ dtype }) => dtype) && "import numpy as np",
     "from torchless_service import Client\n",
-    `module = Client(${pythonQuoted(ROOT.slice(0, -1))}${key}).module(${pythonQuoted(handle)})`,
-    "outputs = module.run(",
-    ...[pythonQuoted(method), ...expressions].map((expression) => `    ${expression},`),
-    ")",
+    `with Client(${pythonQuoted(ROOT.slice(0, -1))}${key}) as client:`,
+    `    outputs = client.module(${pythonQuoted(handle)}).run(`,
+    ...[pythonQuoted(method), ...expressions].map(
+      (expression) => `        ${expression.replaceAll("\n", "\n        ")},`,
+    ),
+    "    )",
     "print(outputs)",
   ];
   return { code: lines.filter(Boolean).join("\n"), files };
@@ -53,7 +55,7 @@ function pythonArray(tensor) {
   if (!tensor.data.length) return `np.zeros([${tensor.shape.join(", ")}], ${dtype})`;
   const spelling = (value) =>
     tensor.dtype.includes("float") && Math.abs(value) > 1e15 ? pythonFloat(value) : pythonNumber(value);
-  return `np.array(${toText(tensor, spelling).replaceAll("\n", `\n${" ".repeat("    np.array(".length)}`)}, ${dtype})`;
+  return `np.array(${toText(tensor, spelling).replaceAll("\n", `\n${" ".repeat("np.array(".length)}`)}, ${dtype})`;
 }
 
 function pythonScalar({ tag, value }) {

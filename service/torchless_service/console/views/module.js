@@ -3,14 +3,14 @@
 import * as api from "../api.js";
 import { accepted, button, el, empty, fill, problem, toast, whileBusy } from "../dom.js";
 import { linkTo } from "../route.js";
-import { live, refresh, server } from "../server.js";
+import { clones, live, lookUp, refresh, server } from "../server.js";
 import { methodDetails } from "./details.js";
 import { runner } from "./runner.js";
 import { trafficTiles } from "./traffic.js";
 import { verification } from "./verification.js";
 
 export function modulePage(module, asked) {
-  const { handle, methods } = module;
+  const { handle, label, methods } = module;
   const method = asked ?? (methods.includes("forward") ? "forward" : methods[0]);
   const [notices, body] = [el("div.stack"), el("div.stack", empty("Reading the method…"))];
   const tab = (name) => el("a", { href: linkTo(handle, name), "aria-current": name === method && "page" }, name);
@@ -22,14 +22,18 @@ export function modulePage(module, asked) {
   return [
     el("header.title", el("h1", handle), badges(module), actions(module, notices)),
     notices,
-    trafficTiles(handle),
+    trafficTiles(label),
+    label !== handle && el("p.hint", `These figures are for all the calls that /metrics counts under “${label}”.`),
     el("nav.tabs", { "aria-label": "Methods" }, methods.map(tab)),
     body,
   ];
 }
 
 async function methodView(module, method) {
-  const meta = await api.json("GET", api.methodPath(module.handle, method));
+  const meta = await api.json("GET", api.methodPath(module.handle, method)).catch((error) => {
+    if (error.status === 404 && clones.delete(module.handle)) refresh(); // it has expired
+    throw error;
+  });
   return [
     meta.warnings?.map((warning) => el("p.warning", warning)),
     meta.uncallable ? empty("This method cannot be called", el("p", meta.uncallable)) : await runner(module, meta),
@@ -42,10 +46,11 @@ function ifStateful(handle, node) {
   return live(node, () => (node.hidden = !server.modules.some((each) => each.handle === handle && each.stateful)));
 }
 
-function badges({ handle, format, failedWarmUp }) {
+function badges({ handle, format, isClone, failedWarmUp }) {
   return el(
     "div.badges",
     el("span.badge", `.${format}`),
+    isClone && el("span.badge", "clone"),
     ifStateful(handle, el("span.badge", "stateful")),
     failedWarmUp && el("span.badge.failed", "warm-up failed"),
   );
@@ -64,7 +69,7 @@ function actions({ handle }, notices) {
   };
   const clone = async () => {
     const made = await api.json("POST", `${path}/clone`);
-    await refresh();
+    await lookUp(made.handle);
     location.hash = linkTo(made.handle);
     toast(`This clone of ${handle} has fresh state, and expires when idle`);
   };
@@ -72,6 +77,7 @@ function actions({ handle }, notices) {
     document.getElementById("unload-title").textContent = `Unload ${handle}?`;
     if (!(await accepted(document.getElementById("unload-dialog")))) return;
     await api.text("DELETE", path);
+    clones.delete(handle);
     location.hash = "";
     await refresh();
     toast(`Unloaded ${handle}`);

@@ -4,7 +4,7 @@ import { card, el, empty, fill, table, whenChanged } from "../dom.js";
 import { bytes, count, duration, plural, rounded } from "../format.js";
 import { latest, traffic } from "../metrics.js";
 import { linkTo } from "../route.js";
-import { live, server } from "../server.js";
+import { isClone, live, server } from "../server.js";
 import { trafficTiles } from "./traffic.js";
 import { uploadCard } from "./upload.js";
 
@@ -32,16 +32,16 @@ function moduleTable() {
   const node = el("div.modules");
   const headings = ["Handle", "Format", "Methods", "Calls", "Per second", "Median"];
   const none = empty("Nothing is loaded yet", el("p", "Drop a program below, or start the server with --demo."));
-  const list = whenChanged(() =>
-    fill(node, server.modules.length ? table(headings, server.modules.map(moduleRow)) : none),
-  );
+  const list = whenChanged((modules) => fill(node, modules.length ? table(headings, modules.map(moduleRow)) : none));
   return live(node, () => {
-    list(server.modules);
+    const modules = server.modules.filter((module) => !isClone(module));
+    list(modules);
     node.querySelectorAll("tbody tr").forEach((row, index) => {
-      const { total, rate = 0, median } = traffic(server.modules[index].handle);
-      [count(total), rounded(rate), median ? duration(median) : "–"].forEach((text, at) =>
-        fill(row.cells[3 + at], text),
-      );
+      const { handle, label } = modules[index];
+      const { total, rate = 0, median } = traffic(label);
+      // Handles that the server made up share one label, so none of them has figures of its own.
+      const figures = label === handle ? [count(total), rounded(rate), median && duration(median)] : [];
+      [...row.cells].slice(3).forEach((cell, at) => fill(cell, figures[at] ?? "–"));
     });
   });
 }

@@ -12,11 +12,11 @@ const TILES = [
 ];
 const [WIDTH, HEIGHT] = [240, 48];
 
-/** For one module, or without a handle for all. */
-export function trafficTiles(handle) {
+/** For one `module` label of the metrics, or without one for all. */
+export function trafficTiles(label) {
   const node = el("section.traffic", { "aria-label": "Traffic", title: "The last minute" });
   return live(node, () => {
-    const figures = traffic(handle);
+    const figures = traffic(label);
     const tile = ([key, name, format]) => {
       const text = figures[key] === undefined || server.status !== "connected" ? "–" : format(figures[key]);
       return el("div.tile", el("dl", el("dt", name), el("dd", text)), sparkline(figures.points, key));

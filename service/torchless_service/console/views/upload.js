@@ -90,9 +90,9 @@ async function load(files) {
 
   const progress = showProgress(files);
   try {
-    if (files.some(({ size }) => size > LARGE_BYTES)) await requirePermission();
     await refresh();
     const path = api.modulePath(handleBox.value.trim() || freeHandle(program.name));
+    if (files.some(({ size }) => size > LARGE_BYTES)) await requirePermission(path);
     const { handle } = await api.json("PUT", path, { body, ...progress.options });
     await refresh();
     toast(`Loaded ${handle} in ${duration(progress.seconds())}`);
@@ -103,8 +103,8 @@ async function load(files) {
 }
 
 /** An empty request finds out that a key is needed before gigabytes are sent without one. */
-async function requirePermission() {
-  await api.json("POST", "v1/modules").catch((error) => {
+async function requirePermission(path) {
+  await api.json("PUT", path).catch((error) => {
     if (error.status !== 400) throw error;
   });
 }
