@@ -8,7 +8,8 @@ ARG PROVIDER
 ENV PIP_NO_CACHE_DIR=1
 COPY deploy/requirements/${PROVIDER}.txt /source/requirements.txt
 RUN python3 -m venv /opt/torchless \
-    && /opt/torchless/bin/pip install --no-deps --only-binary :all: --requirement /source/requirements.txt
+    && /opt/torchless/bin/pip install --no-deps --only-binary :all: --requirement /source/requirements.txt \
+    && find /opt/torchless -type d -name tests -prune -exec rm -r {} +
 COPY pyproject.toml README.md LICENSE /source/
 COPY runtime /source/runtime
 COPY service /source/service
@@ -16,9 +17,11 @@ RUN /opt/torchless/bin/pip install --no-deps /source && /opt/torchless/bin/pip u
 COPY deploy/healthcheck.py /opt/torchless/
 
 FROM ${BASE}
-ARG PROVIDER
+# Python's own images ship the standard library without bytecode, which the server's user could never write.
+RUN python3 -m compileall -q -x site-packages "$(python3 -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 COPY --from=build /opt/torchless /opt/torchless
 RUN mkdir /models && install --directory --owner 10001 --group 0 --mode 770 /var/cache/torchless /var/lib/torchless
+ARG PROVIDER
 ENV PATH=/opt/torchless/bin:/usr/local/bin:/usr/bin:/bin \
     TORCHLESS_HOST=0.0.0.0 \
     TORCHLESS_PROVIDER=${PROVIDER} \
