@@ -17,7 +17,7 @@ _Tensor = TypeVar("_Tensor")
 
 _SMALL = 2**12
 _CODES = {"float32": "f", "FP32": "f", "int64": "q", "INT64": "q", "int32": "i", "INT32": "i"}
-_DTYPES = {"f": np.dtype("float32"), "q": np.dtype("int64"), "i": np.dtype("int32")}
+_DTYPES: dict[str, np.dtype[Any]] = {"f": np.dtype("float32"), "q": np.dtype("int64"), "i": np.dtype("int32")}
 
 
 class _Tagged(msgspec.Struct, forbid_unknown_fields=True, gc=False):
