@@ -4,14 +4,16 @@ import importlib
 import signal
 import sys
 import threading
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
-from torchless._errors import Error, InvalidStateError, LoadError
+from torchless._errors import Error, InvalidArgumentError, InvalidStateError, LoadError
 
 if TYPE_CHECKING:
     import subprocess
 
 _CALL_TIME_JOBS = ("cut", "infer", "compile_stretch")
+_STOP_CHECK_S = 0.02
 
 
 class Compiler:
@@ -39,8 +41,11 @@ class Compiler:
 
 class _Child:
     def __init__(self, timeout_s: float) -> None:
+        from concurrent.futures import ThreadPoolExecutor
+
         self._timeout_s = timeout_s
         self._lock = threading.Lock()
+        self._waiter = ThreadPoolExecutor(1, "compiler")
         self._closed = False
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -69,10 +74,18 @@ class _Child:
         with self._process:  # closes its standard input, whose end tells a child that its parent has died
             return self._process.wait()
 
+    def run_unless_stopped(self, job: str, arguments: tuple[Any, ...], options: Any) -> Any:
+        """A job that has begun goes on without its caller, and what it stores serves the next."""
+        outcome = self._waiter.submit(self.run, job, arguments)
+        while not options.terminate:
+            with suppress(TimeoutError):
+                return outcome.result(_STOP_CHECK_S)
+        outcome.cancel()
+        raise InvalidArgumentError("the method was stopped", "OutOfResources")
+
     def run(self, job: str, arguments: tuple[Any, ...]) -> Any:
         with self._lock:
-            if self._closed:
-                raise InvalidStateError("the compiler is closed")
+            self._require_open()
             if self._process is None or self._process.poll() is not None:
                 self._stop()
                 self.start()
@@ -86,15 +99,25 @@ class _Child:
                 outcome = self._connection.recv()
             except (EOFError, OSError) as error:
                 status = self._stop()
+                self._require_open()
                 cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-                raise LoadError(f"the program crashed the compiler ({cause})", "InvalidProgram") from error
+                code = "OutOfResources" if status == -signal.SIGKILL else "InvalidProgram"  # as when memory runs out
+                raise LoadError(f"the program crashed the compiler ({cause})", code) from error
         if isinstance(outcome, Error | OSError):
             raise outcome
         return outcome
 
+    def _require_open(self) -> None:
+        if self._closed:
+            raise InvalidStateError("the compiler is closed")
 
-def run_job(compiler: Compiler | None, job: str, *arguments: Any) -> Any:
-    """Calls a function of `_compiler.build`, which is imported only here because that takes a second."""
-    if compiler is not None:
-        return (compiler._for_calls if job in _CALL_TIME_JOBS else compiler._for_loads).run(job, arguments)
-    return getattr(importlib.import_module("torchless._compiler.build"), job)(*arguments)
+
+def run_job(compiler: Compiler | None, job: str, *arguments: Any, options: Any = None) -> Any:
+    """Calls a function of `_compiler.build`, which is imported only here because that takes a second.
+
+    `options` are the RunOptions of the call that needs the job, if it can be stopped.
+    """
+    if compiler is None:
+        return getattr(importlib.import_module("torchless._compiler.build"), job)(*arguments)
+    child = compiler._for_calls if job in _CALL_TIME_JOBS else compiler._for_loads
+    return child.run(job, arguments) if options is None else child.run_unless_stopped(job, arguments, options)

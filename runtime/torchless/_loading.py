@@ -22,7 +22,7 @@ from torchless._signature import Bundle
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
-_executables: weakref.WeakValueDictionary[tuple[Path, Target], Executable] = weakref.WeakValueDictionary()
+_executables: weakref.WeakValueDictionary[tuple[Path, int, Target], Executable] = weakref.WeakValueDictionary()
 
 
 def load(
@@ -131,32 +131,42 @@ def _executable(
     compiler: Compiler | None,
 ) -> Executable:
     files = [(path.resolve(), File.of(path)) for path in paths]
-    key = cache.key_for([file.digest for _, file in files], request, target.providers, digest_of(samples))
+    digests = [file.digest for _, file in files]
+    key = cache.key_for(digests, request, target.providers, target.library, digest_of(samples))
 
     def build(draft: Path) -> None:
         run_job(compiler, "build", draft, files, request, target, samples, max_bytes)
-        if compiler is not None:
-            run_job(compiler, "try_out", draft, target)
+        _try_out(draft, target, compiler)
 
     for entry in cache.places_for(key):
         with suppress(FileNotFoundError, NotADirectoryError):
             if executable := _from_cache(entry, target, compiler):
                 return executable
-    pin = cache.fill(entry, build)
-    executable = _executables[entry, target] = open_executable(entry, target, compiler)
-    del pin  # the executable has its own
-    return executable
+    return _shared(entry, cache.fill(entry, build), target, compiler)
 
 
 def _from_cache(entry: Path, target: Target, compiler: Compiler | None) -> Executable | None:
     """None if the entry was damaged. Raises FileNotFoundError if there is none."""
     pin = cache.Pin(entry)
     if is_intact(entry):
-        executable = _executables.get((entry, target)) or open_executable(entry, target, compiler)
-        return _executables.setdefault((entry, target), executable)
+        _try_out(entry, target, compiler)
+        return _shared(entry, pin, target, compiler)
     del pin
     cache.discard(entry)
     return None
+
+
+def _try_out(entry: Path, target: Target, compiler: Compiler | None) -> None:
+    """An entry that was compiled without a child may be the last thing that its process did."""
+    if compiler is not None and not (tried := entry / "tried").exists():
+        run_job(compiler, "try_out", entry, target)
+        with suppress(OSError):  # the cache may be read-only
+            tried.touch()
+
+
+def _shared(entry: Path, pin: cache.Pin, target: Target, compiler: Compiler | None) -> Executable:
+    key = entry, pin.inode, target
+    return _executables.get(key) or _executables.setdefault(key, open_executable(entry, target, compiler))
 
 
 def _names(methods: Sequence[str] | None) -> tuple[str, ...] | None:

@@ -12,6 +12,7 @@ from torchless._dtypes import Array
 from torchless._engine import cache
 from torchless._engine.executable import Executable
 from torchless._engine.inputs import check_inputs
+from torchless._engine.manifest import Manifest
 from torchless._engine.target import Target
 from torchless._errors import NotFoundError
 from torchless._meta import MethodMeta
@@ -24,8 +25,8 @@ from torchless._signature import Value
 
 
 class MobileExecutable(Executable):
-    def __init__(self, folder: Path, target: Target, compiler: Compiler | None) -> None:
-        super().__init__(folder, target)
+    def __init__(self, folder: Path, manifest: Manifest, target: Target, compiler: Compiler | None) -> None:
+        super().__init__(folder, manifest, target)
         self.program = Program(cache.writable(folder), target, self.manifest.lowered, compiler)
         self.stateful = set(self.manifest.stateful)
         """The methods that set an attribute, and those that a call has shown to write to one."""

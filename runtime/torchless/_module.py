@@ -132,10 +132,8 @@ class Module:
         for method, bundles in (supplied or {}).items():
             for bundle in bundles:
                 check_inputs(self._compiled(method).signature, bundle.inputs)
-        signatures, bundled = (
-            {name: self._compiled(name).signature for name in self.method_names},
-            self.bundled_inputs(),
-        )
+        signatures = {name: self._compiled(name).signature for name in self.method_names}
+        bundled = self.bundled_inputs()
         report = verify(lambda: self.clone()._run, signatures, bundled, supplied or {}, rtol, atol, stop or Stop())
         advice = f"The program has no bundled inputs; {HOW_TO_BUNDLE[self.format]}."
         return report if bundled or supplied else report | {"advice": advice}
@@ -188,7 +186,8 @@ class Module:
         if isinstance(place := attributes[name], Stored):
             return place.read(executable.folder)
         with self._lock:
-            return np.array(pending.get(place, self._state[place]), DTYPES[self._open().manifest.state[place].dtype])
+            dtype = DTYPES[self._open().manifest.state[place].dtype]
+            return np.array(pending.get(place, self._state[place]), dtype, order="C")
 
     def _stepper(self, method: str, inputs: Sequence[Value]) -> tuple[Stepper, int]:
         """A run on a copy of state as it is now, and the version of state to `_commit` it against."""
@@ -197,16 +196,17 @@ class Module:
             raise InvalidArgumentError("an .onnx program has no instructions to step through", "NotSupported")
         if executable.manifest.format == "ptl":
             raise InvalidArgumentError("a .ptl cannot be stepped: its operators run in whole stretches", "NotSupported")
-        folder = cache.writable(executable.folder)
-        path = folder / f"script-{self.method_names.index(method)}"
-        try:
-            script = msgspec.msgpack.decode(path.read_bytes(), type=Script)
-        except (FileNotFoundError, msgspec.DecodeError):
-            run_job(self._compiler, "cut", folder, method, path)
-            script = msgspec.msgpack.decode(path.read_bytes(), type=Script)
+        with cache.still_cached():
+            folder = cache.writable(executable.folder)
+            path = folder / f"script-{self.method_names.index(method)}"
+            try:
+                script = msgspec.msgpack.decode(path.read_bytes(), type=Script)
+            except (FileNotFoundError, msgspec.DecodeError):
+                run_job(self._compiler, "cut", folder, method, path)
+                script = msgspec.msgpack.decode(path.read_bytes(), type=Script)
         with self._lock:
             dtypes = [DTYPES[stored.dtype] for stored in self._open().manifest.state]
-            state, version = {index: self._state[index].astype(dtypes[index]) for index in script.state}, self._version
+            state, version = {i: self._state[i].astype(dtypes[i], order="C") for i in script.state}, self._version
         return Stepper(script, folder, executable.target.on_cpu(), inputs, state), version
 
     def _commit(self, version: int, updates: Mapping[int, Value]) -> None:

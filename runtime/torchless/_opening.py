@@ -11,11 +11,11 @@ from torchless._module import Module
 
 
 def open_executable(folder: Path, target: Target, compiler: Compiler | None) -> Executable:
-    if Manifest.read(folder).format != "ptl":
-        return Executable(folder, target)
+    if (manifest := Manifest.read(folder)).format != "ptl":
+        return Executable(folder, manifest, target)
     from torchless._mobile_module import MobileExecutable
 
-    return MobileExecutable(folder, target, compiler)
+    return MobileExecutable(folder, manifest, target, compiler)
 
 
 def module_of(executable: Executable, compiler: Compiler | None) -> Module:

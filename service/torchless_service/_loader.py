@@ -9,6 +9,7 @@ from anyio import CapacityLimiter, to_thread
 
 import torchless
 from torchless_service._entry import Entry
+from torchless_service._errors import BusyError
 from torchless_service._logs import log
 from torchless_service._metrics import Metrics
 from torchless_service._settings import MB, Settings, Source
@@ -26,10 +27,16 @@ class Loader:
         self._settings, self._metrics = settings, metrics
         self._compiler = torchless.Compiler(settings.load_timeout_s)
         self._threads = CapacityLimiter(40)
+        self._closed = False
 
     async def in_thread(self, work: Callable[[], _Result]) -> _Result:
         """For slow work on files, so that it cannot take the threads that other requests need."""
-        return await to_thread.run_sync(work, limiter=self._threads)
+        try:
+            return await to_thread.run_sync(work, limiter=self._threads)
+        except torchless.InvalidStateError as error:
+            if self._closed:
+                raise BusyError("the server is shutting down") from error
+            raise
 
     def load(self, source: Source) -> Entry:
         settings, start = self._settings, time.perf_counter()
@@ -60,6 +67,7 @@ class Loader:
         return entry
 
     def close(self) -> None:
+        self._closed = True
         self._compiler.close()
 
 

@@ -11,7 +11,7 @@ import signal
 import ssl
 import tempfile
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +23,11 @@ from uvicorn.supervisors import Multiprocess
 import torchless
 from torchless_service import _logs
 from torchless_service._app import create_app
+from torchless_service._http.protocol import NeverUpgrading
 from torchless_service._metrics import FOLDER_VARIABLE
+from torchless_service._records import Record
 from torchless_service._server import Server
-from torchless_service._settings import Settings, is_loopback
+from torchless_service._settings import Settings, Snapshot, Source, is_loopback
 from torchless_service._store import Store
 
 
@@ -42,15 +44,24 @@ def serve(settings: Settings) -> None:
         if host.failure:
             raise host.failure
         return
-    with tempfile.TemporaryDirectory(prefix="torchless-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="torchless-") as scratch, ExitStack() as copies:
         (metrics := Path(scratch, "metrics")).mkdir()
         os.environ[FOLDER_VARIABLE] = str(metrics)
-        shared = dataclasses.replace(settings, state_dir=settings.state_dir or Path(scratch, "state"))
+        store = Store(state_dir := settings.state_dir or Path(scratch, "state"))
+        snapshots = {handle: _snapshot(handle, source, store, copies) for handle, source in settings.programs.items()}
+        shared = dataclasses.replace(settings, state_dir=state_dir, snapshots=snapshots)
         config = _config(shared, functools.partial(_worker_app, shared))
         supervisor = Multiprocess(config, [config.bind_socket()])
         supervisor.run()
     if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
         raise torchless.LoadError("a worker could not start; the log above says why")
+
+
+def _snapshot(handle: str, source: Source, store: Store, copies: ExitStack) -> Snapshot:
+    folder, record = copies.enter_context(store.draft()), None
+    with suppress(OSError, torchless.LoadError):  # each worker reports a damaged record
+        record = store.read(handle)
+    return Snapshot(Record.of_copy(handle, False, source, folder).source(folder), record.version if record else None)
 
 
 def _worker_app(settings: Settings) -> FastAPI:
@@ -64,6 +75,7 @@ def _config(settings: Settings, factory: Callable[[], FastAPI]) -> uvicorn.Confi
         settings.port,
         factory=True,
         workers=settings.workers,
+        http=NeverUpgrading,
         ws="none",
         lifespan="on",
         log_config=_logs.log_config(settings.log_format),
@@ -133,10 +145,10 @@ class _Host:
     async def _drain(self) -> None:
         """It goes on answering, though unready, until the calls in progress are done. Then uvicorn closes the port."""
         _logs.log("Draining")
-        limit = self._settings.drain_timeout_s
+        limit, delay = self._settings.drain_timeout_s, self._settings.drain_delay_s
         starting = bool(self._server.registry.starting)
-        asyncio.get_running_loop().call_later(0 if starting else limit, self._server.close)
-        await self._server.scheduler.settled()
+        asyncio.get_running_loop().call_later(0 if starting else limit + delay, self._server.close)
+        await self._server.scheduler.settled(limit)
         self._stop_uvicorn(signal.SIGTERM, None)
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:

@@ -50,6 +50,9 @@ class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def of_copy(cls, handle: str, generated: bool, source: Source, folder: Path) -> Self:
         """Copies the source's files into `folder`, and syncs them."""
         program, given = source.path, [source.path, *dict.fromkeys(source.data)]
+        for path in given:
+            if not (path.is_file() and os.access(path, os.R_OK)):
+                raise torchless.NotFoundError(f"no such file, or it cannot be read: {path}")
         files = tuple(_copy(path, folder, f"{index}/{path.name}") for index, path in enumerate(given))
         beside = [path for path in torchless.companions(program) if path.name not in {each.name for each in given}]
         companions = tuple(_copy(path, folder, f"0/{path.relative_to(program.parent)}") for path in beside)

@@ -35,8 +35,8 @@ class Registry:
                 if handle in self.starting:  # or else a request has taken the handle meanwhile
                     self._swap(handle, entry)
 
-    async def refresh(self) -> None:
-        """Catches up with what other processes have done."""
+    async def refresh(self, patience_s: float | None = None) -> None:
+        """Catches up with what other processes have done. It waits for `patience_s`, or as long as a call may."""
 
     async def find(self, handle: str) -> Entry:
         if entry := self.entries.get(handle):
@@ -109,9 +109,9 @@ class Registry:
         return self._swap(handle, None)
 
     async def _load_named(self, handle: str) -> Entry:
-        source = self._settings.programs[handle]
+        source, snapshot = self._settings.programs[handle], self._settings.snapshots.get(handle)
         try:
-            return await self._loader.in_thread(lambda: self._loader.load(source))
+            return await self._loader.in_thread(lambda: self._loader.load(snapshot.copy if snapshot else source))
         except torchless.Error as error:
             raise torchless.LoadError(f"{source.path}: {error}", error.code) from error
 

@@ -85,10 +85,10 @@ class Scheduler:
             del ticket  # or a raised error would hold this frame, and the frame the error, until a collection
         return result
 
-    async def settled(self) -> None:
-        """Returns when the jobs that are here now have been answered."""
+    async def settled(self, timeout_s: float) -> None:
+        """Returns when the jobs that are here now have been answered, or the time is up."""
         if self._tickets:
-            await asyncio.wait([ticket.answer for ticket in self._tickets])
+            await asyncio.wait([ticket.answer for ticket in self._tickets], timeout=timeout_s)
 
     def close(self) -> None:
         self._closed = True

@@ -37,7 +37,7 @@ class Server:
             self.sweep()
             await asyncio.sleep(_UPKEEP_INTERVAL_S)
             try:
-                await self.registry.refresh()
+                await self.registry.refresh(patience_s=0)
             except OSError as error:
                 log("The state directory cannot be read", logging.ERROR, reason=error)
 

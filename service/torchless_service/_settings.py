@@ -23,9 +23,20 @@ class Source:
 
 
 @dataclass(frozen=True)
+class Snapshot:
+    """A program named at start, as it was then. Every worker serves it, however late that worker starts."""
+
+    copy: Source
+    version: str | None
+    """That of its handle's record at the time."""
+
+
+@dataclass(frozen=True)
 class Settings:
     programs: Mapping[str, Source] = field(default_factory=dict)
     """To load at start, by handle."""
+    snapshots: Mapping[str, Snapshot] = field(default_factory=dict)
+    """Of those programs, if there are several workers."""
     model_roots: Sequence[Path] = ()
     state_dir: Path | None = None
     verify: bool = False

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import torchless
@@ -82,7 +83,7 @@ def test_a_damaged_note_of_a_digest_is_not_believed(empty_cache, monkeypatch):
     for _ in range(2):
         assert load("cnn-pt2").method_meta()["inputs"][0]["name"] == "image"
         assert_same(load("mlp-pt2").forward(*X), Y)
-        assert [note.write_bytes(b"") for note in (empty_cache / "digests").iterdir()]
+        assert [note.write_bytes(b"") for note in (empty_cache / "torchless-digests").iterdir()]
 
 
 def test_loads_that_race_share_one_entry(empty_cache):
@@ -114,3 +115,46 @@ def test_a_load_from_the_cache_imports_only_what_it_needs():
     code = f"import sys, torchless; torchless.load({str(program('mlp-pt2'))!r}); print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torchless._mobile", "torchless._compiler", "multiprocessing"} & {*imported}
+
+
+def test_a_users_own_folders_are_left_alone(empty_cache, monkeypatch):
+    monkeypatch.setenv("TORCHLESS_CACHE_GB", "0")
+    folders = [empty_cache / name for name in ("draft-paper", "0" * 32)]
+    for folder in folders:
+        folder.mkdir(parents=True)
+        (folder / "notes").write_text("mine")
+        os.utime(folder, (0, 0))
+    load("mlp-pt2")
+    assert [(folder / "notes").read_text() for folder in folders] == ["mine"] * 2
+
+
+def test_an_entry_that_another_process_rebuilt_is_opened_afresh(empty_cache):
+    with load("mlp-pt2") as damaged:
+        flip(min(empty_cache.glob("*/program")))
+        subprocess.check_call([sys.executable, "-c", f"import torchless; torchless.load({str(program('mlp-pt2'))!r})"])
+        assert load("mlp-pt2")._executable is not damaged._executable
+        assert_same(load("mlp-pt2").forward(*X), Y)
+
+
+def test_a_damaged_entry_that_cannot_be_removed_is_not_used(empty_cache, monkeypatch):
+    load("mlp-pt2").close()
+    flip(min(empty_cache.glob("*/program")))
+    monkeypatch.setattr(cache, "discard", lambda _: None)
+    assert_same(load("mlp-pt2").forward(*X), Y)
+
+
+def test_a_module_whose_entry_was_deleted_answers_or_says_so(empty_cache):
+    module, mobile = load("mlp-pt2"), torchless.load(FIXTURES / "mobile/methods.ptl")
+    shutil.rmtree(empty_cache)
+    assert_same(module.forward(*X), Y)
+    for use in (module.verify, lambda: stepped(module), lambda: mobile.forward(np.ones(2, np.float16))):
+        with pytest.raises(torchless.InvalidStateError, match="deleted from the cache"):
+            use()
+
+
+def test_a_child_tries_out_an_entry_that_was_compiled_without_one(empty_cache, jobs):
+    load("mlp-pt2").close()
+    with torchless.Compiler() as compiler:
+        for _ in range(2):
+            load("mlp-pt2", compiler=compiler).close()
+    assert jobs == ["build", "try_out"]

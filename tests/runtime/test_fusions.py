@@ -72,6 +72,7 @@ def test_a_failed_call_leaves_the_caches_as_they_were(tokens, position, pick, me
     module, ((_, prompt, _), (_, token, answer), *_) = load("decoder-pte"), calls("decoder-pte")
     module.forward(*prompt)
     before = caches(module)
+    assert all(cache.flags.c_contiguous for cache in before)
     assert all(cache[0, :3].all() and not cache[0, 3:].any() for cache in before)
     with pytest.raises(torchless.InvalidArgumentError, match=message):
         module.forward(np.array([tokens], np.int64), np.array([position]), np.array([pick, 0]))

@@ -190,7 +190,7 @@ class TestCompiler:
             with pytest.raises(torchless.LoadError, match="crashed"):
                 load("mlp-pt2", compiler=compiler)
             assert_is_the_mlp(load("mlp-pt2", compiler=compiler))
-        assert not list(empty_cache.glob("draft-*"))
+        assert not list(empty_cache.glob("*draft-*"))
 
     def test_a_hang_is_cut_short(self, empty_cache):
         with torchless.Compiler(timeout_s=0.01) as compiler:

@@ -148,6 +148,20 @@ def test_integer_outputs_are_held_to_the_threshold_when_they_are_all_there_is(tm
         torchless.load(path, precision="int8")
 
 
+@pytest.mark.parametrize(
+    "other", [("Identity", onnx.TensorProto.FLOAT, {}), ("Cast", onnx.TensorProto.INT64, {"to": 7})]
+)
+def test_an_output_that_int8_does_not_reach_excuses_no_other(other, tmp_path):
+    before, weight = fragile()
+    path = chain(tmp_path / "m.onnx", [before, np.tile(weight, 4)], 21, "ArgMax", onnx.TensorProto.INT64, axis=2)
+    model, (operator, dtype, attributes) = onnx.load(path), other
+    model.graph.node.append(helper.make_node(operator, ["x"], ["same"], **attributes))
+    model.graph.output.append(helper.make_tensor_value_info("same", dtype, ["batch", "rows", 64]))
+    onnx.save(model, path)
+    with pytest.raises(torchless.LoadError, match="share of equal outputs"):
+        torchless.load(path, precision="int8", min_similarity=0.95)
+
+
 def test_a_method_that_no_made_up_input_suits_asks_for_samples(tmp_path):
     path = chain(tmp_path / "m.onnx", [np.zeros((64, 64), np.float32), noise(64, 64)])
     model = onnx.load(path)

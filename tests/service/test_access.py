@@ -1,5 +1,6 @@
 """Keys, origins and TLS, on real servers."""
 
+import re
 import ssl
 
 import httpx2
@@ -26,11 +27,17 @@ def guarded():
     with ready("--demo", "--api-key=user\n", "--admin-key=boss", *allowed) as (process, client):
         yield client
         assert "boss" not in process.log()
+        assert not re.search("/v1/modules/[0-9a-f]{32}", process.log())  # a clone's handle is as good as a key
 
 
 @pytest.mark.parametrize("path", ["/v2/health/live", "/v2/health/ready", "/", "/docs", "/openapi.json"])
 def test_probes_and_pages_are_open(guarded, path):
     assert guarded.get(path).status_code == 200
+
+
+@pytest.mark.parametrize("probe", ["live", "ready"])
+def test_probes_answer_head(guarded, probe):
+    assert guarded.head(f"/v2/health/{probe}").status_code == 200
 
 
 def test_every_other_route_needs_a_key(guarded):
@@ -99,8 +106,9 @@ def test_names_are_not_paths(guarded, path):
     assert guarded.get(path, headers=bearer("user")).status_code == 404
 
 
-def test_off_loopback_loading_is_off_without_an_admin_key():
-    with TestClient(torchless_service.create_app(["--host=192.0.2.1", str(program("mlp-pt2"))])) as client:
+@pytest.mark.parametrize("reach", ["--host=192.0.2.1", "--allow-host=testserver"])
+def test_off_loopback_or_behind_a_proxy_loading_is_off_without_an_admin_key(reach):
+    with TestClient(torchless_service.create_app([reach, str(program("mlp-pt2"))])) as client:
         assert client.get("/v1/modules/model").status_code == 200
         for answer in (client.post("/v1/modules", json=LOAD), client.delete("/v1/modules/model")):
             assert (answer.status_code, "--admin-key" in answer.json()["error"]) == (403, True)
@@ -112,10 +120,8 @@ def test_tls_with_client_certificates(tmp_path):
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
     known, stranger = (ssl.create_default_context(cafile=tmp_path / "ca.pem") for _ in range(2))
     authority.issue_cert("client.example").configure_cert(known)
-    with ready("--ssl-certfile", tmp_path / "server.pem", "--ssl-ca-certs", tmp_path / "ca.pem", verify=known) as (
-        _,
-        c,
-    ):
+    flags = ["--ssl-certfile", tmp_path / "server.pem", "--ssl-ca-certs", tmp_path / "ca.pem"]
+    with ready(*flags, verify=known) as (_, c):
         assert c.get("/v2").json()["name"] == "torchless"
         with pytest.raises(httpx2.TransportError):
             httpx2.get(c.base_url.join("/v2"), verify=stranger, trust_env=False)

@@ -78,6 +78,7 @@ def test_npy_in_and_out_with_frozen_scalars_left_out(client, served):
         {"json": {"inputs": [X.tolist()]}},
         {"json": {"inputs": {"x": X.tolist()}, "num_outputs": 1}},
         {"json": {"inputs": [{"tag": "tENSOR", "data": X.tolist()}]}},
+        {"json": {"inputs": [TENSOR | {"tag": None, "shape": [*map(float, X.shape)]}]}},
         {"json": {"inputs": [TENSOR | {"tag": 1, "name": "x", "data": X.tolist()}]}},
         {"json": {"inputs": [{"shape": [2, 3], "data": TENSOR["data"]}]}},
         {"content": json.dumps({"inputs": [TENSOR]}), "headers": {"content-type": "application/x-www-form-urlencoded"}},
@@ -200,3 +201,13 @@ def test_no_json_is_a_server_error(client, first, second):
         client.put("/v1/modules/junk", json={"path": "sizes-pt2/model.pt2"})
     for inputs in ([first, 2], [[1, 2], second if not isinstance(second, float) else None]):
         assert client.post("/v1/modules/junk/forward", content=json.dumps({"inputs": inputs})).status_code in (200, 400)
+
+
+def test_misspelt_names_are_not_taken_by_position(client, served):
+    inputs = [{"name": name, "data": [1] * 6} for name in ("Right", "Left")]
+    answer = client.post(f"{served('pair-pt2')}/forward", json={"inputs": inputs})
+    assert answer.json()["error"] == """input 0 (left): it is named "Right"; the inputs are ['left', 'right']"""
+
+
+def test_an_empty_body_is_called_that(client, served):
+    assert "the body is empty" in client.post(f"{served('mlp-pt2')}/forward").json()["error"]

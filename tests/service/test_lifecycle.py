@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import pytest
 
-from tests.programs import counting_program, program
+from tests.programs import FIXTURES, counting_program
 from tests.service.process import assert_answers_as, begin, children, eventually, finish, metric, ready, upload
 
 MODEL = "/v1/modules/model"
@@ -108,22 +108,19 @@ def test_delete_frees_the_memory(server, root):
 
 @pytest.mark.parametrize(("fault", "words"), [(signal.SIGKILL, "crashed the compiler"), (None, "was stopped")])
 def test_a_compiler_that_crashes_or_hangs_fails_that_load_alone(empty_cache, fault, words):
-    with ready("--model-root", program("mlp-pt2").parents[1], "--load-timeout", 900 if fault else 8) as (
-        process,
-        client,
-    ):
+    with ready("--model-root", FIXTURES, "--load-timeout", 900 if fault else 8) as (process, client):
         eventually(lambda: upload(client, MODEL, "mlp-pt2").is_success)
         [compiler] = children(process, "_compiler.worker")
         compiler.suspend()
         load = begin(client, MODEL, '{"path": "cnn-pt2/model.pt2"}', method="PUT")
-        eventually(lambda: list(empty_cache.glob("draft-*")))
+        eventually(lambda: list(empty_cache.glob("*draft-*")))
         assert_answers_as(client, MODEL, "mlp-pt2")
         if fault:
             compiler.send_signal(fault)
         status, problem = finish(load)
         assert (status, words in problem["error"]) == (422, True)
         assert_answers_as(client, MODEL, "mlp-pt2")
-        eventually(lambda: upload(client, MODEL, "cnn-pt2").is_success)
+        eventually(lambda: upload(client, MODEL, "scalars-pte").is_success)
 
 
 def test_sigterm_turns_readiness_off_drains_and_exits(root):
@@ -145,3 +142,48 @@ def test_sigterm_stops_a_call_that_outlasts_the_drain(root):
         caller = busy_caller(process, client, ENDLESS)
         process.terminate()
         assert (finish(caller)[0], process.wait(60)) == (503, 0)
+
+
+def test_calls_are_answered_throughout_the_drains_delay(root):
+    with ready(root / "by-1.onnx", "--drain-timeout=0", "--drain-delay=600") as (process, client):
+        process.terminate()
+        eventually(lambda: "Lame duck" in process.log())
+        answer = client.post("/v1/modules/by-1/forward", json={"inputs": [3, 0.0]})
+        process.kill()
+        assert answer.json()["outputs"][0]["data"] == [3]
+
+
+def test_a_body_or_a_load_that_outlasts_the_drain_is_a_503(empty_cache):
+    with ready("--model-root", FIXTURES, "--drain-timeout=1") as (process, client):
+        children(process, "_compiler.worker")[0].suspend()
+        stalled = begin(client, f"{MODEL}/forward", b"{", Content_Length="99")
+        load = begin(client, MODEL, '{"path": "cnn-pt2/model.pt2"}', method="PUT")
+        eventually(lambda: list(empty_cache.glob("*draft-*")))
+        process.terminate()
+        assert [finish(stalled)[0], finish(load)[0], process.wait(60)] == [503, 503, 0]
+
+
+def test_a_load_whose_client_has_left_leaves_no_nameless_module(empty_cache):
+    with ready("--model-root", FIXTURES) as (process, client):
+        (compiler := children(process, "_compiler.worker")[0]).suspend()
+        load = begin(client, "/v1/modules", '{"path": "mlp-pt2/model.pt2"}')
+        eventually(lambda: list(empty_cache.glob("*draft-*")))
+        load.close()
+        compiler.resume()
+        eventually(lambda: metric(client, "torchless_errors_total", code="Cancelled"))
+        assert client.get("/v1/modules").json() == {"modules": []}
+
+
+def test_a_call_that_waits_for_the_compiler_keeps_its_deadline(empty_cache):
+    with ready(FIXTURES / "mobile/methods.ptl", "--call-timeout=1") as (process, client):
+
+        def call(dtype):
+            return client.post("/v1/modules/methods/forward", json={"inputs": [{"dtype": dtype, "data": [1, 2]}]})
+
+        eventually(lambda: call("float32").is_success)
+        for compiler in (compilers := children(process, "_compiler.worker")):
+            compiler.suspend()
+        assert [call("float64").status_code, call("float32").status_code] == [504, 200]
+        for compiler in compilers:
+            compiler.resume()
+        assert eventually(lambda: call("float64").json().get("outputs"))[0]["data"] == [2, 4]

@@ -118,3 +118,11 @@ def test_unknown_routes_and_verbs_have_the_error_shape(client):
     assert client.get("/v1/models").json()["code"] == "NotFound"
     answer = client.get("/v1/modules/x/forward")
     assert (answer.status_code, answer.json()["code"]) == (405, "InvalidArgument")
+
+
+def test_a_form_that_is_cut_short_is_refused(client):
+    files = {"program": ("model.pt2", program("mlp-pt2").read_bytes()), "max_batch": (None, "32")}
+    whole = client.build_request("POST", "/v1/modules", files=files)
+    body = whole.read().rpartition(b"\r\n--")[0]
+    answer = client.post("/v1/modules", content=body, headers={"Content-Type": whole.headers["Content-Type"]})
+    assert (answer.status_code, "cut short" in answer.json()["error"]) == (400, True)

@@ -93,6 +93,14 @@ def test_every_method_is_a_version(oip):
         oip.infer("methods-pte", [])
 
 
+def test_a_program_with_no_forward_is_ready_and_lists_its_methods(oip):
+    assert oip.is_model_ready("methods-pte")
+    assert not oip.is_model_ready("methods-pte", "absent")
+    versions = oip.get_model_metadata("methods-pte")["versions"]
+    assert set(versions) >= {method for method, _, _ in calls("methods-pte")}
+    assert [each["version"] for each in oip.get_inference_statistics("methods-pte")["model_stats"]] == versions
+
+
 @pytest.mark.parametrize(
     ("body", "words"),
     [

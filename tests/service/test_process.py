@@ -44,6 +44,15 @@ def test_both_demo_programs_read_a_digit(demo):
         assert demo.post(f"/v1/modules/{handle}/forward", json={"inputs": [[one]]}).json()["outputs"][0]["data"] == [1]
 
 
+@pytest.mark.parametrize("flags", [[], ["--header", "Transfer-Encoding: chunked"], ["--expect100-timeout", "60"]])
+def test_an_offer_of_http2_is_declined_and_the_body_kept(demo, flags):
+    body = json.dumps({"inputs": [[[[0, 0, 0, 12, 16, 4, 0, 0]] * 8]], "outputs": ["digit"]}).ljust(2**21)
+    url = str(demo.base_url.join("/v1/modules/digits/forward"))
+    command = ["curl", "--silent", "--noproxy", "*", "--http2", "--data", "@-", "--write-out", "\n", *flags, url, url]
+    answers = subprocess.check_output(command, input=body, text=True).splitlines()
+    assert [json.loads(answer)["outputs"][0]["data"] for answer in answers] == [[1], [1]]
+
+
 def test_every_openapi_example_works(own_demo):
     tried = 0
     for path, verbs in own_demo.get("/openapi.json").json()["paths"].items():

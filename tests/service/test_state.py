@@ -11,8 +11,19 @@ from random import Random
 import httpx2
 import pytest
 
-from tests.programs import FIXTURES, ROOT, program, tagged_calls
-from tests.service.process import BIN, assert_answers_as, begin, children, eventually, finish, metric, ready, upload
+from tests.programs import FIXTURES, ROOT, counting_program, program, tagged_calls
+from tests.service.process import (
+    BIN,
+    assert_answers_as,
+    begin,
+    children,
+    eventually,
+    finish,
+    metric,
+    ready,
+    serving,
+    upload,
+)
 
 SAMPLE = ROOT / "tests/state-v1"
 
@@ -135,7 +146,7 @@ def test_replicas_see_the_same_handles_and_never_split_state(tmp_path):
         assert_answers_as(second, clone, "counter-pte")
         assert first.get(clone).status_code == 404
         upload(first, "/v1/modules/other", "mlp-pt2")
-        assert handles(second) == {"shared", "other"}
+        assert handles(second) == {"shared", "other", clone.rpartition("/")[2]}
         assert first.delete("/v1/modules/other").status_code == 204
         assert second.get("/v1/modules/other").status_code == 404
         process.kill()
@@ -174,3 +185,48 @@ def test_workers_see_the_same_handles_count_together_and_refuse_state():
         workers = children(process, "spawn_main")
         process.kill()
         eventually(lambda: all(not each.is_running() or each.status() == "zombie" for each in workers))
+
+
+def test_a_worker_that_is_replaced_serves_the_same_program_whatever_became_of_its_file(tmp_path):
+    def totals_after_replacing_a_worker():
+        (workers := children(process, "spawn_main"))[0].kill()
+        eventually(lambda: {*children(process, "spawn_main")} - {*workers})
+        workers[1].suspend()  # so that the new one must answer
+        totals = [finish(begin(client, "/v1/modules/count/forward", '{"inputs": [3, 0.0]}'))[1]]
+        workers[1].resume()
+        totals += [finish(begin(client, "/v1/modules/count/forward", '{"inputs": [3, 0.0]}'))[1] for _ in range(8)]
+        return {answer["outputs"][0]["data"][0] for answer in totals}
+
+    path = counting_program(tmp_path / "count.onnx", 1)
+    with ready(path, "--workers=2") as (process, client):
+        client.headers["Connection"] = "close"
+        counting_program(path, 2)
+        assert totals_after_replacing_a_worker() == {3}
+        eventually(lambda: client.get("/v2"))
+        assert client.post("/v2/repository/models/count/load").status_code == 200
+        path.unlink()
+        assert totals_after_replacing_a_worker() == {6}
+
+
+def test_a_replica_waits_only_so_long_for_a_load_and_tries_it_again_if_it_was_killed(tmp_path, monkeypatch):
+    url = "/v1/modules/shared"
+    with ready("--state-dir", tmp_path / "state") as (_, first):
+        monkeypatch.setenv("TORCHLESS_CACHE_DIR", str(tmp_path / "own-cache"))
+        with ready("--state-dir", tmp_path / "state", "--call-timeout=1") as (process, second):
+            (compiler := children(process, "_compiler.worker")[0]).suspend()
+            upload(first, url, "mlp-pt2")
+            assert (second.get(url).status_code, handles(second)) == (503, set())
+            eventually(lambda: list(tmp_path.glob("own-cache/*draft-*")))
+            compiler.kill()
+            eventually(lambda: "could not be loaded" in process.log())
+            assert eventually(lambda: {second.get(url).status_code} - {503}) == {200}
+            assert_answers_as(second, url, "mlp-pt2")
+
+
+def test_a_named_program_that_was_reloaded_must_still_load_at_the_next_start(tmp_path):
+    path, state = shutil.copy(program("mlp-pt2"), tmp_path), f"--state-dir={tmp_path / 'state'}"
+    with ready(path, state) as (_, client):
+        assert client.post("/v2/repository/models/model/load").status_code == 200
+    (tmp_path / "model.pt2").write_bytes(b"half a file")
+    with serving(path, state) as (process, _):
+        assert process.wait(60) == 1

@@ -66,7 +66,7 @@ def trace(
         lowerer.run(region)
         if lowerer.incomplete:
             missing = unknown_operators(region) + lowerer.missing
-            return Traced(builder.finish(), Graph(None, (), (), fed), {}, missing, False, lowerer.fuser.used)
+            return Traced(builder.finish(), Graph(None, (), (), fed), {}, missing, False)
         outputs = _Outputs(builder)
         results = tuple(outputs.result(lowerer.read(v)) if isinstance(v, Value) else None for v in region.outputs)
         indices = {value: index for index, value in enumerate(state)}

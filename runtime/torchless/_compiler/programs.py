@@ -62,7 +62,7 @@ class Translation:
 
     def _trace(self, name: str, fusions: Collection[str]) -> Traced:
         traced = trace(*self._bodies[name], self._state, fusions=fusions)
-        return self._trace(name, ()) if traced.fusions and not traced.complete else traced
+        return self._trace(name, ()) if fusions and not traced.complete else traced
 
     def _proven(self, name: str, fusions: Set[str], proof: Proof) -> Traced:
         """The method with those of the fusions that it has, if it then gives the same answers, or else with none."""

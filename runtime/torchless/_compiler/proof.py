@@ -16,7 +16,7 @@ from torchless._compiler.graphs import Traced
 from torchless._compiler.weights import WeightStore
 from torchless._dtypes import DTYPES, FLOATS, Array
 from torchless._engine.executable import Runner, start_state
-from torchless._engine.inputs import check_inputs, example_inputs
+from torchless._engine.inputs import check_inputs, example_inputs, is_varied
 from torchless._engine.manifest import Stored
 from torchless._engine.target import Target
 from torchless._errors import Error
@@ -104,10 +104,11 @@ def trials(signature: Signature, bundled: Sequence[Bundle]) -> Iterator[Sequence
         return integers
 
     def candidates() -> Iterator[Sequence[Value]]:
-        yield from (bundle.inputs for bundle in bundled[:1])
+        yield from (bundle.inputs for bundle in bundled[:1] if is_varied(bundle.inputs))
         examples = list(zip(signature.inputs, example_inputs(signature), strict=True))
         for most in (_FEW, np.inf):
             yield from ([made_up(*example, most, first) for example in examples] for first in (0, 1, None))
+        yield from (bundle.inputs for bundle in bundled[:1])
 
     for inputs in candidates():
         with suppress(Error):

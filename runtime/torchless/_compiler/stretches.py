@@ -14,7 +14,6 @@ from torchless._compiler.tuning import adapted
 from torchless._compiler.weights import WeightStore
 from torchless._dtypes import DTYPES
 from torchless._engine.digests import seal_parts
-from torchless._engine.manifest import Manifest
 from torchless._engine.placement import session_for
 from torchless._engine.target import Target
 from torchless._errors import Error, UnsupportedError
@@ -54,8 +53,8 @@ def infer(op: str, pattern: Pattern) -> Kernel | str:
     return Kernel(op, pattern, results, all(None not in result.shape for result in results))
 
 
-def compile_stretch(plan: Plan, path: Path, trial: Target | None) -> None:
-    """Adds a graph to a finished entry. With `trial` it makes a session too, so that a crash happens here."""
+def compile_stretch(plan: Plan, path: Path, target: Target, try_out: bool) -> None:
+    """Adds a graph to a finished entry. With `try_out` it makes a session too, so that a crash happens here."""
     program, bytecode = _opened(path.parent)
     traced = trace(functionalize(_region(plan, bytecode))[0], {}, [])
     if not traced.complete:
@@ -63,11 +62,11 @@ def compile_stretch(plan: Plan, path: Path, trial: Target | None) -> None:
     draft = path.with_name(f"{path.name}.{secrets.token_hex(8)}")  # another process may be doing the same
     model = Path(f"{draft}.onnx")
     graph = traced.save(model, WeightStore(Path(f"{draft}.weights"), {"program": program}))
-    graph = adapted(graph, path.parent, Manifest.read(path.parent).request.providers)
+    graph = adapted(graph, path.parent, target.names)
     seal_parts(draft)
     _trim(path)
-    if trial is not None:
-        session_for(graph, path.parent, trial)
+    if try_out:
+        session_for(graph, path.parent, target)
     draft.write_bytes(msgspec.msgpack.encode(graph))
     draft.replace(path)
 

@@ -11,16 +11,19 @@ import tempfile
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import onnxruntime
 import platformdirs
 
-from torchless._errors import InvalidArgumentError
+from torchless._errors import InvalidArgumentError, InvalidStateError
+
+PREFIX = "torchless-"
+"""Of all that is written to the cache's folder, which may hold a user's own files too."""
 
 _DEFAULT_LIMIT_GB = 20.0
-_DRAFT = "draft-"
+_DRAFT = f"{PREFIX}draft-"
 
 
 def cache_folder() -> Path:
@@ -30,7 +33,7 @@ def cache_folder() -> Path:
 def key_for(*identity: object) -> str:
     """Nothing in it depends on the processor's model, so an entry that is made on one machine serves on another."""
     versions = _compiler_version(), onnxruntime.__version__, onnxruntime.get_available_providers(), os.uname().machine
-    return hashlib.sha256(repr((versions, identity)).encode()).hexdigest()[:32]
+    return PREFIX + hashlib.sha256(repr((versions, identity)).encode()).hexdigest()[:32]
 
 
 def places_for(key: str) -> Iterator[Path]:
@@ -39,7 +42,7 @@ def places_for(key: str) -> Iterator[Path]:
     yield folder / key
     with suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if folder.is_dir() and not _is_writable(folder):
+    if folder.is_dir() and (not _is_writable(folder) or (folder / key).exists()):  # damaged, and another user's
         yield Path(_overflow().name) / key
 
 
@@ -53,6 +56,15 @@ def writable(entry: Path) -> Path:
     return copy
 
 
+@contextmanager
+def still_cached() -> Iterator[None]:
+    """For a loaded module's use of its entry. A pin does not keep a person from deleting that."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise InvalidStateError("the program's files have been deleted from the cache; load it again") from error
+
+
 class Pin:
     """Keeps every process from evicting a folder for as long as this object lives. Raises FileNotFoundError."""
 
@@ -60,8 +72,10 @@ class Pin:
         descriptor = os.open(folder, os.O_RDONLY)
         weakref.finalize(self, os.close, descriptor)
         fcntl.flock(descriptor, fcntl.LOCK_SH)
-        if not os.path.samestat(os.fstat(descriptor), folder.stat()):  # evicted and rebuilt while we waited
+        if not os.path.samestat(status := os.fstat(descriptor), folder.stat()):  # evicted and rebuilt while we waited
             raise FileNotFoundError(folder)
+        self.inode = status.st_ino
+        """Tells the folder from one that is rebuilt in its place."""
         with suppress(OSError):  # the cache may be read-only
             os.utime(descriptor)
 
@@ -91,7 +105,7 @@ def discard(entry: Path) -> None:
 
 def _evict(entry: Path) -> None:
     """Removes an entry, unless it is pinned."""
-    with suppress(BlockingIOError, FileNotFoundError):
+    with suppress(OSError):  # or gone, or another user's
         descriptor = os.open(entry, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -108,8 +122,8 @@ def _trim(folder: Path) -> None:
         raise InvalidArgumentError(f"TORCHLESS_CACHE_GB must be a number: {error}") from error
     entries = []
     for entry in folder.iterdir():
-        with suppress(FileNotFoundError):
-            if re.fullmatch(rf"[0-9a-f]{{32}}|{_DRAFT}\w+", entry.name) and entry.is_dir():
+        with suppress(OSError):
+            if re.fullmatch(rf"{PREFIX}[0-9a-f]{{32}}|{_DRAFT}\w+", entry.name) and entry.is_dir():
                 entries.append((entry.stat().st_mtime, sum(file.stat().st_size for file in entry.iterdir()), entry))
     for used_at, size, entry in sorted(entries, reverse=True):
         room -= size

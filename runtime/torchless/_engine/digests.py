@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from torchless._engine.cache import cache_folder
+from torchless._engine.cache import PREFIX, cache_folder
 from torchless._errors import InvalidStateError
 
 SEAL = "entry.seal"
@@ -71,7 +71,7 @@ def _is_large(stamp: tuple[int, ...]) -> bool:
 
 
 def _digest(path: Path, stamp: tuple[int, ...]) -> str:
-    note = cache_folder() / "digests" / "-".join(map(str, stamp))
+    note = cache_folder() / f"{PREFIX}digests" / "-".join(map(str, stamp))
     with suppress(OSError):
         if len(known := note.read_bytes()) == hashlib.sha256().digest_size:
             return known.hex()

@@ -70,10 +70,9 @@ class Runner:
 class Executable:
     """A compiled program, shared by all its modules. It holds no state, and is thread-safe."""
 
-    def __init__(self, folder: Path, target: Target) -> None:
-        self.folder, self.target = folder, target
+    def __init__(self, folder: Path, manifest: Manifest, target: Target) -> None:
+        self.folder, self.manifest, self.target = folder, manifest, target
         self._pin = Pin(folder)  # state's start values, and the graphs for stepping, are read from it later
-        self.manifest = Manifest.read(folder)
         methods = self.manifest.methods
         decodes = cached_in_place([method.graph for method in methods.values()])
         with on_huge_pages() if decodes else nullcontext():

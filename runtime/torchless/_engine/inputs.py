@@ -144,3 +144,9 @@ def described(value: object) -> str:
 
 def _mismatch(index: int, spec: Spec, value: object) -> str:
     return f"input {index} ({spec.name}): expected {spec}, got {described(value)}"
+
+
+def is_varied(inputs: Sequence[Value]) -> bool:
+    """False for the zeros or ones that programs are often exported with, on which a wrong graph may well be right."""
+    largest = max((value for value in inputs if isinstance(value, np.ndarray)), key=np.size, default=None)
+    return largest is None or largest.size < 2 or bool((largest != largest.flat[0]).any())

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from torchless._dtypes import BFLOAT16, DTYPES, FLOAT32, Array, DType
+from torchless._engine.cache import still_cached
 from torchless._errors import TooLargeError
 from torchless._signature import Bundle, Literal, Signature, Value
 
@@ -31,9 +32,9 @@ class Stored(msgspec.Struct, frozen=True):
     def read(self, folder: Path) -> Array:
         if self.file is None:
             return np.zeros(self.shape, DTYPES[self.dtype])
-        return np.fromfile(folder / self.file, DTYPES[self.dtype], math.prod(self.shape), offset=self.offset).reshape(
-            self.shape
-        )
+        with still_cached():
+            flat = np.fromfile(folder / self.file, DTYPES[self.dtype], math.prod(self.shape), offset=self.offset)
+        return flat.reshape(self.shape)
 
 
 class Span(msgspec.Struct, frozen=True):
@@ -106,7 +107,7 @@ class Deviation(msgspec.Struct, frozen=True):
     """Of the float outputs, if it has any."""
     largest_error: float | None
     share_equal: float | None
-    """Of the values of the other outputs, if it has any."""
+    """Of the values of the worst of the other outputs, if it has any."""
     inputs: str
     """`supplied`, `bundled`, `made up`, or `none` if nothing was changed."""
     num_samples: int
@@ -117,8 +118,12 @@ class Deviation(msgspec.Struct, frozen=True):
 
     @property
     def similarity(self) -> float:
-        """Integers, such as an argmax, decide only where there are no floats: near a tie, any rounding changes them."""
-        return next((value for value in (self.cosine_similarity, self.share_equal) if value is not None), 1.0)
+        return next((value for value in (self.deciding_share, self.cosine_similarity) if value is not None), 1.0)
+
+    @property
+    def deciding_share(self) -> float | None:
+        """Integers, such as an argmax, decide only where no float has moved: near a tie, any rounding changes them."""
+        return None if self.largest_error else self.share_equal
 
 
 class CompiledMethod(msgspec.Struct, frozen=True):

@@ -79,7 +79,8 @@ class Call:
         kernel, operands = self.kernel(op, args)
         namespace, name, _ = op.split(".")
         if name in _SIZE_ARITHMETIC and all(t.memory.is_known and not t.recipe for t in operands):
-            return [Tensor.of(self._graphs.fold(kernel, self.read(*operands), self._compiler), is_known=True)]
+            folded = self._graphs.fold(kernel, self.read(*operands), self._compiler, self._options)
+            return [Tensor.of(folded, is_known=True)]
         is_contiguous = namespace == "aten" and name not in _RESTRIDING and all(map(is_row_major, operands))
         return self._record(kernel, operands, is_contiguous)
 
@@ -102,10 +103,11 @@ class Call:
         """Also returns the tensors among `args`."""
         self.spend(_STEPS_PER_NODE)
         operands: list[Tensor] = []
-        kernel = self._graphs.kernel(op, _pattern(args, operands, lifts_floats=True), self._compiler)
+        kernel = self._graphs.kernel(op, _pattern(args, operands, lifts_floats=True), self._compiler, self._options)
         if (isinstance(kernel, str) or not kernel.is_static) and any(t.type is _RUN_TIME_FLOAT for t in operands):
             operands = []
-            kernel = self._graphs.kernel(op, _pattern(args, operands, lifts_floats=False), self._compiler)
+            pattern = _pattern(args, operands, lifts_floats=False)
+            kernel = self._graphs.kernel(op, pattern, self._compiler, self._options)
         if isinstance(kernel, str):
             raise InvalidArgumentError(kernel)
         if self._last_writes:

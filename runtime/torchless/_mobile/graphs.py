@@ -15,6 +15,7 @@ import numpy as np
 
 from torchless._compiling import Compiler, run_job
 from torchless._dtypes import Array
+from torchless._engine.cache import still_cached
 from torchless._engine.executable import Runner, from_boundary
 from torchless._engine.manifest import Graph
 from torchless._engine.target import Target
@@ -39,15 +40,15 @@ class Graphs:
         self._runners: OrderedDict[Plan, tuple[Runner, int]] = OrderedDict()
         self._lock, self._compiling = threading.Lock(), threading.Lock()
 
-    def kernel(self, op: str, pattern: Pattern, compiler: Compiler | None) -> Kernel | str:
+    def kernel(self, op: str, pattern: Pattern, compiler: Compiler | None, options: Any) -> Kernel | str:
         """The kernel, or why the operator cannot take these arguments."""
         if (found := self._kernels.get((op, pattern))) is None:
             if len(self._kernels) > _MAX_ANSWERS:
                 self._kernels.clear()
-            found = self._kernels.setdefault((op, pattern), run_job(compiler, "infer", op, pattern))
+            found = self._kernels.setdefault((op, pattern), run_job(compiler, "infer", op, pattern, options=options))
         return found
 
-    def fold(self, kernel: Kernel, operands: Sequence[Array], compiler: Compiler | None) -> Array:
+    def fold(self, kernel: Kernel, operands: Sequence[Array], compiler: Compiler | None, options: Any) -> Array:
         """The result of arithmetic on sizes, which comes out the same on every call with the same shapes."""
         key = (kernel, *(operand.tobytes() for operand in operands))
         if (found := self._folded.get(key)) is None:
@@ -55,20 +56,15 @@ class Graphs:
                 self._folded.clear()
             inputs = tuple((operand, None) for operand in operands_in(kernel.pattern))
             plan = Plan(inputs, ((kernel, tuple(range(-1, -1 - len(inputs), -1))),), (0,))
-            found = self._folded[key] = self.run(plan, operands, [kernel.results[0].dtype], compiler)[0]
+            found = self._folded[key] = self.run(plan, operands, [kernel.results[0].dtype], compiler, options)[0]
         return found
 
     def run(
-        self,
-        plan: Plan,
-        feed: Sequence[Array],
-        dtypes: Sequence[str | None],
-        compiler: Compiler | None,
-        options: Any = None,
+        self, plan: Plan, feed: Sequence[Array], dtypes: Sequence[str | None], compiler: Compiler | None, options: Any
     ) -> list[Array]:
         if (runner := self._recent(plan)) is None:
             with self._compiling:  # calls that arrive together usually want the same graph
-                runner = self._recent(plan) or self._remember(plan, self._load(plan, compiler))
+                runner = self._recent(plan) or self._remember(plan, self._load(plan, compiler, options))
         results = zip(runner.run(feed, [], options), dtypes, strict=True)
         return [np.asarray(from_boundary(np.asarray(result), dtype)) for result, dtype in results]
 
@@ -87,7 +83,7 @@ class Graphs:
                 self._runners.popitem(last=False)
         return runner
 
-    def _load(self, plan: Plan, compiler: Compiler | None) -> Runner:
+    def _load(self, plan: Plan, compiler: Compiler | None, options: Any) -> Runner:
         path = self._folder / f"stretch-{hashlib.sha256(repr(plan).encode()).hexdigest()[:32]}"
         types = [*(operand for operand, _ in plan.inputs), *(r for kernel, _ in plan.nodes for r in kernel.results)]
         is_small = all(None not in shape and math.prod(shape) <= _SMALL for _, shape in types)
@@ -99,7 +95,8 @@ class Graphs:
         with suppress(OSError, msgspec.DecodeError, LoadError):
             return stored()
         try:
-            run_job(compiler, "compile_stretch", plan, path, compiler and target)
-            return stored()
+            with still_cached():
+                run_job(compiler, "compile_stretch", plan, path, target, compiler is not None, options=options)
+                return stored()
         except LoadError as error:
             raise InvalidArgumentError(f"the method cannot run on these inputs: {error}", error.code) from error

@@ -101,4 +101,4 @@ def _settings(
     if demo:
         sources = {"digits": Source(DEMO / "digits.pt2"), "digits-pte": Source(DEMO / "digits.pte")} | sources
     roots = [root.absolute() for root in model_roots] + ([DEMO] if demo else [])
-    return Settings(sources, roots, providers=providers_of(provider, provider_options), **rest)
+    return Settings(sources, model_roots=roots, providers=providers_of(provider, provider_options), **rest)

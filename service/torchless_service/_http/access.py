@@ -21,6 +21,8 @@ class Access:
         )
         self._on_loopback = is_loopback(settings.host)
         self._hosts = {_hostname(host) for host in settings.allowed_hosts}
+        self._is_local = self._on_loopback and all(map(is_loopback, self._hosts))
+        """Any other name means that a proxy brings requests from elsewhere."""
         self._origins = {origin.lower().rstrip("/") for origin in settings.allowed_origins}
         self._last_host: bytes | None = None
 
@@ -38,14 +40,15 @@ class Access:
             raise UnauthorizedError("this needs a valid key; send the header Authorization: Bearer KEY")
 
     def is_admin(self, headers: Headers) -> bool:
-        return self._on_loopback if self._admin_key is None else _has_key(headers, self._admin_key)
+        return self._is_local if self._admin_key is None else _has_key(headers, self._admin_key)
 
     def require_admin(self, headers: Headers) -> None:
         """For loading and unloading."""
         if self.is_admin(headers):
             return
         if self._admin_key is None:
-            raise ForbiddenError("loading and unloading are off, as the server is off loopback with no --admin-key")
+            reach = "answers to other names (--allow-host)" if self._on_loopback else "is off loopback"
+            raise ForbiddenError(f"loading and unloading are off, as the server {reach} with no --admin-key")
         kind = ForbiddenError if _has_key(headers, self._api_key) else UnauthorizedError
         raise kind("loading and unloading need the admin key; send the header Authorization: Bearer KEY")
 

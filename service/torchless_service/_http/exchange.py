@@ -16,7 +16,7 @@ from torchless_service._settings import MB, Settings
 
 _ID_PREFIX, _ids = secrets.token_hex(6).encode(), itertools.count(1)
 _SANE_ID = re.compile(rb"[\w.:/+=@-]{1,128}")
-_PIECE = 2**20
+_PIECE, _ENDING = 2**20, 16
 _BODIES_IN_MEMORY = 16
 
 
@@ -24,6 +24,8 @@ class Exchange:
     status: int | None = None
     """Set once the answer has begun."""
     problem: tuple[str, str] | None = None
+    ending = b""
+    """The last bytes of an upload."""
     _size = _sent_size = 0
     _is_upload = False
     _inflater: "zlib._Decompress | None" = None
@@ -81,7 +83,9 @@ class Exchange:
         piece = await (self._inflated(self._inflater) if self._inflater else self._next_chunk())
         self._more = self._more_sent or bool(self._inflater and self._inflater.unconsumed_tail)
         self._size += len(piece)
-        if not self._is_upload:
+        if self._is_upload:
+            self.ending = (self.ending + piece[-_ENDING:])[-_ENDING:]
+        else:
             self._bodies.size += len(piece)
         if self._size > self._limit or self._sent_size > self._limit:
             raise self._too_large()

@@ -1,10 +1,13 @@
 """The way in for every request: access, limits, the routes that call, errors and the log."""
 
+import asyncio
 import logging
+import re
 from time import perf_counter
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from torchless_service._errors import BusyError
 from torchless_service._http import dispatch
 from torchless_service._http.access import Access
 from torchless_service._http.bodies import Bodies
@@ -12,6 +15,8 @@ from torchless_service._http.exchange import Exchange
 from torchless_service._http.problems import problem
 from torchless_service._logs import log
 from torchless_service._server import Server
+
+_CLONE = re.compile(r"\b([0-9a-f]{6})[0-9a-f]{26}\b")  # whoever has the whole handle can use the clone
 
 
 class Gate:
@@ -34,6 +39,10 @@ class Gate:
             if exchange.status is None:  # or else the routes' own handler has answered
                 response = problem(exchange, error)
                 await response(scope, receive, exchange.send)
+        except asyncio.CancelledError:
+            if exchange.status is not None or not self.server.draining:
+                raise
+            await problem(exchange, BusyError("the server is shutting down"))(scope, receive, exchange.send)
         finally:
             exchange.close()
             scope.pop("torchless", None)
@@ -51,10 +60,10 @@ def _log(exchange: Exchange, seconds: float) -> None:
         "request_id": exchange.id.decode(),
         "client": (scope.get("client") or [None])[0],
         "method": scope["method"],
-        "path": scope["path"][:400],
+        "path": _CLONE.sub(r"\1...", scope["path"])[:400],
         "status": status,
         "seconds": round(seconds, 6),
     }
     if exchange.problem:
-        fields |= {"code": exchange.problem[0], "reason": exchange.problem[1][:1000]}
+        fields |= {"code": exchange.problem[0], "reason": _CLONE.sub(r"\1...", exchange.problem[1])[:1000]}
     log("Request", logging.WARNING if status >= 500 else logging.INFO, None, **fields)

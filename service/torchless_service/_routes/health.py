@@ -10,11 +10,13 @@ router = APIRouter(tags=["health"])
 
 
 @router.get("/v2/health/live")
+@router.head("/v2/health/live", include_in_schema=False)
 async def live() -> dict[str, bool]:
     return {"live": True}
 
 
 @router.get("/v2/health/ready")
+@router.head("/v2/health/ready", include_in_schema=False)
 async def ready(context: Context) -> dict[str, bool]:
     """The programs named at start and the stored ones have loaded, and the server is not shutting down."""
     if context.server.draining:

@@ -7,6 +7,7 @@ import fastapi
 from fastapi import APIRouter, Response
 
 from torchless import InvalidArgumentError
+from torchless_service._errors import DepartedError
 from torchless_service._routes.parameters import Context, Handle, RequestContext
 from torchless_service._routes.schemas import LOAD_BODY, LoadOptions, LoadRequest, ModuleInfo, ModuleList
 from torchless_service._settings import Source
@@ -22,6 +23,9 @@ OwnHandle = Annotated[str, fastapi.Path(openapi_examples={"demo": {"value": "my-
 async def load(context: Context) -> Any:
     """Loads a program from a path or an upload, and answers once it can run."""
     described, _ = await _load(context, None)
+    if await context.request.is_disconnected():
+        await context.registry.remove(described["handle"])
+        raise DepartedError("the client left, so no one would know the handle")
     return described
 
 
@@ -74,7 +78,7 @@ async def clone(handle: Handle, context: Context) -> Any:
 
 async def _load(context: RequestContext, chosen: str | None) -> tuple[dict[str, Any], bool]:
     context.require_admin()
-    await context.registry.refresh()
+    await context.registry.refresh(patience_s=1)
     with context.registry.admit(chosen):
         if context.exchange.header(b"content-type").lower().startswith("multipart/form-data"):
             async with scratch_folder() as folder:
@@ -87,6 +91,8 @@ async def _load(context: RequestContext, chosen: str | None) -> tuple[dict[str, 
 async def _uploaded(context: RequestContext, folder: Path) -> Source:
     context.exchange.expect_upload()
     async with context.request.form() as form:
+        if not context.exchange.ending.rstrip().endswith(b"--"):  # the parser drops an unfinished part in silence
+            raise InvalidArgumentError("the form is cut short: it does not end with its closing boundary")
         program, data, fields = await context.server.loader.in_thread(lambda: save_upload(form, folder))
     return Source(program, data, **LoadOptions.model_validate(fields).model_dump())
 

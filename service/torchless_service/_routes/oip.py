@@ -37,7 +37,13 @@ async def all_statistics(context: Context) -> dict[str, Any]:
 class _Model:
     def __init__(self, handle: str, version: str | None, entry: Entry) -> None:
         self.handle, self.version, self.entry = handle, version or "1", entry
-        self.method = entry.method(method_for(version, entry.methods))
+        self.method: Served | None = None
+        """None for a whole program that has no `forward`, which is then only its versions."""
+        if version is not None or "forward" in entry.methods or len(entry.methods) == 1:
+            self.method = entry.method(method_for(version, entry.methods))
+
+    def specs(self, key: str) -> list[Mapping[str, Any]]:
+        return [spec for spec in (self.method and self.method.meta[key]) or () if spec["tag"] != "None"]
 
 
 async def _model(handle: Handle, context: Context) -> _Model:
@@ -50,13 +56,12 @@ models = APIRouter()
 
 @models.get("")
 async def model_metadata(model: Model) -> dict[str, Any]:
-    inputs, outputs = (model.method.meta[key] or () for key in ("inputs", "outputs"))
     return {
         "name": model.handle,
-        "versions": ["1", *model.entry.methods],
+        "versions": [*["1"] * bool(model.method), *model.entry.methods],
         "platform": f"torchless_{model.entry.format}",
-        "inputs": [_tensor(spec) for spec in inputs if spec["tag"] != "None"],
-        "outputs": [_tensor(spec) for spec in outputs if spec["tag"] != "None"],
+        "inputs": [*map(_tensor, model.specs("inputs"))],
+        "outputs": [*map(_tensor, model.specs("outputs"))],
     }
 
 
@@ -68,7 +73,7 @@ async def model_ready(model: Model) -> dict[str, Any]:
 @models.get("/config")
 async def model_config(model: Model) -> dict[str, Any]:
     """`max_batch_size` is 0, Triton's way to say that the shapes are whole. Batching needs nothing of the client."""
-    inputs, outputs = ([s for s in model.method.meta[key] or () if s["tag"] != "None"] for key in ("inputs", "outputs"))
+    inputs, outputs = model.specs("inputs"), model.specs("outputs")
     return {
         "name": model.handle,
         "platform": f"torchless_{model.entry.format}",
@@ -81,7 +86,8 @@ async def model_config(model: Model) -> dict[str, Any]:
 
 @models.get("/stats")
 async def model_statistics(model: Model) -> dict[str, Any]:
-    return {"model_stats": [_statistics(model.handle, model.version, model.method)]}
+    methods = {model.version: model.method} if model.method else model.entry.methods
+    return {"model_stats": [_statistics(model.handle, version, method) for version, method in methods.items()]}
 
 
 @models.post("/infer", responses=INFER_ANSWER, openapi_extra=INFER_BODY)

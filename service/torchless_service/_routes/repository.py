@@ -39,7 +39,7 @@ async def index(context: Context) -> list[dict[str, str]]:
 async def load(handle: Name, context: Context) -> dict[str, Any]:
     """Loads the `file:` parameters, or else the program of that name: one named at start, or under a model root."""
     context.require_admin()
-    await context.registry.refresh()
+    await context.registry.refresh(patience_s=1)
     settings = context.server.settings
     with context.registry.admit(handle):
         body = await context.exchange.body()

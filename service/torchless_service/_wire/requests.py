@@ -45,6 +45,8 @@ def decode_call(body: bytes, meta: MethodMeta, content_type: str = "", header_le
         return Call(by_name(_npy(body, meta), meta), every_output)
     if is_safetensors(body, content_type):
         return Call(by_name(read_safetensors(body), meta), every_output)
+    if not body and meta["inputs"] and "default" not in meta["inputs"][0]:
+        raise InvalidArgumentError('the body is empty; send {"inputs": [...]}')
     request, tail = split_body(body, header_length)
     if unknown := request.keys() - _KEYS:
         raise InvalidArgumentError(f"unknown key {shown(min(unknown))}; the keys are {', '.join(_KEYS)}")
@@ -106,8 +108,11 @@ def _input(index: int, item: object, specs: Sequence[values.Json], tail: Tail) -
     spec = specs[index]
     try:
         name = item.get("name") if isinstance(item, dict) else None
-        if name is not None and name != spec["name"] and any(name == other["name"] for other in specs):
-            raise InvalidArgumentError(f'it is named {shown(name)}; reorder them, or key "inputs" by name')
+        if name is not None and name != spec["name"]:
+            if any(name == other["name"] for other in specs):
+                raise InvalidArgumentError(f'it is named {shown(name)}; reorder them, or key "inputs" by name')
+            if len(specs) > 1 and spec["name"] != f"input_{index}":  # which the file has left without a name
+                raise InvalidArgumentError(f"it is named {shown(name)}; the inputs are {[s['name'] for s in specs]}")
         return item if isinstance(item, np.ndarray) else values.decode(item, spec, tail)
     except InvalidArgumentError as error:
         raise about(index, spec["name"], error) from error

@@ -90,7 +90,7 @@ def _implied_dtype(data: object, spec: Mapping[str, Any]) -> str:
 
 
 def _tag(given: Json, spec: Mapping[str, Any]) -> str:
-    if "tag" not in given:
+    if "tag" not in given or (given["tag"] is None and len(given) > 1):
         if not given.keys() & {"data", "nbytes", "value"}:
             raise InvalidArgumentError(f"expected a value with a tag, got an object with the keys {shown(list(given))}")
         return str(spec["tag"] or _SCALAR_TAGS.get(type(given["value"]))) if "value" in given else "Tensor"
@@ -116,6 +116,8 @@ def decode_tensor(given: Json, spec: Mapping[str, Any], tail: Tail) -> Array:
         raise InvalidArgumentError(
             f"expected {spec['dtype'] or 'a tensor'}, got dtype {shown(name)}; the dtypes are {', '.join(DTYPES)}"
         )
+    if isinstance(shape, list):
+        shape = [int(size) if tensors.is_whole(size) else size for size in shape]
     if shape is not None and not (
         isinstance(shape, list) and len(shape) <= tensors.MAX_RANK and all(map(_is_count, shape))
     ):

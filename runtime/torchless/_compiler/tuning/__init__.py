@@ -74,7 +74,7 @@ def _tuned(
     elif request.precision == "bf16" and not graph.declined:
         deviation = in_bf16(graph, folder, measurable(), target)
     if deviation and deviation.similarity < (request.min_similarity or 0.0):
-        measure = "share of equal outputs" if deviation.cosine_similarity is None else "cosine similarity"
+        measure = "cosine similarity" if deviation.deciding_share is None else "share of equal outputs"
         raise UnsupportedError(
             f"in {deviation.name}, {name} has a {measure} of {deviation.similarity:.6g} to float32 on "
             f"{deviation.inputs} inputs, under the least allowed, {request.min_similarity}; use float32, lower "

@@ -9,7 +9,7 @@ import numpy as np
 
 from torchless._dtypes import DTYPES, FLOATS, Array
 from torchless._engine.executable import Runner, start_state
-from torchless._engine.inputs import check_inputs, example_shape
+from torchless._engine.inputs import check_inputs, example_shape, is_varied
 from torchless._engine.manifest import CompiledMethod, Manifest
 from torchless._engine.target import Target
 from torchless._errors import Error, InvalidArgumentError
@@ -51,6 +51,9 @@ class Trial:
                 raise InvalidArgumentError(f"a sample for {method.signature.name} does not fit: {error}") from error
             return
         bundled = [list(bundle.read(folder).inputs) for bundle in method.bundled[:_MAX_BUNDLED]]
+        bundled = [inputs for inputs in bundled if is_varied(inputs)]
+        if len(bundled) == 1 and method.graph.updates:
+            bundled *= 2  # the second call shows what the first has left
         self.source = "bundled"
         if not (bundled and self._accepts(runner, bundled)):
             self.source = "made up"
@@ -60,15 +63,14 @@ class Trial:
     def gap(self, runner: Runner, *extra: Value, num_calls: int | None = None) -> Gap:
         """`extra` follows each call's own inputs."""
         calls = zip(self._expected[:num_calls], self._outputs(runner, *extra), strict=False)
-        pairs = [pair for expected, got in calls for pair in zip(got, expected, strict=True)]
-        floats = [_compared(got, expected) for got, expected in pairs if expected.dtype.kind == "f"]
-        others = [(got, expected) for got, expected in pairs if expected.dtype.kind != "f" and expected.size]
-        equal = sum(np.count_nonzero(got == expected) for got, expected in others if got.shape == expected.shape)
-        share = float(equal / sum(expected.size for _, expected in others)) if others else None
+        by_output = list(zip(*(zip(got, expected, strict=True) for expected, got in calls), strict=True))
+        floats = [_compared(*pair) for pairs in by_output for pair in pairs if pair[1].dtype.kind == "f"]
+        share = min((_share_equal(pairs) for pairs in by_output if pairs[0][1].dtype.kind != "f"), default=None)
+        error_of_integers = 0.0 if share is None else math.sqrt(2 * (1 - share))
         if not floats:
-            return Gap(None, None, share, 0.0 if share is None else math.sqrt(2 * (1 - share)))
+            return Gap(None, None, share, error_of_integers)
         similarities, errors, relative_errors = zip(*floats, strict=True)
-        return Gap(min(similarities), max(errors), share, max(relative_errors))
+        return Gap(min(similarities), max(errors), share, max(relative_errors) or error_of_integers)
 
     def _accepts(self, runner: Runner, calls: list[list[Value]]) -> bool:
         self.calls = calls
@@ -81,13 +83,24 @@ class Trial:
         return not any(np.isnan(output).all() for output in outputs)  # that would prove nothing
 
     def _outputs(self, runner: Runner, *extra: Value, options: object = None) -> Iterator[list[Array]]:
-        """The calls are made in order, on one fresh state. That is what counts, if the method returns nothing."""
-        written = sorted({update.state for update in runner.graph.updates})
-        state = start_state(self._state, self._folder, [runner.graph])
+        """The calls are made in order, on one fresh state.
+
+        What they write counts too, since another method may read it. Caches are large, and their rows show in the
+        next call, so they count only if the method returns nothing.
+        """
+        graph = runner.graph
+        is_silent = not any(graph.outputs)
+        written = sorted({u.state for u in graph.updates if is_silent or (u.indices is None and not u.in_place)})
+        state = start_state(self._state, self._folder, [graph])
         for inputs in self.calls:
             check_inputs(self._signature, inputs)
             outputs = [item for item in runner.run([*inputs, *extra], state, options) if item is not None]
-            yield [np.array(item) for item in outputs or (state[index] for index in written)]
+            yield [np.array(item) for item in (*outputs, *(state[index] for index in written))]
+
+
+def _share_equal(pairs: Sequence[tuple[Array, Array]]) -> float:
+    equal = sum(np.count_nonzero(got == expected) for got, expected in pairs if got.shape == expected.shape)
+    return float(equal / total) if (total := sum(expected.size for _, expected in pairs)) else 1.0
 
 
 def _compared(got: Array, expected: Array) -> tuple[float, float, float]:
@@ -126,9 +139,8 @@ def _made_up(signature: Signature) -> Iterator[list[list[Value]]]:
         dtype = DTYPES[str(spec.dtype)]
         if dtype in FLOATS:
             return random.standard_normal(shape).astype(dtype)
-        return (random.integers(0, vocabulary, shape) if spec is tokens and vocabulary else np.ones(shape)).astype(
-            dtype
-        )
+        integers = random.integers(0, vocabulary, shape) if spec is tokens and vocabulary else np.ones(shape)
+        return integers.astype(dtype)
 
     for shape_of in (_modest_shape, example_shape):
         if sum(math.prod(shape_of(spec)) for spec in tensors) <= _MADE_UP_MAX_SIZE:
