@@ -76,7 +76,7 @@ def measure(model: Model, options: Options) -> tuple[Figures, dict[str, float | 
     for name, call in calls.items():  # a fast wrong answer is no result
         np.testing.assert_allclose(np.asarray(call()), expected, rtol=1e-3, atol=1e-3, err_msg=name)
     int8, closeness = quantized(model, expected) if INT8 in names and model.transformer else ({}, {})
-    seconds = interleaved(calls | int8, options.rounds or 8, calls=2)
+    seconds = interleaved(calls | int8, options.rounds or 14, calls=2)
     return Figures({name: value * 1e3 for name, value in seconds.items()}), closeness
 
 

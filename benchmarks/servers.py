@@ -80,7 +80,7 @@ def measure(options: Options, stack: ExitStack) -> tuple[dict[Entry, list[Turn]]
         return request
 
     turns, failures = {entry: [] for entry in entries(options)}, {}
-    for _ in range(options.rounds or 5):
+    for _ in range(options.rounds or 7):
         for entry in list(turns):
             case = CASES[entry[0]]
             try:

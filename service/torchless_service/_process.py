@@ -51,10 +51,17 @@ def serve(settings: Settings) -> None:
         snapshots = {handle: _snapshot(handle, source, store, copies) for handle, source in settings.programs.items()}
         shared = dataclasses.replace(settings, state_dir=state_dir, snapshots=snapshots)
         config = _config(shared, functools.partial(_worker_app, shared))
-        supervisor = Multiprocess(config, [config.bind_socket()])
+        supervisor = _Supervisor(config, [config.bind_socket()])
         supervisor.run()
     if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
         raise torchless.LoadError("a worker could not start; the log above says why")
+
+
+class _Supervisor(Multiprocess):
+    def keep_subprocess_alive(self) -> None:
+        for worker in self.processes:
+            worker.child_conn.close()  # or one that died while it was being pinged would be waited for, as if busy
+        super().keep_subprocess_alive()
 
 
 def _snapshot(handle: str, source: Source, store: Store, copies: ExitStack) -> Snapshot:

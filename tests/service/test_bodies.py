@@ -3,6 +3,7 @@
 import json
 import math
 import subprocess
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from tests.programs import FIXTURES, program, tagged_calls
 from tests.service.process import BIN, assert_answers_as, ready, upload
 from torchless import InvalidArgumentError, inspect
-from torchless_service._wire import parsing, tensors
+from torchless_service._wire import long_lists, parsing, tensors
 from torchless_service._wire.plain import plain_inputs
 from torchless_service._wire.requests import decode_call
 
@@ -39,6 +40,21 @@ def test_the_quick_parsers_agree_with_the_standard_one(data, dtype, padding):
 
     body = json.dumps({"inputs": [{"data": data}]}).encode() + b" " * padding
     assert outcome(parsing.parse_call) == outcome(parsing.parse_json)
+    with patch.object(long_lists, "_PIECE", 4):
+        assert outcome(parsing.parse_call) == outcome(parsing.parse_json)
+
+
+@pytest.mark.parametrize("numbers", ["1,2,3,", ",1,2,3", "1,2,,3", "1, 2, 3 4", "1,2,3, ", "1,2,3,-"])
+@pytest.mark.parametrize("piece", range(1, 7))
+def test_a_long_list_that_is_not_json_is_refused_wherever_it_is_cut(numbers, piece):
+    with patch.object(long_lists, "_PIECE", piece), pytest.raises(InvalidArgumentError, match="not valid JSON"):
+        parsing.parse_call(f'{{"inputs": [{{"data": [{numbers}]}}]}}'.ljust(5000).encode())
+
+
+@pytest.mark.parametrize("call", [{"inputs": ["a: [1, 2, 3]"]}, {"inputs": [{"shape": [1, 2, 3]}]}, {"inputs": [1, 2]}])
+def test_a_long_list_that_is_not_data_stays_as_it_is(call):
+    with patch.object(long_lists, "_PIECE", 2):
+        assert parsing.parse_call(json.dumps(call).ljust(5000).encode()) == call
 
 
 @settings(max_examples=400)

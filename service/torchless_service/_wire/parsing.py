@@ -9,6 +9,7 @@ import numpy as np
 import simdjson
 
 from torchless import InvalidArgumentError
+from torchless_service._wire.long_lists import lift, numbers_in
 from torchless_service._wire.tensors import MAX_RANK, Numbers, shown
 
 _LARGE = 2**12
@@ -71,19 +72,21 @@ class _Large:
     """Reads tensors' data straight into arrays."""
 
     def __init__(self, body: bytes) -> None:
-        self._body, self._lists_left = body, _count_lists(body)
+        self._body, self._lifted = lift(body)
+        self._lists_left = _count_lists(self._body)
 
     def parse(self) -> dict[str, Any]:
         parsed = self._convert(simdjson.Parser().parse(self._body), ())
         # `as_buffer` flattens ragged data silently, so every bracket must be one that was expected.
-        if self._lists_left or not isinstance(parsed, dict):
+        if self._lists_left or self._lifted or not isinstance(parsed, dict):
             raise _UnusualError
         return parsed
 
     def _convert(self, node: Any, place: tuple[str | int, ...]) -> Any:
+        is_data = place[:1] == ("inputs",) and place[1:] and place[2:] in ((), ("data",))
         if not isinstance(node, simdjson.Object | simdjson.Array):
-            return node
-        if isinstance(node, simdjson.Array) and place[:1] == ("inputs",) and place[1:] and place[2:] in ((), ("data",)):
+            return self._lifted.pop(node, node) if is_data else node
+        if isinstance(node, simdjson.Array) and is_data:
             return self._numbers(node)
         if len(node) > _MAX_ITEMS or len(place) > 4:
             raise _UnusualError
@@ -106,11 +109,7 @@ class _Large:
             self._lists_left -= len(level)
         if isinstance(first, bool | str) and len(shape) == 1:
             return list(node.as_list())  # a list inside it is a bracket that was not expected
-        try:
-            flat: Any = np.frombuffer(node.as_buffer(of_type="i"), np.int64)
-        except TypeError:
-            flat = np.frombuffer(node.as_buffer(of_type="d"), np.float64)
-        return Numbers(flat.reshape(shape))
+        return Numbers(numbers_in(node).reshape(shape))
 
 
 def _count_lists(body: bytes) -> int:
