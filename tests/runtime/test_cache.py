@@ -144,10 +144,10 @@ def test_a_damaged_entry_that_cannot_be_removed_is_not_used(empty_cache, monkeyp
 
 
 def test_a_module_whose_entry_was_deleted_answers_or_says_so(empty_cache):
-    module, mobile = load("mlp-pt2"), torchless.load(FIXTURES / "mobile/methods.ptl")
+    module, other, mobile = load("mlp-pt2"), load("mlp-xnnpack"), torchless.load(FIXTURES / "mobile/methods.ptl")
     shutil.rmtree(empty_cache)
     assert_same(module.forward(*X), Y)
-    for use in (module.verify, lambda: stepped(module), lambda: mobile.forward(np.ones(2, np.float32))):
+    for use in (module.verify, lambda: stepped(other), lambda: mobile.forward(np.ones(2, np.float32))):
         with pytest.raises(torchless.InvalidStateError, match="deleted from the cache"):
             use()
 
