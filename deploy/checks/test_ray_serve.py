@@ -31,6 +31,7 @@ def serve_run():
             "RAY_TMPDIR": home,
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, makes the node's address 127.0.0.1
+            "RAY_worker_niceness": "0",  # on a busy machine, workers at the default fail their first health check
             "TORCHLESS_STATE_DIR": f"{home}/state",
             "TORCHLESS_CACHE_DIR": f"{home}/cache",
             "TORCHLESS_ADMIN_KEY": ADMIN_KEY,
