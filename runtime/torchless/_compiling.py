@@ -21,12 +21,11 @@ class Compiler:
 
     The child also makes each program's first session and runs it once. If it crashes, or takes longer than
     `timeout_s`, that load fails and a new child takes the next. What is compiled during a call has a second child,
-    started when it is first needed, so that no call waits for a load. Thread-safe; `close` it, or use it in a `with`.
+    so that no call waits for a load. Each starts when it is first needed. Thread-safe; `close` it, or use `with`.
     """
 
     def __init__(self, timeout_s: float = 900.0) -> None:
         self._for_loads, self._for_calls = _Child(timeout_s), _Child(timeout_s)
-        self._for_loads.start()
 
     def close(self) -> None:
         self._for_loads.close()
@@ -56,7 +55,7 @@ class _Child:
         with self._lock:
             self._stop()
 
-    def start(self) -> None:
+    def _start(self) -> None:
         import multiprocessing  # here, as a load from the cache would spend a tenth of its imports on these
         import subprocess
 
@@ -88,7 +87,7 @@ class _Child:
             self._require_open()
             if self._process is None or self._process.poll() is not None:
                 self._stop()
-                self.start()
+                self._start()
             try:
                 self._connection.send((job, arguments))
                 if not self._connection.poll(self._timeout_s):

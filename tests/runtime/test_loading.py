@@ -194,6 +194,7 @@ class TestCompiler:
 
     def test_a_hang_is_cut_short(self, empty_cache):
         with torchless.Compiler(timeout_s=0.01) as compiler:
+            compiler._for_loads._start()
             compiler._for_loads._process.send_signal(signal.SIGSTOP)
             with pytest.raises(torchless.LoadError, match="was stopped"):
                 load("mlp-pt2", compiler=compiler)

@@ -80,6 +80,15 @@ def children(process, word):
     return found
 
 
+def suspended_compiler(process, client):
+    """A load starts it, so the cache must be empty."""
+    upload(client, "/v1/modules/first", "logarithm-pt2").raise_for_status()
+    client.delete("/v1/modules/first").raise_for_status()
+    [compiler] = children(process, "_compiler.worker")
+    compiler.suspend()
+    return compiler
+
+
 def metric(client, name, **labels):
     """The sum of the samples with that name and those labels."""
     samples = [s for family in text_string_to_metric_families(client.get("/metrics").text) for s in family.samples]

@@ -11,7 +11,17 @@ import psutil
 import pytest
 
 from tests.programs import FIXTURES, counting_program
-from tests.service.process import assert_answers_as, begin, children, eventually, finish, metric, ready, upload
+from tests.service.process import (
+    assert_answers_as,
+    begin,
+    children,
+    eventually,
+    finish,
+    metric,
+    ready,
+    suspended_compiler,
+    upload,
+)
 
 MODEL = "/v1/modules/model"
 ENDLESS = json.dumps({"inputs": [2**62, 0.0]})
@@ -155,7 +165,7 @@ def test_calls_are_answered_throughout_the_drains_delay(root):
 
 def test_a_body_or_a_load_that_outlasts_the_drain_is_a_503(empty_cache):
     with ready("--model-root", FIXTURES, "--drain-timeout=1") as (process, client):
-        children(process, "_compiler.worker")[0].suspend()
+        suspended_compiler(process, client)
         stalled = begin(client, f"{MODEL}/forward", b"{", Content_Length="99")
         load = begin(client, MODEL, '{"path": "cnn-pt2/model.pt2"}', method="PUT")
         eventually(lambda: list(empty_cache.glob("*draft-*")))
@@ -165,7 +175,7 @@ def test_a_body_or_a_load_that_outlasts_the_drain_is_a_503(empty_cache):
 
 def test_a_load_whose_client_has_left_leaves_no_nameless_module(empty_cache):
     with ready("--model-root", FIXTURES) as (process, client):
-        (compiler := children(process, "_compiler.worker")[0]).suspend()
+        compiler = suspended_compiler(process, client)
         load = begin(client, "/v1/modules", '{"path": "mlp-pt2/model.pt2"}')
         eventually(lambda: list(empty_cache.glob("*draft-*")))
         load.close()

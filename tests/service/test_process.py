@@ -7,13 +7,12 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
 from tests.programs import ROOT, program
-from tests.service.process import ready, serving, wait_for
+from tests.service.process import children, eventually, ready, serving, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -77,12 +76,7 @@ def test_a_slow_load_stalls_nothing_and_keeps_readiness_off(tmp_path, empty_cach
     for name in ("mlp-pt2", "mlp-ptd"):
         shutil.copytree(program(name).parent, tmp_path / "models", dirs_exist_ok=True)
     with serving(tmp_path / "models") as (process, client):
-        children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
-        while not children.read_text():
-            time.sleep(0.005)
-        compiler = int(children.read_text().split()[0])
-        while b"worker" not in Path(f"/proc/{compiler}/cmdline").read_bytes():
-            time.sleep(0.005)
+        compiler = eventually(lambda: children(process, "_compiler.worker"))[0].pid
         os.kill(compiler, signal.SIGSTOP)
         try:
             wait_for(client, process, "live")

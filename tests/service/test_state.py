@@ -22,6 +22,7 @@ from tests.service.process import (
     metric,
     ready,
     serving,
+    suspended_compiler,
     upload,
 )
 
@@ -213,7 +214,7 @@ def test_a_replica_waits_only_so_long_for_a_load_and_tries_it_again_if_it_was_ki
     with ready("--state-dir", tmp_path / "state") as (_, first):
         monkeypatch.setenv("TORCHLESS_CACHE_DIR", str(tmp_path / "own-cache"))
         with ready("--state-dir", tmp_path / "state", "--call-timeout=1") as (process, second):
-            (compiler := children(process, "_compiler.worker")[0]).suspend()
+            compiler = suspended_compiler(process, second)
             upload(first, url, "mlp-pt2")
             assert (second.get(url).status_code, handles(second)) == (503, set())
             eventually(lambda: list(tmp_path.glob("own-cache/*draft-*")))
