@@ -142,3 +142,28 @@ def test_a_token_is_picked_before_the_work_on_it(compiled, pick, selections):
 
     counts = operator_counts(compiled(function))
     assert counts["Gather"] + counts["Slice"] == selections
+
+
+FILTERS, SHIFT, SPREAD = floats(4, 4, 3, 3), floats(4), floats(4).abs()
+
+
+def normalized(y):
+    return F.batch_norm(y, SHIFT, SPREAD, WEIGHT[:4], BIAS[:4])
+
+
+@pytest.mark.parametrize(
+    ("after", "left"),
+    [
+        pytest.param(normalized, 0, id="batch-norm"),
+        pytest.param(lambda y: SHIFT[:, None, None] + y * SPREAD[None, :, None, None], 0, id="frozen-batch-norm"),
+        pytest.param(lambda y: normalized(y * 3 + 0.5) * -2, 0, id="chain"),
+        pytest.param(lambda y: y * WEIGHT, 1, id="along-the-width"),
+        pytest.param(lambda y: y * SHIFT[:, None, None, None, None], 1, id="broadcasts"),
+        pytest.param(lambda y: y * torch.inf, 1, id="infinite"),
+        pytest.param(lambda y: (y * 2, y), 1, id="read-twice"),
+    ],
+)
+@pytest.mark.parametrize("bias", [None, SHIFT], ids=["plain", "biased"])
+def test_constant_scales_and_shifts_go_into_a_convolution(compiled, after, left, bias):
+    counts = operator_counts(compiled(lambda x: after(F.conv2d(x.transpose(1, 2), FILTERS, bias, padding=1))))
+    assert counts["BatchNormalization"] + counts["Mul"] + counts["Add"] == left

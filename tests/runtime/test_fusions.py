@@ -30,6 +30,13 @@ def test_kernels_are_found(name, expected):
     assert kernels(load(name)) == expected
 
 
+@pytest.mark.parametrize("name", ["cnn-pt2", "cnn-pte"])
+def test_batch_norm_goes_into_the_convolution(name):
+    module = load(name)
+    assert "BatchNormalization" not in operator_counts(module)
+    assert_answers(module, name)
+
+
 def test_other_providers_get_only_standard_operators(empty_cache, monkeypatch):
     monkeypatch.setattr(programs, "CPU", "another provider")
     module = load("decoder-pte")

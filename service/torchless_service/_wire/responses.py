@@ -58,9 +58,9 @@ def encode_outputs(outputs: Mapping[str, Value], media_type: str) -> Body:
     if media_type in (NPY, SAFETENSORS):  # a .ptl's metadata may not have said what the outputs would be
         _require_fit(media_type, [{"name": name} | values.encode(value, []) for name, value in outputs.items()])
     if media_type == NPY:
-        stream = io.BytesIO()
-        np.save(stream, np.asarray(next(iter(outputs.values()))))
-        return Body(stream.getvalue(), NPY)
+        array, head = np.asarray(next(iter(outputs.values())), order="C"), io.BytesIO()
+        np.lib.format.write_array_header_1_0(head, np.lib.format.header_data_from_array_1_0(array))
+        return Body(b"".join([head.getvalue(), array.ravel().data]), NPY)  # `np.save` would copy it twice
     if media_type == SAFETENSORS:
         return Body(
             safetensors.numpy.save({name: np.asarray(v, order="C") for name, v in outputs.items()}), SAFETENSORS

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from torchless._compiler.fusions.attention import attention
 from torchless._compiler.fusions.caches import cached_attention
+from torchless._compiler.fusions.convolutions import fold_into_convolutions
 from torchless._compiler.fusions.gelu import gelu
 from torchless._compiler.fusions.norms import bare_norm, shifted_norm, weighted_norm
 from torchless._compiler.fusions.projections import merge_projections
@@ -17,7 +18,7 @@ from torchless._dtypes import FLOAT32
 from torchless._trace import Builder, Tensor
 
 CACHES = "caches"
-PORTABLE = frozenset({"attention", "gelu", "norms", "rotary", "selections"})
+PORTABLE = frozenset({"attention", "convolutions", "gelu", "norms", "rotary", "selections"})
 """The fusions that end in standard ONNX operators."""
 ON_CPU = PORTABLE | {CACHES, "projections"}
 
@@ -31,7 +32,7 @@ _RECOGNISERS: Sequence[tuple[str, Callable[[Tensor], Tensor | None]]] = [
     ("rotary", rotary_by_parts),
     (CACHES, cached_attention),
 ]
-_PASSES = {"selections": hoist_selections, "projections": merge_projections}
+_PASSES = {"convolutions": fold_into_convolutions, "selections": hoist_selections, "projections": merge_projections}
 """These need to know every reader of a value, so they run on the finished graph."""
 
 
