@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import executorch.extension.llm.custom_ops.custom_ops  # noqa: F401  (registers the operators and their kernels)
 import numpy as np
 import onnx
 import onnxruntime
@@ -19,6 +20,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from conformance.case import floats, ints, uniform
 from conformance.exporting import export, save_pt2, save_pte
 from conformance.runtime import Model, assert_runs_like, each, on_executorch, within_steps
+from tests.compiled import operator_counts
 
 QUANTIZED = torch.ops.quantized_decomposed
 FLOAT_KERNELS = {"Conv", "FusedConv", "NhwcFusedConv", "Gemm", "FusedGemm", "MatMul", "FusedMatMul"}
@@ -154,7 +156,42 @@ def test_four_bit_weights(tmp_path):
     calls = [(floats(1, length, 384),) for length in (5, 1)]
     path = save_pte(export(model, calls[0], [{1: Dim.AUTO(max=5)}]), tmp_path / "model.pte", XnnpackPartitioner())
     found = kernels(assert_runs_like(on_executorch(path), path, calls, compare=within_rounding), tmp_path)
-    assert found["MatMulNBits"] == 4, found
+    assert (found["MatMulNBits"], found["Split"]) == (3, 1), found  # two of them are merged
+
+
+def four_bit(*widths, ignored=0):
+    layer = nn.Linear(*widths)
+    layer.weight.data[:, :ignored] = 0
+    quantize_(layer, Int8DynamicActivationIntxWeightConfig(weight_dtype=torch.int4, weight_granularity=PerGroup(32)))
+    return layer
+
+
+def test_one_row_is_rounded_as_a_whole_tensor(tmp_path):
+    """The outlier has no weight. It only makes the steps so coarse that any other rounding would show."""
+    spiked = floats(1, 64).index_fill(1, torch.tensor([7]), 200)
+    calls = [(row,) for row in (spiked, spiked.abs() + 3, -spiked.abs(), torch.zeros(1, 64))]
+    path = save_pte(export(four_bit(64, 32, ignored=32), calls[0]), tmp_path / "model.pte", XnnpackPartitioner())
+    found = kernels(assert_runs_like(on_executorch(path), path, calls, compare=within_rounding), tmp_path)
+    assert (found["DynamicQuantizeLinear"], found["Round"]) == (1, 0)
+
+
+def test_a_decoder_has_a_branch_for_one_token(tmp_path):
+    def decode(self, x, position):
+        start, heads = position[0].item(), x.unflatten(-1, (4, 16))
+        torch.ops.llama.update_cache(heads.sin(), self.keys, start)
+        torch.ops.llama.update_cache(heads, self.values, start)
+        attended = torch.ops.llama.custom_sdpa(heads, self.keys, self.values, start, None, 0.0, True)
+        return self.project(attended.flatten(2)), self.by_half(x.unflatten(-1, (2, 32)))
+
+    caches = {name: torch.zeros(1, 8, 4, 16) for name in ("keys", "values")}
+    model = Model(decode, project=four_bit(64, 32), by_half=four_bit(32, 8), **caches)
+    loudness = torch.tensor([1, 0.01]).repeat_interleave(32)
+    calls = [(floats(1, n, 64) * loudness, torch.tensor([start])) for start, n in [(0, 3), (3, 1), (4, 2), (6, 1)]]
+    program = export(model, calls[0], [{1: Dim("tokens", max=7)}, None])
+    path = save_pte(program, tmp_path / "model.pte", XnnpackPartitioner())
+    module = assert_runs_like(on_executorch(path), path, calls, compare=within_rounding)
+    found = operator_counts(module)
+    assert (found["If"], found["DynamicQuantizeLinear"], found["Round"]) == (1, 1, 3)
 
 
 def test_embeddings(tmp_path):

@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-import onnx
+import onnx_ir
 
 
 def operator_counts(module, method="forward"):
     executable = module._executable
     path = executable.folder / executable.manifest.methods[method].graph.file
-    return Counter(node.op_type for node in onnx.load(path, load_external_data=False).graph.node)
+    return Counter(node.op_type for node in onnx_ir.load(path).graph.all_nodes())

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Collection, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ class Traced:
     complete: bool = True
     fusions: Set[str] = frozenset()
     """Those that it has."""
+    notes: Mapping[ir.Value, object] = field(default_factory=dict)
 
     def save(self, path: Path, weights: WeightStore) -> Graph:
         if not self.model.graph.outputs:
@@ -79,7 +80,7 @@ def trace(
         model = builder.finish()
     if not take_over_inputs(model.graph, outputs.caches):
         return trace(region, written, state, types, fixed, set(fusions) - {CACHES})
-    return Traced(model, graph, lowerer.traced, fusions=lowerer.fuser.used)
+    return Traced(model, graph, lowerer.traced, fusions=lowerer.fuser.used, notes=builder.notes)
 
 
 class _Outputs:

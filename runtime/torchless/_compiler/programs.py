@@ -10,6 +10,7 @@ import numpy as np
 from torchless._compiler.fusions import ON_CPU, PORTABLE
 from torchless._compiler.graphs import Traced, trace
 from torchless._compiler.proof import Proof, trials
+from torchless._compiler.single_tokens import specialise
 from torchless._compiler.steps import cut
 from torchless._compiler.weights import WeightStore
 from torchless._engine.manifest import CompiledMethod, Manifest, Request, Stored
@@ -48,6 +49,7 @@ class Translation:
         fusions = ON_CPU if request.providers == (CPU,) else PORTABLE
         for index, (name, method) in enumerate(self._program.methods.items()):
             traced = self._proven(name, fusions, Proof(folder, weights, start, self._max_bytes))
+            specialise(traced)
             graph = traced.save(folder / f"method-{index}.onnx", weights)
             fed = iter(graph.inputs)
             inputs = tuple(None if spec.frozen else next(fed) for spec in method.signature.inputs)

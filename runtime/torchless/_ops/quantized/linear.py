@@ -8,7 +8,10 @@ from torchless._dtypes import FLOAT32, INT32, UINT8, DType
 from torchless._errors import UnsupportedError
 from torchless._ops.quantized.affine import dequantize_groups, multipliable
 from torchless._ops.registry import lowers
-from torchless._trace import Tensor, as_tensor, matmul, op, static
+from torchless._trace import Tensor, as_tensor, matmul, notes, op, static
+
+ROUNDED_ROWS = object()
+"""The note on `Round(input / step) * step`, with XNNPACK's step for each row of `input`."""
 
 _INT8_COMPUTE, _FLOAT32_COMPUTE = 4, 1  # MatMulNBits' accuracy levels
 _SMALLEST_RANGE = 1e-30  # so that a row of zeros has a step to divide by
@@ -29,7 +32,10 @@ def round_per_token(input: Tensor, dims: int) -> Tensor:
     ends = rows * as_tensor([1 / 255, -1 / 255], input.dtype).reshape([2, *[1] * (rows.ndim - 1)])
     reaches = op.Max(op.ReduceMax(ends, list(range(-dims, 0))), _SMALLEST_RANGE)
     step = op.ReduceSum(reaches, [0], keepdims=rows is input)
-    return op.Round(input / step) * step
+    result = op.Round(input / step) * step
+    if dims == 1 and input.dtype == FLOAT32 and input.data is None:
+        notes()[result.value] = ROUNDED_ROWS
+    return result
 
 
 @lowers("xnnpack.linear_dynamic")
