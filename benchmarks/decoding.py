@@ -80,7 +80,7 @@ def run(options: Options) -> Iterator[Table]:
     executorch_runtime._unsafe_reset_threadpool(THREADS)
     cases = options.cases(["float32", "8da4w", "capacity"])
     yield Table(
-        "Tokens a second", {case: decoding_speed(case, options.rounds or 8) for case in cases if case != "capacity"}
+        "Tokens a second", {case: decoding_speed(case, options.rounds or 20) for case in cases if case != "capacity"}
     )
     if "capacity" in cases:
         yield Table("Cache capacity", {"Microseconds at position 100": cost_by_capacity(options.rounds or 6)})

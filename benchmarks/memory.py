@@ -44,10 +44,8 @@ def megabytes(folder: Path) -> dict[str, float]:
 def idle(modules: int) -> dict[str, float]:
     """A server whose modules have each been called once."""
     others = distinct(modules - 1)
-    with launching.serving(launching.torchless, exported("tiny"), arguments=[f"--threads={THREADS}", *others]) as (
-        address,
-        pid,
-    ):
+    arguments = [f"--threads={THREADS}", *others]
+    with launching.serving(launching.torchless, exported("tiny"), arguments=arguments) as (address, pid):
         for handle in ["model", *(path.stem for path in others)]:
             CLIENT.post(f"{address}/v1/modules/{handle}/forward", json={"inputs": [[[0.5] * 16]]}).raise_for_status()
         time.sleep(1)

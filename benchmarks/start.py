@@ -1,5 +1,6 @@
 """From the start of a process to its first answer, and how a load's time grows with the graph."""
 
+import compileall
 import os
 import statistics
 import tempfile
@@ -10,7 +11,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import torchless
-from benchmarks import launching
+from benchmarks import ROOT, launching
 from benchmarks.models import MODELS
 from benchmarks.processes import first_answer, served_answer
 from benchmarks.report import Figures, Table, Target
@@ -77,6 +78,8 @@ def growth(options: Options) -> Iterator[Table | Target]:
 
 
 def run(options: Options) -> Iterator[Table | Target]:
+    for package in ("runtime", "service"):  # as an installed package is, and torch is
+        compileall.compile_dir(ROOT / package, quiet=1)
     cases = options.cases([*MODELS, "layers"])
     rows = {name: start_seconds(MODELS[name].exported(), options) for name in cases if name in MODELS}
     yield Table("Seconds to the first answer", rows)

@@ -28,9 +28,8 @@ elif engine == "onnxruntime":
     session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
 
     def call():
-        return session.run(None, {spec.name: array for spec, array in zip(session.get_inputs(), inputs, strict=True)})[
-            0
-        ]
+        feed = {spec.name: array for spec, array in zip(session.get_inputs(), inputs, strict=True)}
+        return session.run(None, feed)[0]
 
 else:
     import torchless

@@ -31,10 +31,9 @@ def negotiate(accept: str, specs: Sequence[Mapping[str, Any]] | None) -> str:
     offers = []
     for offer in accept.lower().replace(" ", "").split(","):
         media_type, _, quality = offer.partition(";q=")
-        if (media_type := media_type.partition(";")[0]) in (JSON, BINARY, NPY, SAFETENSORS) and (quality or "1").strip(
-            "0."
-        ):
-            offers.append((media_type, quality or "1"))
+        media_type, quality = media_type.partition(";")[0], quality or "1"
+        if media_type in (JSON, BINARY, NPY, SAFETENSORS) and quality.strip("0."):
+            offers.append((media_type, quality))
     # A quality is 0 or 1 and up to three decimals, so text compares as its number does.
     chosen = max(offers, key=lambda offer: offer[1])[0] if offers else JSON
     if specs is not None:
