@@ -1,7 +1,6 @@
 """A module as the server holds it."""
 
 import asyncio
-import ctypes
 import gc
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from typing import Any, Self
 from anyio import to_thread
 
 import torchless
+from torchless_service import _heap
 from torchless_service._scheduler import Lane
 
 _WIDTH = max(4, torchless.available_cpus())
@@ -97,8 +97,7 @@ class Entry:
         self.module.close()
         if not self.is_clone:
             gc.collect()
-            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps freed memory unless it is told
-                trim(0)
+            _heap.give_back()
 
     def _lane_for(self, meta: torchless.MethodMeta) -> Lane:
         if meta["stateful"]:

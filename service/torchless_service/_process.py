@@ -21,7 +21,7 @@ from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 import torchless
-from torchless_service import _logs
+from torchless_service import _heap, _logs
 from torchless_service._app import create_app
 from torchless_service._http.protocol import NeverUpgrading
 from torchless_service._metrics import FOLDER_VARIABLE
@@ -114,6 +114,7 @@ class _Host:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def create_app(self) -> FastAPI:
+        _heap.keep_room_for_bodies()
         torchless.share_threads(self._settings.threads)
         return create_app(self._settings, self)
 

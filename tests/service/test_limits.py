@@ -115,3 +115,9 @@ def test_a_call_past_its_deadline_is_really_stopped(counting):
         assert {(status, problem["code"]) for status, problem in map(finish, late)} == {(504, "DeadlineExceeded")}
         answer = eventually(lambda: client.post(COUNT, json={"inputs": [2, 0.0]}).json().get("outputs"))
         assert answer[0]["data"] == [2.0]
+
+
+def test_an_offer_to_upgrade_loses_neither_the_body_nor_its_limit(limited):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2_Settings": "AAMAAABk"}
+    assert finish(begin(limited, f"{MLP}/forward", CALL, **offer)) == finish(begin(limited, f"{MLP}/forward", CALL))
+    assert finish(begin(limited, f"{MLP}/forward", Content_Length="2000000", **offer))[0] == 413

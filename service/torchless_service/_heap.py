@@ -1,0 +1,18 @@
+"""When glibc's `malloc` gives freed memory back to the system. With another C library these do nothing."""
+
+import ctypes
+
+_LIBC = ctypes.CDLL(None)
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+
+
+def keep_room_for_bodies() -> None:
+    """Or each body of a few megabytes gets fresh pages, which can cost as much as parsing it."""
+    if hasattr(_LIBC, "malloc_trim"):
+        _LIBC.mallopt(_MMAP_THRESHOLD, 8 * 2**20)
+        _LIBC.mallopt(_TRIM_THRESHOLD, 24 * 2**20)
+
+
+def give_back() -> None:
+    if hasattr(_LIBC, "malloc_trim"):
+        _LIBC.malloc_trim(0)
