@@ -15,7 +15,7 @@ from benchmarks.synthetic import distinct
 from benchmarks.timing import THREADS, Options
 from benchmarks.traffic import CLIENT
 
-CALLS, IDLE_S = 5, 3
+CALLS, HANDLES, IDLE_S = 5, 5, 3
 
 
 def status(pid: int, field: str) -> int:
@@ -34,11 +34,12 @@ def megabytes(folder: Path) -> dict[str, float]:
         for _ in range(CALLS):
             served_answer(address, folder)
         peak, before = status(pid, "VmHWM"), status(pid, "VmRSS")
-        CLIENT.put(f"{address}/v1/modules/second", json={"path": str(folder / "model.pt2")}).raise_for_status()
-        served_answer(address, folder, "second")
-        added = status(pid, "VmRSS") - before
+        for handle in map(str, range(HANDLES)):
+            CLIENT.put(f"{address}/v1/modules/{handle}", json={"path": str(folder / "model.pt2")}).raise_for_status()
+            served_answer(address, folder, handle)
+        added = (status(pid, "VmRSS") - before) / HANDLES
     plain = first_answer("onnxruntime", folder, CALLS)[1]
-    return {"onnxruntime": plain, "torchless-serve": peak / 1024, "A second handle adds": added / 1024}
+    return {"onnxruntime": plain, "torchless-serve": peak / 1024, "Another handle adds": added / 1024}
 
 
 def idle(modules: int) -> dict[str, float]:
@@ -63,7 +64,7 @@ def run(options: Options) -> Iterator[Table | Target]:
         yield Target(f"{name}: peak MB", row["torchless-serve"], at_most=round(1.15 * row["onnxruntime"] + 60))
     if rows:
         yield Target(
-            "Most MB that a second handle adds", max(row["A second handle adds"] for row in rows.values()), at_most=10
+            "Most MB that another handle adds", max(row["Another handle adds"] for row in rows.values()), at_most=10
         )
     if "idle" in cases:
         one, fifty = idle(1), idle(50)

@@ -53,3 +53,9 @@ _STATUSES: list[tuple[type[torchless.Error], int]] = [
 
 def status_of(error: torchless.Error) -> int:
     return next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
+
+
+def drop_frames(error: BaseException | None) -> None:
+    """For an error that has been dealt with. Its frames hold it and a request's body, until the next collection."""
+    while error is not None:
+        error.__traceback__, error = None, error.__cause__ or error.__context__

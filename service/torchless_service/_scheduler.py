@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar
 
 import torchless
-from torchless_service._errors import BusyError, DeadlineError, DepartedError
+from torchless_service._errors import BusyError, DeadlineError, DepartedError, drop_frames
 
 _Result = TypeVar("_Result")
 
@@ -82,7 +82,7 @@ class Scheduler:
             self._tickets.remove(ticket)
             if ticket.watcher:
                 ticket.watcher.cancel()
-            del ticket  # or a raised error would hold this frame, and the frame the error, until a collection
+                ticket.watcher = None  # its CancelledError holds the ticket, and with it the answer
         return result
 
     async def settled(self, timeout_s: float) -> None:
@@ -124,6 +124,8 @@ class Scheduler:
         lane.running, self._running = lane.running - 1, self._running - 1
         for ticket, outcome in zip(tickets, outcomes, strict=True):
             ticket.started = None
+            if ticket.given_up and isinstance(outcome, Exception):
+                drop_frames(outcome)
             if ticket.answer.done():
                 continue
             if isinstance(outcome, Exception):

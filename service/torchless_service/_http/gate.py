@@ -7,7 +7,7 @@ from time import perf_counter
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from torchless_service._errors import BusyError
+from torchless_service._errors import BusyError, drop_frames
 from torchless_service._http import dispatch
 from torchless_service._http.access import Access
 from torchless_service._http.bodies import Bodies
@@ -39,6 +39,7 @@ class Gate:
             if exchange.status is None:  # or else the routes' own handler has answered
                 response = problem(exchange, error)
                 await response(scope, receive, exchange.send)
+            drop_frames(error)
         except asyncio.CancelledError:
             if exchange.status is not None or not self.server.draining:
                 raise
