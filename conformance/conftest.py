@@ -1,6 +1,8 @@
 import pytest
 import torch
 
+from conformance.case import reseed
+
 torch.set_num_threads(1)
 
 
@@ -12,6 +14,12 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     for item in items:  # the exporters warn freely
         item.add_marker(pytest.mark.filterwarnings("ignore"))
+
+
+@pytest.fixture(autouse=True)
+def _same_draws():
+    torch.manual_seed(0)
+    reseed()
 
 
 @pytest.fixture(autouse=True)

@@ -177,6 +177,7 @@ def test_work_within_rows_is_batchable(name, tmp_path):
 @pytest.mark.parametrize("name", MIXING)
 def test_work_across_rows_is_not(name, tmp_path):
     function, (x,) = MIXING[name], sequences(6)
+    x[0] *= 3  # so that the largest value is outside the part
     whole, part = (eager(function, [rows])[-1] for rows in (x, x[1:4]))
     with pytest.raises(AssertionError):  # PyTorch shows that it does mix them
         assert_same([whole if isinstance(whole, int) else whole[1:4]], [part])

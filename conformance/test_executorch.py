@@ -39,7 +39,6 @@ def save(tmp_path):
     def save(model, inputs, dynamic=None, **config):
         return save_pte(export(model, inputs, dynamic), tmp_path / "model.pte", **config)
 
-    torch.manual_seed(0)
     return save
 
 
@@ -120,7 +119,8 @@ def test_control_flow(function, save):
     is_fixed = function in (nested_maps, scan_in_map, cond_in_map)  # the exporter freezes the size of these
     dynamic = None if is_fixed else [{0: BATCH}]
     calls = [(floats(4, 3),), (torch.ones(4, 3),), (floats(4, 3) + 3,), (floats(4, 3) - 3,)]
-    calls += [(floats(2, 3) + 1,), (floats(1, 3),)] if dynamic else []
+    calls += [(floats(2, 3).abs(),), (floats(1, 3).abs(),)] if dynamic else []
+    calls += [(-floats(1, 3).abs(),)] if dynamic and function is not map_in_cond else []  # its other branch is frozen
     assert_runs_like(function, save(function, calls[0], dynamic), calls)
 
 

@@ -17,6 +17,7 @@ reseed()
 WEIGHT, BIAS, ANGLES, MATRIX = floats(8), floats(8), floats(9, 4), floats(8, 8)
 COS, SIN, UNEVEN = ANGLES.cos(), ANGLES.sin(), floats(9, 8)
 FULL_COS, FULL_SIN = COS.repeat(1, 2), SIN.repeat(1, 2)
+PROJECTION = floats(32, 32, scale=0.2)
 ROOT = math.sqrt(2 / math.pi)
 KERNELS = "Attention RotaryEmbedding LayerNormalization RMSNormalization Gelu".split()
 """Every function takes `[batch, tokens, heads, 8]`."""
@@ -104,14 +105,20 @@ SPELLINGS = {
 
 @pytest.fixture(params=["pt2", "xnnpack"])
 def compiled(request, tmp_path):
-    def run(function):
-        sizes = [{0: Dim("batch", max=3), 1: Dim("tokens", max=8)}]
+    def run(inner):
+        def function(x):  # a .pte lets every size of a dynamic input vary, so heads and width come from a weight
+            return inner(F.linear(x.flatten(2), PROJECTION).unflatten(-1, (4, 8)))
+
+        # XNNPACK's exporter fails on a reshape with two dynamic sizes.
+        batches = (2, 1, 3) if request.param == "pt2" else (2, 2, 2)
+        sizes = [{1: Dim("tokens", max=8)} | ({0: Dim("batch", max=3)} if request.param == "pt2" else {})]
         program = export(function, (floats(2, 5, 4, 8),), sizes)
         if request.param == "pt2":
             module = torchless.load(save_pt2(program, tmp_path / "model.pt2"), threads=1)
         else:
             module = torchless.load(save_pte(program, tmp_path / "model.pte", XnnpackPartitioner()), threads=1)
-        for x in (floats(2, 5, 4, 8), floats(1, 1, 4, 8), floats(3, 4, 4, 8, scale=5)):
+        for batch, tokens, scale in zip(batches, (5, 1, 4), (1, 1, 5), strict=True):
+            x = floats(batch, tokens, 4, 8, scale=scale)
             assert_same(module.forward(*to_values(x)), eager(function, (x,)))
         return module
 

@@ -8,7 +8,7 @@ from executorch.extension.pybindings.portable_lib import _load_for_executorch
 from torch.export import Dim
 
 import torchless
-from conformance.case import floats, ints, reseed, uniform
+from conformance.case import floats, ints, uniform
 from conformance.exporting import assert_same, copied, export, save_pte, to_values
 from tests.compiled import operator_counts
 
@@ -41,6 +41,15 @@ def cached(**options):
     return attend
 
 
+def of_fixed_heads(attend):
+    """A .pte lets every size of a dynamic input vary. A real model's heads come from a reshape, as these do."""
+
+    def fixed(*inputs):
+        return attend(*(t.flatten(2).sin().reshape(t.shape) for t in inputs[:3]), *inputs[3:])
+
+    return fixed
+
+
 def call(start, count, batch=1, heads=HEADS, dtype=torch.float32):
     return *(floats(batch, count, n, WIDTH, dtype=dtype) for n in (heads, HEADS, HEADS)), torch.tensor([start])
 
@@ -53,8 +62,6 @@ def window(start, count):
 
 @pytest.fixture
 def compare(tmp_path):
-    reseed()
-
     def run(function, calls, dynamic=None):
         path = save_pte(export(function, calls[0], dynamic), tmp_path / "model.pte")
         ours, theirs = torchless.load(path, threads=1), _load_for_executorch(str(path))
@@ -82,7 +89,7 @@ def test_attends_to_the_cache(compare, options, batch, heads, dtype):
 @pytest.mark.parametrize(("heads", "options"), [(2, {}), (6, {"scale": 0.2})])
 def test_causal_attention_updates_the_cache_in_place(compare, heads, options):
     calls = [call(*span, heads=heads) for span in SPANS]
-    module = compare(Layer(cached(is_causal=True, **options)), calls, [TOKENS] * 3 + [None])
+    module = compare(Layer(of_fixed_heads(cached(is_causal=True, **options))), calls, [TOKENS] * 3 + [None])
     assert operator_counts(module)["GroupQueryAttention"] == 1
 
 
@@ -96,7 +103,7 @@ def test_so_does_that_of_hugging_faces_models(compare):
         return llama.custom_sdpa(query, keys, values, positions.unsqueeze(0)[0][0].item(), None, 0.0, True)
 
     calls = [(*call(start, count), start + torch.arange(count)) for start, count in SPANS]
-    module = compare(Layer(attend), calls, [TOKENS] * 3 + [None, {0: TOKENS[1]}])
+    module = compare(Layer(of_fixed_heads(attend)), calls, [TOKENS] * 3 + [None, {0: TOKENS[1]}])
     assert operator_counts(module)["GroupQueryAttention"] == 1
 
 
@@ -107,7 +114,7 @@ def test_a_cache_with_another_reader_is_not_updated_in_place(compare, reader):
         first = cached(is_causal=True)(query, key, value, keys, values, start)
         return first, before if reader == "sum" else llama.custom_sdpa(first, keys, values, start, None, 0.0, True)
 
-    module = compare(Layer(attend), [call(*span) for span in SPANS], [TOKENS] * 3 + [None])
+    module = compare(Layer(of_fixed_heads(attend)), [call(*span) for span in SPANS], [TOKENS] * 3 + [None])
     assert operator_counts(module)["GroupQueryAttention"] == 0
 
 

@@ -40,7 +40,6 @@ CASES = {
 
 @pytest.fixture(autouse=True)
 def _like_a_phone():
-    torch.manual_seed(0)
     engine, torch.backends.quantized.engine = torch.backends.quantized.engine, "qnnpack"
     with torch.no_grad():
         yield

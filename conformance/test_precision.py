@@ -10,7 +10,6 @@ from conformance.exporting import save_pt2
 
 def fragile():
     """Its first feature is tiny and has huge weights, so that 8 bits lose all the rest."""
-    torch.manual_seed(0)
     layers = nn.Sequential(nn.Linear(64, 64, bias=False), nn.Linear(64, 256, bias=False)).requires_grad_(False)
     layers[0].weight[0] *= 1e-4
     layers[1].weight[:, 0] *= 1e4

@@ -26,11 +26,6 @@ QUANTIZED = torch.ops.quantized_decomposed
 FLOAT_KERNELS = {"Conv", "FusedConv", "NhwcFusedConv", "Gemm", "FusedGemm", "MatMul", "FusedMatMul"}
 
 
-@pytest.fixture(autouse=True)
-def _seed():
-    torch.manual_seed(0)
-
-
 def pt2e(model, calls, **config):
     quantizer = XNNPACKQuantizer().set_global(get_symmetric_quantization_config(**config))
     observed = prepare_pt2e(export(model, calls[0]).module(), quantizer)

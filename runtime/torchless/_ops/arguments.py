@@ -60,6 +60,9 @@ def checked_indices(indices: Tensor, size: Size, negative: bool = False) -> Tens
         data = indices.data + size * (indices.data < 0) if negative else indices.data
         if ((data >= 0) & (data < size)).all():
             return as_tensor(data, INT64)
+    elif indices.data is not None and indices.data.size and not indices.data.any():
+        check(size > 0, "an index is out of range")
+        return indices  # as a constant, by which a KV cache's position is recognised
     if negative:
         indices = where(indices < 0, indices + size, indices)
     valid = (indices >= 0) & (indices < size)
