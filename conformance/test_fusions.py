@@ -151,7 +151,7 @@ def test_a_token_is_picked_before_the_work_on_it(compiled, pick, selections):
     assert counts["Gather"] + counts["Slice"] == selections
 
 
-FILTERS, SHIFT, SPREAD = floats(4, 4, 3, 3), floats(4), floats(4).abs()
+FILTERS, SHIFT, SPREAD = floats(4, 4, 3, 3, scale=0.1), floats(4), floats(4).abs()
 
 
 def normalized(y):

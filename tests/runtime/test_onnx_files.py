@@ -219,3 +219,20 @@ def test_what_is_known_to_be_safe_has_no_guard(load, empty_cache):
 def test_the_sampler_runs(load):
     (result,) = load(sampler()).forward(floats(3, 1, 2), integers(5))
     np.testing.assert_allclose(result, np.broadcast_to([1 / (1 + np.e), np.e / (1 + np.e)], (3, 1, 1, 2)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("spoil", ["absent", "a number"])
+def test_an_if_without_its_branch_is_refused(load, spoil):
+    condition, choice = in_branch([helper.make_node("Neg", ["x"], ["y"])])
+    others = [attribute for attribute in choice.attribute if attribute.name != "then_branch"]
+    del choice.attribute[:]
+    choice.attribute.extend(others + [helper.make_attribute("then_branch", 1)] * (spoil == "a number"))
+    with pytest.raises(torchless.LoadError, match="then_branch"):
+        load(model([condition, choice], {"x": (FLOAT, ["batch", 2])}))
+
+
+def test_a_refusal_quotes_none_of_onnxruntimes_source(load):
+    untyped = model([helper.make_node("Add", ["x", "w"], ["y"])], {"x": (FLOAT, [2])})
+    untyped.graph.initializer.add(name="w")
+    with pytest.raises(torchless.LoadError, match="cannot load the graph: This is an invalid model"):
+        load(untyped)

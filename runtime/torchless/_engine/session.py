@@ -108,7 +108,11 @@ def _reason(error: Exception, model: Path | None = None) -> str:
         return guard[1]  # the name of a node that `onnx_guards` added says why it failed
     text = str(error).rpartition("[OpenVINO-EP]")[2].replace(f"Load model from {model} failed:", "")
     text = re.sub(
-        r"^\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned | Name:'[^']*' Status Message", "", text
+        r"\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned | Name:'[^']*' Status Message", "", text
     )
-    text = re.sub(r"\S+\.(cc|h|cpp):\d+ (.*?\)( const)?( \[with .*?\])? (?=.* was false)|\S+ )", "", text)
+    of_check, of_method = (
+        r".*?\)( const)?( \[with .*?\])? (?=.* was false)",
+        r"(\S+ ){0,2}?\S+::\w+\([^()]*\)( const)? ",
+    )
+    text = re.sub(rf"\S+\.(cc|h|cpp):\d+ ({of_check}|{of_method}|\S+ )", "", text)
     return " ".join(text.split())[:500]

@@ -16,7 +16,7 @@ from torchless._trace import Size, static
 
 INT32, INT64, BOOL = onnx.TensorProto.INT32, onnx.TensorProto.INT64, onnx.TensorProto.BOOL
 NONSENSE = (
-    *(Error, ArithmeticError, LookupError, RuntimeError, TypeError, ValueError),
+    *(Error, ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError),
     *(onnx.shape_inference.InferenceError, onnx.checker.ValidationError),
 )
 """What an ill-formed graph may raise. Nothing is proven of it, and onnxruntime will say what is wrong."""
