@@ -7,10 +7,13 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
 
 def keep_room_for_bodies() -> None:
-    """Or each body of a few megabytes gets fresh pages, which can cost as much as parsing it."""
+    """Or each body of a few megabytes gets fresh pages, which can cost as much as parsing it.
+
+    These are the highest values that glibc would reach by itself.
+    """
     if hasattr(_LIBC, "malloc_trim"):
-        _LIBC.mallopt(_MMAP_THRESHOLD, 8 * 2**20)
-        _LIBC.mallopt(_TRIM_THRESHOLD, 24 * 2**20)
+        _LIBC.mallopt(_MMAP_THRESHOLD, 32 * 2**20)
+        _LIBC.mallopt(_TRIM_THRESHOLD, 64 * 2**20)
 
 
 def give_back() -> None:
