@@ -10,7 +10,7 @@ import msgspec
 
 from torchless._compiler.graphs import trace
 from torchless._compiler.lower import Lowerer, to_tensor
-from torchless._compiler.tuning import adapted
+from torchless._compiler.tuning.adapting import adapted
 from torchless._compiler.weights import WeightStore
 from torchless._dtypes import DTYPES
 from torchless._engine.digests import seal_parts

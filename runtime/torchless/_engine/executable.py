@@ -12,6 +12,7 @@ from torchless._engine.cache import Pin
 from torchless._engine.in_place import Caches, cached_in_place, empty_caches
 from torchless._engine.inputs import InputCheck
 from torchless._engine.manifest import FAILURE, CompiledMethod, Graph, Manifest, Stored, boundary_dtype
+from torchless._engine.optimizers import PLAIN
 from torchless._engine.pages import on_huge_pages
 from torchless._engine.placement import session_for
 from torchless._engine.session import Session
@@ -27,7 +28,7 @@ class Runner:
         self.graph = graph
         self.session = None
         if graph.file:
-            self.session = Session(folder / graph.file, target, brief) if brief else session_for(graph, folder, target)
+            self.session = Session(folder / graph.file, target, PLAIN) if brief else session_for(graph, folder, target)
         self._updates = [update for update in graph.updates if not update.in_place]
         updates = [name for update in self._updates for name in (update.values, update.indices)]
         names = (*graph.outputs, *updates, *graph.shapes.values(), FAILURE if graph.checks else None)

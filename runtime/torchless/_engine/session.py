@@ -1,7 +1,7 @@
 """onnxruntime sessions, on the providers that were asked for and no others."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,20 +9,9 @@ from typing import Any
 import onnxruntime
 
 from torchless._dtypes import Array
+from torchless._engine import optimizers
 from torchless._engine.target import CPU, Target
 from torchless._errors import InvalidArgumentError, UnsupportedError
-from torchless._machine import IS_OLD_ONNXRUNTIME
-
-_UNSOUND_OPTIMIZERS = [
-    "DivMulFusion",  # 1.32 turns `1 / a * b` into `b / a` for integers too
-    "FuseReluClip",  # 1.32 fails the load when the bounds are float64 or int32
-    "LayerNormFusionL1",  # 1.32 takes any power for the square; most of the pattern still fuses, as an RMS norm
-    "LayerNormFusionL2",
-    "NoopElimination",  # 1.32 reads constants as float32, so it drops a float64 `x + 1e-60` or `x * (1 + 1e-9)`
-    # In 1.24 the first takes any power for the square too, and the second makes float64 nodes that have no kernel.
-    *(["SimplifiedLayerNormFusion", "MatmulTransposeFusion"] if IS_OLD_ONNXRUNTIME else []),
-]
-_SLOW_ON_CPU = ["SkipLayerNormFusion"]  # its kernel is slower than the Add and the norm that it replaces
 
 
 @dataclass(frozen=True)
@@ -37,18 +26,16 @@ class Binding:
 class Session:
     """One compiled graph. `run` is thread-safe, and releases the GIL.
 
-    One that is `brief` will hardly run, so it is neither optimised nor given packed copies of its weights.
+    `turned_off` names the optimisers that this graph must do without, beyond those that are always off.
     """
 
-    def __init__(self, model: Path, target: Target, brief: bool = False) -> None:
-        options, levels = target.session_options(), onnxruntime.GraphOptimizationLevel
-        options.graph_optimization_level = levels.ORT_DISABLE_ALL if brief else levels.ORT_ENABLE_ALL
-        options.add_session_config_entry("session.disable_prepacking", str(int(brief)))
+    def __init__(self, model: Path, target: Target, turned_off: Collection[str] = ()) -> None:
+        options = target.session_options()
         options.log_severity_level = 4  # failures are raised, and would be printed as well
         names = list(target.names)
         if names != [CPU]:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-        disabled = _UNSOUND_OPTIMIZERS + (_SLOW_ON_CPU if names == [CPU] else [])
+        disabled = optimizers.configure(options, names, turned_off)
         try:
             self._session = onnxruntime.InferenceSession(
                 model, options, target.attach(options), enable_fallback=False, disabled_optimizers=disabled

@@ -8,12 +8,13 @@ from pathlib import Path
 import onnx.parser
 from msgspec.structs import replace
 
-from torchless._compiler.tuning import int8, openvino
+from torchless._compiler.tuning import int8
+from torchless._compiler.tuning.adapting import adapted
 from torchless._compiler.tuning.precision import in_bf16, to_int8
 from torchless._compiler.tuning.trials import Trial
 from torchless._engine.executable import Runner
 from torchless._engine.manifest import CompiledMethod, Deviation, Graph, Manifest, Request
-from torchless._engine.providers import CPU, OPENVINO
+from torchless._engine.providers import CPU
 from torchless._engine.session import Session
 from torchless._engine.target import Target
 from torchless._errors import Error, NotFoundError, UnsupportedError
@@ -44,11 +45,6 @@ def tuned(folder: Path, manifest: Manifest, target: Target, samples: Samples, pr
         reason = next(reasons, "its answers are those of float32")
         raise UnsupportedError(f"{target.names[0]} runs none of this program in bf16: {reason}")
     return replace(manifest, methods=methods)
-
-
-def adapted(graph: Graph, folder: Path, providers: tuple[str, ...]) -> Graph:
-    """The graph as the providers need it, which for one that they would get wrong is on the CPU provider."""
-    return openvino.adapt(graph, folder) if graph.file and OPENVINO in providers else graph
 
 
 def _tuned(

@@ -1,0 +1,12 @@
+"""Spells a graph as its execution provider needs it."""
+
+from pathlib import Path
+
+from torchless._compiler.tuning import openvino
+from torchless._engine.manifest import Graph
+from torchless._engine.providers import OPENVINO
+
+
+def adapted(graph: Graph, folder: Path, providers: tuple[str, ...]) -> Graph:
+    """The graph as the providers need it, which for one that they would get wrong is on the CPU provider."""
+    return openvino.adapt(graph, folder) if graph.file and OPENVINO in providers else graph
