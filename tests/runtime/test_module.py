@@ -19,7 +19,8 @@ def test_gives_pytorchs_answers(name):
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("releases/*.pt2")), ids=lambda path: path.stem)
 def test_reads_what_other_releases_of_torch_saved(path):
     stored = json.loads(path.with_suffix(".json").read_text())
-    inputs, outputs = ([np.array(value, np.float32) for value in stored[key]] for key in ("inputs", "outputs"))
+    inputs = [np.array(value, np.float32) if isinstance(value, list) else value for value in stored["inputs"]]
+    outputs = [np.array(value, np.float32) for value in stored["outputs"]]
     assert_same(torchless.load(path).forward(*inputs), outputs)
 
 

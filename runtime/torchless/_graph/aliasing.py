@@ -119,7 +119,9 @@ def _copies(node: Node) -> bool:
         return bool(node.argument(2, "train") and node.argument(1, "p"))
     if not isinstance(before, TensorType) or not isinstance(after, TensorType):
         return False
-    if before.dtype != after.dtype or node.kwargs.get("copy") or (name == "sum_to_size" and not after.shape):
+    if before.dtype != after.dtype or before.device != after.device:
+        return True
+    if node.kwargs.get("copy") or (name == "sum_to_size" and not after.shape):
         return True
     if name in CONVERSIONS and before.shape != after.shape:
         return True

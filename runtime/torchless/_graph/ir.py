@@ -45,6 +45,8 @@ class TensorType:
     layout: Layout | None = None
     contiguous: bool = False
     """It is known to be, although it has no layout because its sizes depend on data."""
+    device: str = "cpu"
+    """Where it was when it was traced, such as `cuda:1`. Tensors on different devices share no memory."""
 
 
 @dataclass(eq=False)

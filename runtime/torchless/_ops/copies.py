@@ -19,6 +19,11 @@ def clone(self: Tensor, *_placement: object) -> Tensor:
     return self
 
 
+@lowers("prims.device_put")
+def device_put(a: Tensor, *_placement: object) -> Tensor:
+    return a
+
+
 @lowers("prims.copy_strided")
 def copy_strided(a: Tensor, stride: list[Size]) -> Tensor:
     return a

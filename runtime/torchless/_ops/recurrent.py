@@ -65,6 +65,33 @@ CELLS = {
 }
 
 
+def _biased(gates: Tensor, bias: Tensor | None) -> Tensor:
+    return gates if bias is None else gates + bias
+
+
+@lowers("aten._thnn_fused_lstm_cell", promote=common("input_gates", "hidden_gates", "cx", "input_bias", "hidden_bias"))
+def fused_lstm_cell(
+    input_gates: Tensor,
+    hidden_gates: Tensor,
+    cx: Tensor,
+    input_bias: Tensor | None = None,
+    hidden_bias: Tensor | None = None,
+) -> _State:
+    """What is left of an LSTM cell on a GPU after its two products. The workspace is for gradients, and is left out."""
+    return _lstm_step(_biased(input_gates, input_bias), _biased(hidden_gates, hidden_bias), [cx, cx])
+
+
+@lowers("aten._thnn_fused_gru_cell", promote=common("input_gates", "hidden_gates", "hx", "input_bias", "hidden_bias"))
+def fused_gru_cell(
+    input_gates: Tensor,
+    hidden_gates: Tensor,
+    hx: Tensor,
+    input_bias: Tensor | None = None,
+    hidden_bias: Tensor | None = None,
+) -> _State:
+    return _gru_step(_biased(input_gates, input_bias), _biased(hidden_gates, hidden_bias), [hx])
+
+
 def _advance(cell: _Cell, weights: _Weights, from_input: Tensor, state: _State) -> _State:
     hidden, *rest = cell.step(from_input, linear(state[0], weights.hidden, weights.hidden_bias), state)
     return [hidden if weights.projection is None else linear(hidden, weights.projection), *rest]

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 
 from torchless._errors import InvalidProgramError, UnsupportedError
-from torchless._expressions import FUNCTIONS, Call, Expression, Size, evaluate, sizes_in
+from torchless._expressions import CHOICE, FUNCTIONS, Call, Expression, Size, evaluate, extent, sizes_in
 from torchless._formats.limits import MAX_DEPTH
 from torchless._formats.pt2.schema import Json, text_of
 from torchless._formats.pytree import Path
@@ -17,14 +17,20 @@ from torchless._formats.pytree import Path
 _OPERATORS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
     ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.And: "and", ast.Or: "or",
-    ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^",
+    ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<", ast.RShift: ">>",
 }  # fmt: skip
 _CALLS = {name: name for name in FUNCTIONS} | {
     "Add": "+", "Mul": "*", "Pow": "**", "PowByNatural": "**", "FloorDiv": "//", "CleanDiv": "//", "Mod": "%",
     "PythonMod": "%", "Rational": "/", "IntTrueDiv": "/", "FloatTrueDiv": "/", "Min": "min", "Max": "max",
     "ceiling": "ceil", "CeilToInt": "ceil", "FloorToInt": "floor", "TruncToInt": "trunc", "RoundToInt": "round",
-    "ToFloat": "float", "sym_float": "float", "sym_int": "int", "sym_min": "min", "sym_max": "max", "_sym_sqrt": "sqrt",
-}  # fmt: skip
+    "ToFloat": "float", "sym_float": "float", "sym_int": "int", "sym_min": "min", "sym_max": "max", "Abs": "abs",
+    "FloatPow": "**", "RoundDecimal": "round", "TruncToFloat": "trunc", "LShift": "<<", "RShift": ">>",
+    "BitwiseFn_bitwise_and": "&", "BitwiseFn_bitwise_or": "|", "BitwiseFn_bitwise_xor": "^",
+    "Eq": "==", "Equality": "==", "Ne": "!=", "Unequality": "!=", "StrictLessThan": "<", "LessThan": "<=",
+    "StrictGreaterThan": ">", "GreaterThan": ">=", "And": "and", "Or": "or", "Not": "not", "sym_not": "not",
+    "cast_symbool_to_symint_guardless": "int",
+} | {prefix + name: name for name in FUNCTIONS for prefix in ("OpaqueUnaryFn_", "_sym_")}  # fmt: skip
+_CONSTANTS = {"true": 1, "false": 0, "inf": math.inf, "oo": math.inf, "int_oo": math.inf}
 
 
 class _UnboundError(Exception):
@@ -52,16 +58,20 @@ class Constraints:
                 self.guards.append(Call("<=", (value, limits["max_val"])))
 
     def upper_bound(self, text: str) -> int | None:
-        def highest(node: ast.expr) -> Expression | None:
+        extents: list[tuple[int, int]] = []
+
+        def leaf(node: ast.expr) -> Expression | None:
             if (name := _symbol_name(node)) is None:
                 return None
             if name not in self._ranges or not _is_bound(self._ranges[name]["max_val"]):
                 raise _UnboundError
-            return int(self._ranges[name]["max_val"])
+            limits = self._ranges[name]
+            extents.append((limits["min_val"] or 0, limits["max_val"]))
+            return Size(len(extents) - 1)
 
         try:
-            return int(evaluate(_parse(text, highest), lambda _: 0))
-        except (_UnboundError, UnsupportedError):
+            return int(extent(_parse(text, leaf), lambda size: extents[size.input])[1])
+        except (_UnboundError, UnsupportedError, ArithmeticError, ValueError):
             return None
 
     def add_guards(self, code: Sequence[str], inputs: Mapping[Path, int], frozen: set[int]) -> None:
@@ -169,11 +179,21 @@ def _parse(text: str, leaf: Callable[[ast.expr], Expression | None]) -> Expressi
         match node:
             case ast.Constant(value=int() | float() as number):
                 return +number
-            case ast.Call(func=ast.Name(id="Integer"), args=[number_node]):
-                return read(number_node)
+            case ast.Name(id=name) | ast.Attribute(attr=name) if name in _CONSTANTS:
+                return _CONSTANTS[name]
+            case ast.Call(func=ast.Name(id="Integer" | "Identity"), args=[operand]):
+                return read(operand)
+            case ast.Call(func=ast.Name(id="Float"), args=[ast.Constant(value=str(digits))]):
+                return float(digits)
+            case ast.IfExp(condition, chosen, otherwise):
+                return Call(CHOICE, (read(condition), read(chosen), read(otherwise)))
+            case ast.Call(ast.Name(id="Where" | "ITE") | ast.Attribute(attr="sym_ite"), [_, _, _] as operands):
+                return Call(CHOICE, tuple(map(read, operands)))
+            case ast.Call(ast.Name(id="Piecewise"), pieces) if 0 < len(pieces) < MAX_DEPTH:
+                return piecewise(pieces)
             case ast.UnaryOp(ast.USub(), operand):
                 return -value if isinstance(value := read(operand), int | float) else Call("*", (-1, value))
-            case ast.UnaryOp(ast.Not(), operand):
+            case ast.UnaryOp(ast.Not() | ast.Invert(), operand):  # sympy writes "not" as ~
                 return Call("not", (read(operand),))
             case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
                 return Call(_OPERATORS[type(op)], (read(left), read(right)))
@@ -186,5 +206,11 @@ def _parse(text: str, leaf: Callable[[ast.expr], Expression | None]) -> Expressi
             case ast.Call(ast.Name(id=name) | ast.Attribute(attr=name), operands) if name in _CALLS and operands:
                 return Call(_CALLS[name], tuple(map(read, operands)))
         raise UnsupportedError(f"cannot check the export's condition `{text[:200]}`")
+
+    def piecewise(pieces: Sequence[ast.expr]) -> Expression:
+        match pieces:
+            case [ast.Tuple([value, condition]) | ast.Call(ast.Name(id="ExprCondPair"), [value, condition]), *rest]:
+                return Call(CHOICE, (read(condition), read(value), piecewise(rest))) if rest else read(value)
+        raise InvalidProgramError(f"{text[:80]!r} has a piece that is not a value and a condition")
 
     return read(_tree(text))

@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
+import functools
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from torchless._dtypes import FLOAT32, HALVES
 from torchless._errors import InvalidProgramError, Missing, UnsupportedError
+from torchless._formats.pt2.autocast import Autocast
 from torchless._formats.pt2.constraints import is_contiguous
 from torchless._formats.pt2.schema import STRIDED, Json, dtype_of, member, tensor_type
 from torchless._formats.pt2.variants import plain_calls
 from torchless._formats.pt2.vmap import as_loops
 from torchless._graph.aliasing import name_of
-from torchless._graph.ir import COND, LOOP, Argument, Instruction, Node, Region, TensorType, Value, map_values
+from torchless._graph.ir import COND, LOOP, Argument, Instruction, Node, Region, TensorType, Value
 
 _MAX_DEPTH = 32
 _CONDITION_LEVELS = 8  # a loop's condition is read twice, so each loop inside one doubles the work
 _SCALARS: dict[str, type[int] | type[float] | type[bool]] = {"int": int, "float": float, "bool": bool}
 _PLAIN = {"as_int", "as_ints", "as_bool", "as_bools", "as_string", "as_strings", "as_int_lists", "as_operator"}
-# What autocast runs in half precision. Its other rule, widening to float32, shows in the recorded dtypes.
-_AUTOCAST_DOWN = frozenset(
-    """linear matmul mm mv bmm addmm addmv addr addbmm baddbmm einsum linalg_vecdot linalg_multi_dot prelu
-    conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution _convolution
-    scaled_dot_product_attention lstm gru lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell""".split()
-)
+# A GPU's kernels also give workspaces and seeds, whose types depend on the device and on the release of torch.
+_DEVICE_KERNEL = re.compile(r"aten\.(_scaled_dot_product_|_\w+_attention_forward|_thnn_fused_|cudnn_|miopen_)")
 
 
 @dataclass
@@ -45,7 +43,7 @@ class GraphReader:
     tally: Tally
     nodes: list[Node] = field(default_factory=list)
     parent: Instruction | None = None
-    autocast: bool = False
+    autocast: Autocast = field(default_factory=Autocast)
     depth: int = 0
 
     def read(self, inputs: Sequence[Argument]) -> list[Argument]:
@@ -82,9 +80,23 @@ class GraphReader:
             self.tally.operators[op.rpartition(".")[0].replace(".", "::")] += 1
             self._instruction = Instruction(self.parent.index if self.parent else self.tally.instructions, op)
             self.tally.instructions += self.parent is None
-            outputs = [self.declare(result) for result in results]
+            outputs = self._needed(results) if _DEVICE_KERNEL.match(op) else [*map(self.declare, results)]
             self._call(op, args, [given["name"] for given in node["inputs"]], outputs)
         self._values |= dict(zip(map(argument_name, results), outputs, strict=False))
+
+    def _needed(self, results: list[Json]) -> list[Value]:
+        """The results up to the last one that the graph reads. After the first, one that it does not has no type."""
+        needed = [index for index, result in enumerate(results) if not index or argument_name(result) in self._read]
+        return [
+            self.declare(result) if index in needed else Value(argument_name(result) or "")
+            for index, result in enumerate(results[: max(needed, default=0) + 1])
+        ]
+
+    @functools.cached_property
+    def _read(self) -> set[str]:
+        """The names of the values that a node takes or the graph returns."""
+        arguments = [given["arg"] for node in self.graph["nodes"] for given in node["inputs"]]
+        return set(_names_in([arguments, self.graph["outputs"]]))
 
     def _call(self, op: str, args: list[Argument], names: list[str], outputs: list[Value]) -> None:
         match name_of(op), args:
@@ -105,14 +117,21 @@ class GraphReader:
                 # With dim=-1, torch 2.13 records the result's sizes followed by all of the input's.
                 outputs[0].type = replace(recorded, shape=recorded.shape[: max(len(sizes), 1)])
                 self._add(op, args[:1], outputs, dict(zip(names[1:], args[1:], strict=True)))
+            case "lstm", _:
+                # Without oneDNN, torch 2.5 records the last states with one dimension too many.
+                for state in outputs[1:]:
+                    if isinstance(state.type, TensorType) and len(state.type.shape) == 4:
+                        layers, _, *rest = state.type.shape
+                        state.type = replace(state.type, shape=(layers, *rest), layout=None, contiguous=True)
+                self._add(op, args[:1], outputs, dict(zip(names[1:], args[1:], strict=True)))
             case _ if op.startswith(("python.", "higher_order.")):
                 self._add(op, [None if isinstance(argument, dict) else argument for argument in args], outputs)
             case _:
-                args = self._autocast(op, args, outputs) if self.autocast else args
                 self._add(op, args[:1], outputs, dict(zip(names[1:], args[1:], strict=True)))
 
     def _add(self, op: str, args: list[Argument], outputs: list[Value], kwargs: dict[str, Any] | None = None) -> None:
-        self.nodes += plain_calls(Node(op, args, kwargs or {}, outputs, self._instruction))
+        for node in self.autocast.with_casts(Node(op, args, kwargs or {}, outputs, self._instruction)):
+            self.nodes += plain_calls(node)
 
     def _subgraph(self, graph: Json, nodes: list[Node], levels: int = 1) -> GraphReader:
         return replace(self, graph=graph, nodes=nodes, parent=self._instruction, depth=self.depth + levels)
@@ -125,25 +144,8 @@ class GraphReader:
         """Inlines a `no_grad` block, an autocast block or a nested compile region."""
         position = next(index for index, argument in enumerate(args) if isinstance(argument, dict))
         operands = args[position + 1 + ("invoke_subgraph" in op) :]
-        autocast = bool(args[2]) if "autocast" in op else self.autocast
+        autocast = self.autocast.inside(str(args[0]), bool(args[2])) if "autocast" in op else self.autocast
         return replace(self, graph=args[position], autocast=autocast, depth=self.depth + 1).read(operands)
-
-    def _autocast(self, op: str, args: list[Argument], outputs: list[Value]) -> list[Argument]:
-        """Spells out the casts that autocast makes on the way into an operator."""
-        result = outputs[0].type if outputs else None
-        if not isinstance(result, TensorType) or op == "aten.view.dtype":
-            return args
-        if result.dtype != FLOAT32 and not (result.dtype in HALVES and name_of(op) in _AUTOCAST_DOWN):
-            return args
-
-        def cast(value: Value) -> Value:
-            if not isinstance(value.type, TensorType) or value.type.dtype not in {FLOAT32, *HALVES} - {result.dtype}:
-                return value
-            converted = Value(value.name, replace(value.type, dtype=result.dtype))
-            self._add("aten._to_copy.default", [value], [converted], {"dtype": result.dtype})
-            return converted
-
-        return map_values(args, cast)  # type: ignore[no-any-return]
 
     def _while(self, condition: Json, body: Json, carried: list[Any], extra: list[Any], outputs: list[Value]) -> None:
         (first,) = self._subgraph(condition, self.nodes, _CONDITION_LEVELS).read([*carried, *extra])
@@ -210,8 +212,19 @@ def argument_name(argument: Json) -> str | None:
     """The name of the graph value that an argument refers to, unless it is a literal or a list."""
     kind, value = member(argument)
     if kind in ("as_tensor", "as_custom_obj"):
-        return str(value["name"])
+        return value if isinstance(value, str) else str(value["name"])  # torch 2.3 names an optional tensor directly
     return value.get("as_name") if kind in ("as_sym_int", "as_sym_float", "as_sym_bool") else None
+
+
+def _names_in(part: Any) -> Iterator[str]:
+    """Every string in some arguments, which includes the names of their values. A subgraph has names of its own."""
+    if isinstance(part, str):
+        yield part
+    elif isinstance(part, list):
+        for item in part:
+            yield from _names_in(item)
+    elif isinstance(part, dict):
+        yield from _names_in([item for key, item in part.items() if key != "as_graph"])
 
 
 def _flat(results: Sequence[Json]) -> list[Json]:

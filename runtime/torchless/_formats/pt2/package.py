@@ -1,7 +1,9 @@
 """Finds a model's graph and weights in each layout that torch has used for the archive."""
 
 import json
+import math
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +15,7 @@ from torchless._formats import torch_save
 from torchless._formats.archive import Archive
 from torchless._formats.pt2.schema import Json, tensor_type
 from torchless._formats.source import malformed_as, strided
+from torchless._graph.ir import Layout
 
 _SCHEMAS = range(5, 9)
 _FLAT_GRAPH = "serialized_exported_program.json"
@@ -86,15 +89,20 @@ def _tensors(archive: Archive, kind: str, model: str) -> dict[str, Array | Unsup
         return _saved(archive, f"data/{kind}/{model}.pt")
     payloads = _json(archive, config)["config"]
     tensors: dict[str, Array | UnsupportedError] = {}
+    sharing: dict[str, list[Json]] = defaultdict(list)
+    for payload in payloads.values():
+        sharing[payload["path_name"]].append(payload.get("tensor_meta"))
     for name, payload in payloads.items():
+        is_alone = all(meta == payload.get("tensor_meta") for meta in sharing[payload["path_name"]])
         try:
-            tensors[name] = _payload(name, payload, archive, f"data/{kind}/{payload['path_name']}")
+            tensors[name] = _payload(name, payload, archive, f"data/{kind}/{payload['path_name']}", is_alone)
         except UnsupportedError as error:
             tensors[name] = error
     return tensors
 
 
-def _payload(name: str, payload: Json, archive: Archive, entry: str) -> Array:
+def _payload(name: str, payload: Json, archive: Archive, entry: str, is_alone: bool) -> Array:
+    """`is_alone` says that no other view of the same storage is read from `entry`."""
     if payload["use_pickle"]:
         tensor = None if payload.get("tensor_meta") is None else torch_save.load(archive.inside(entry))
         if not isinstance(tensor, np.ndarray):
@@ -105,7 +113,27 @@ def _payload(name: str, payload: Json, archive: Archive, entry: str) -> Array:
         raise InvalidProgramError(f"the weight {name} has no fixed size")
     if not len(data) and 0 not in meta.layout.sizes:
         raise UnsupportedError("it was saved without values; export a model with real weights, not fake or meta ones")
-    return strided(data, meta.dtype, meta.layout.sizes, meta.layout.strides, meta.layout.offset, f"the weight {name}")
+    layout = meta.layout
+    if meta.device != "cpu" and is_alone and len(data) == math.prod(layout.sizes) * meta.dtype.itemsize:
+        layout = _copied_to_cpu(layout)
+    return strided(data, meta.dtype, layout.sizes, layout.strides, layout.offset, f"the weight {name}")
+
+
+def _copied_to_cpu(layout: Layout) -> Layout:
+    """torch saves the bytes of `weight.cpu()`, but the offset and strides that the weight had on its device.
+
+    The copy has no gaps, and its dimensions keep their order in memory. One that was expanded keeps its place.
+    """
+    places = [axis for axis, stride in enumerate(layout.strides) if stride]
+    by_stride = sorted(places, key=lambda axis: (-layout.strides[axis], -layout.sizes[axis]))
+    moved = dict(zip(places, by_stride, strict=True))
+    strides = [0] * len(layout.sizes)
+    step = 1
+    for place in reversed(range(len(strides))):
+        axis = moved.get(place, place)
+        strides[axis] = step
+        step *= layout.sizes[axis]
+    return Layout(layout.sizes, tuple(strides))
 
 
 def _has(archive: Archive, entry: str) -> bool:

@@ -10,7 +10,7 @@ from torchless._formats import pytree
 from torchless._formats.archive import Archive
 from torchless._formats.limits import identity
 from torchless._formats.pt2.constraints import Constraints
-from torchless._formats.pt2.graph import GraphReader, Tally
+from torchless._formats.pt2.graph import GraphReader, Tally, argument_name
 from torchless._formats.pt2.package import Package, open_package
 from torchless._formats.pt2.samples import read_samples
 from torchless._formats.pt2.schema import Json, hint_of, member, text_of
@@ -124,9 +124,10 @@ class _Reader:
             return key, *rest
         if names := self._call.get("forward_arg_names"):
             return names[key], *rest
-        # Before torch 2.5 only the placeholders have names, which for a leaf argument is its own.
+        # Before torch 2.5 only the placeholders have names, which for a leaf argument is its own. In torch 2.3 one
+        # that is not a tensor has none.
         specs = [member(spec) for spec in self._module["signature"]["input_specs"]]
-        names = [s.get("name") or member(s["arg"])[1].get("name") for kind, s in specs if kind.endswith("_input")]
+        names = [s.get("name") or argument_name(s["arg"]) for kind, s in specs if kind.endswith("_input")]
         name = names[pytree.leaf_paths(self._call["in_spec"]).index(path)]
         return (name or f"input_{key}",)
 

@@ -40,4 +40,11 @@ def tensor_type(meta: Json) -> TensorType:
     hints: list[Any] = [hint_of(size) for size in (*meta["sizes"], *meta["strides"], meta["storage_offset"])]
     rank = len(meta["sizes"])
     layout = None if None in hints else Layout(tuple(hints[:rank]), tuple(hints[rank:-1]), hints[-1])
-    return TensorType(dtype_of(meta["dtype"]), tuple(text_of(size) for size in meta["sizes"]), layout)
+    shape = tuple(text_of(size) for size in meta["sizes"])
+    return TensorType(dtype_of(meta["dtype"]), shape, layout, device=_device_of(meta["device"]))
+
+
+def _device_of(device: Json) -> str:
+    if device["type"] == "cpu":
+        return "cpu"
+    return f"{device['type']}:{device.get('index') or 0}"
