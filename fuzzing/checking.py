@@ -21,8 +21,10 @@ Watch: TypeAlias = Callable[[Outcome], AbstractContextManager[None]]
 """Within `watch(outcome)`, that is the outcome if the process dies or hangs."""
 
 _DOCUMENTED_REFUSALS = [
-    # An `.onnx` runs on onnxruntime's kernels as they are, and those lack many dtypes.
+    # An `.onnx` runs on onnxruntime's kernels as they are. Those lack many dtypes, and refuse a few arguments.
     ("onnx", r"Could not find an implementation for"),
+    ("onnx", r"Cannot apply CumSum operator on a scalar"),
+    ("onnx", r"output_padding \(\d+\) may be too large for stride"),
     ("ptl", r"share memory"),
 ]
 """The start of a format's name, and a part of the message."""
@@ -97,10 +99,13 @@ def _fault_of_the_exporter(
             run = witness()
             for inputs in subject.calls[: call + 1]:
                 answers.append(run(inputs))
+        except NotImplementedError:
+            continue  # a witness that lacks a kernel says nothing about the file
         except Exception as error:
-            # A witness that cannot run even the sample may merely lack a kernel, which says nothing about the file.
-            if call > 0 and len(answers) == call:
+            if len(answers) == call and call > 0:
                 return Outcome(Verdict.NARROWED, f"call {call}: {_described(error)}", call)
+            if call == 0 and found is None:
+                return Outcome(Verdict.EXPORTER_WRONG, f"the file fails on its own sample: {_described(error)}")
             continue
         difference = oracle.difference(call, answers[call])
         if difference and (found is None or not oracle.difference(call, found, instead=answers[call])):

@@ -72,7 +72,7 @@ def _pte(subject: Subject, folder: Path, delegate: bool = False) -> Exported:
     states = [buffer.name.removeprefix("self.") for buffer in subject.program.buffers]
     passes = [InitializedMutableBufferPass(states)]
     path = save_pte(subject.export(bounded=True), folder / "model.pte", partitioner, passes=passes)
-    return Exported(path, [partial(_on_decomposed, subject, True), partial(_on_executorch, path)])
+    return Exported(path, [partial(_on_decomposed, subject, True), partial(_on_executorch, path, subject.calls[0])])
 
 
 def _ptl(subject: Subject, folder: Path) -> Exported:
@@ -131,13 +131,19 @@ def _on_decomposed(subject: Subject, bounded: bool) -> Runner:
     return _on_pytorch(subject.export(bounded).run_decompositions())
 
 
-def _on_executorch(path: Path) -> Runner:
+def _on_executorch(path: Path, sample: Inputs) -> Runner:
     from conformance.runtime import on_executorch
 
+    try:
+        eager(on_executorch(path), sample)
+    except RuntimeError as error:
+        raise NotImplementedError("ExecuTorch lacks a kernel, or one for these dtypes") from error
     return partial(eager, on_executorch(path))
 
 
 def _on_reference_evaluator(model: onnx.ModelProto, names: list[str]) -> Runner:
+    if model.opset_import[0].version < 19 and any(node.op_type == "DequantizeLinear" for node in model.graph.node):
+        model = onnx.version_converter.convert_version(model, 19)  # the evaluator has no earlier DequantizeLinear
     evaluator = ReferenceEvaluator(model)
 
     def run(inputs: Inputs) -> list[np.ndarray]:
