@@ -18,6 +18,8 @@ _TRACKS_STATISTICS = {
     "aten.batch_norm.default": "training",
     "aten.native_batch_norm.default": "training",
     "aten._native_batch_norm_legit.default": "training",
+    "aten.cudnn_batch_norm.default": "training",
+    "aten.miopen_batch_norm.default": "training",
     "aten._batch_norm_with_update.default": None,
     "aten.instance_norm.default": "use_input_stats",
 }
@@ -182,7 +184,8 @@ class _Rewriter:
         mean, variance = node.argument(3, "running_mean"), node.argument(4, "running_var")
         if mean is None or variance is None or (flag and not node.argument(5, flag)):
             return
-        args = [node.args[0], mean, variance, node.argument(6 if flag else 5, "momentum"), flag == "use_input_stats"]
+        momentum = node.argument(6 if flag else 5, "momentum", node.kwargs.get("exponential_average_factor"))
+        args = [node.args[0], mean, variance, momentum, flag == "use_input_stats"]
         updated = [mean.like(), variance.like()]
         call = Node("torchless.running_statistics.default", args, {}, updated, self.instruction, casts=True)
         self.nodes.append(call.mapped(self._read))

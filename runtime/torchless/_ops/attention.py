@@ -19,7 +19,6 @@ from torchless._trace import (
     made_by,
     matmul,
     op,
-    static,
     where,
 )
 
@@ -48,19 +47,29 @@ def attention(
     ):
         mask = None if attn_mask is None else _fused_mask(attn_mask, query.shape[2], key.shape[2])
         return _fused(query, key, value, mask, is_causal=is_causal, scale=scale)
+    scores = attention_scores(query, key, attn_mask, is_causal, scale, enable_gqa)
+    return matmul(attention_weights(scores), _repeat_heads(value, query.shape[-3]) if enable_gqa else value)
+
+
+def attention_scores(
+    query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool, scale: Scalar | None, enable_gqa: bool
+) -> Tensor:
+    """What the softmax takes. A key that the query may not see has minus infinity."""
     if enable_gqa:
-        key, value = (_repeat_heads(tensor, query.shape[-3]) for tensor in (key, value))
-    if is_causal:
-        attn_mask = causal_mask(query.shape[-2], key.shape[-2])
+        key = _repeat_heads(key, query.shape[-3])
     factor = 1.0 / op.Sqrt(as_tensor(query.shape[-1], query.dtype)) if scale is None else as_tensor(scale, query.dtype)
     scores = matmul(query * factor, key.transpose(-1, -2))
-    if attn_mask is not None:
-        scores = where(attn_mask, scores, -math.inf) if attn_mask.dtype == BOOL else scores + attn_mask.to(scores.dtype)
+    if mask is not None:
+        scores = where(mask, scores, -math.inf) if mask.dtype == BOOL else scores + mask.to(scores.dtype)
+    return where(causal_mask(query.shape[-2], key.shape[-2]), scores, -math.inf) if is_causal else scores
+
+
+def attention_weights(scores: Tensor) -> Tensor:
+    """A query that may see nothing gets zeros, where a softmax would give NaN."""
     if scores.shape[-1] == 0:
-        return matmul(scores, value)
-    # A query that may see nothing gets zeros, where a softmax would give NaN.
+        return scores
     blind = op.ReduceMin(scores.eq(-math.inf), [-1])
-    return matmul(where(blind, 0.0, op.Softmax(scores, axis=-1)), value)
+    return where(blind, 0.0, op.Softmax(scores, axis=-1))
 
 
 @lowers("aten._scaled_dot_product_flash_attention_for_cpu")
@@ -76,12 +85,7 @@ def flash_attention(
     """The second result, the log of each softmax's denominator, is dead code unless gradients are wanted."""
     result = attention(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa=True)
     dtype = FLOAT32 if query.dtype.itemsize < 4 else query.dtype
-    scores = matmul(query.to(dtype), _repeat_heads(key, query.shape[1]).to(dtype).transpose(-1, -2))
-    scores *= static(query.shape[-1]) ** -0.5 if scale is None else scale
-    if attn_mask is not None:
-        scores += attn_mask.to(dtype)
-    if is_causal:
-        scores = where(causal_mask(query.shape[-2], key.shape[-2]), scores, -math.inf)
+    scores = attention_scores(query.to(dtype), key.to(dtype), attn_mask, is_causal, scale, enable_gqa=True)
     return result, op.ReduceLogSumExp(scores, [-1], keepdims=False)
 
 

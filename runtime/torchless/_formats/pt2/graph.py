@@ -24,6 +24,8 @@ _SCALARS: dict[str, type[int] | type[float] | type[bool]] = {"int": int, "float"
 _PLAIN = {"as_int", "as_ints", "as_bool", "as_bools", "as_string", "as_strings", "as_int_lists", "as_operator"}
 # A GPU's kernels also give workspaces and seeds, whose types depend on the device and on the release of torch.
 _DEVICE_KERNEL = re.compile(r"aten\.(_scaled_dot_product_|_\w+_attention_forward|_thnn_fused_|cudnn_|miopen_)")
+# What these save for their gradients has other types on a GPU than on the CPU.
+_GIVES_STATISTICS = re.compile(r"aten\.\w*(batch_norm|layer_norm|group_norm|rms_norm|embedding_bag|log_sigmoid)")
 
 
 @dataclass
@@ -80,9 +82,16 @@ class GraphReader:
             self.tally.operators[op.rpartition(".")[0].replace(".", "::")] += 1
             self._instruction = Instruction(self.parent.index if self.parent else self.tally.instructions, op)
             self.tally.instructions += self.parent is None
-            outputs = self._needed(results) if _DEVICE_KERNEL.match(op) else [*map(self.declare, results)]
+            outputs = self._needed(results) if self._has_extras(op, results) else [*map(self.declare, results)]
             self._call(op, args, [given["name"] for given in node["inputs"]], outputs)
         self._values |= dict(zip(map(argument_name, results), outputs, strict=False))
+
+    def _has_extras(self, op: str, results: list[Json]) -> bool:
+        if len(results) < 2:
+            return False
+        first = self.declare(results[0]).type
+        is_on_gpu = isinstance(first, TensorType) and first.device != "cpu"
+        return bool(_DEVICE_KERNEL.match(op) or (is_on_gpu and _GIVES_STATISTICS.match(op)))
 
     def _needed(self, results: list[Json]) -> list[Value]:
         """The results up to the last one that the graph reads. After the first, one that it does not has no type."""
