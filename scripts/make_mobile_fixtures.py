@@ -21,6 +21,7 @@ from torch.utils import bundled_inputs
 from torch.utils.mobile_optimizer import optimize_for_mobile
 
 FOLDER = Path(__file__).parents[1] / "tests/fixtures/mobile"
+HISTORY_METHODS = ("forward", "accumulate", "optional")
 TAGS = {type(None): "None", bool: "Bool", int: "Int", float: "Double", str: "String"}
 
 
@@ -70,6 +71,30 @@ class Counter(nn.Module):
         if bool(self.total.sum() < 0):
             raise ValueError("the total is negative")
         return self.total, self.calls
+
+
+class History(nn.Module):
+    """Only a call shows how many outputs it has, whether one is None, and that `accumulate` writes to state."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = 0
+        self.register_buffer("total", torch.zeros(2))
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        self.calls += 1
+        self.total.add_(x)
+        return [self.total.clone(), x * self.calls]
+
+    @torch.jit.export
+    def accumulate(self, x: Tensor) -> list[Tensor]:
+        self.total.add_(x)
+        return [self.total.clone(), x]
+
+    @torch.jit.export
+    def optional(self, x: Tensor) -> tuple[Tensor, Optional[Tensor]]:  # noqa: UP045
+        self.total.add_(x)
+        return self.total.clone(), None
 
 
 def network():
@@ -133,6 +158,7 @@ def main():
         "quantized": save("quantized", quantized(image), [("forward", image)]),
         "methods": save("methods", torch.jit.script(Methods()), calls),
         "counter": save("counter", torch.jit.script(Counter()), [("forward", row), ("forward", row * 3)]),
+        "history": save("history", torch.jit.script(History()), [(name, row) for name in HISTORY_METHODS]),
     }
     (FOLDER / "answers.json").write_text(json.dumps(answers) + "\n")
     renamed = pickled(b"prepacked::conv2d_clamp_run"), pickled(b"metal_prepack::conv2d_run")

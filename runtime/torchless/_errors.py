@@ -1,8 +1,11 @@
 """What can go wrong, by what the caller can do about it. Codes are ExecuTorch's names where one fits."""
 
+import logging
 from collections.abc import Sequence
 
 import msgspec
+
+log = logging.getLogger("torchless")
 
 
 class Error(Exception):
@@ -48,6 +51,32 @@ class TooLargeError(LoadError):
     """The program needs more memory than it is allowed."""
 
     code = "MemoryAllocationFailed"
+
+
+class OutOfMemoryError(LoadError):
+    """The machine has too little memory, for now. It is a LoadError for the same reason as InternalError is."""
+
+    code = "MemoryAllocationFailed"
+
+
+class InternalError(LoadError):
+    """A bug in torchless. Calls raise it too, but it is a LoadError, since callers of `load` catch that."""
+
+
+def internal_error(doing: str, cause: Exception, reason: str | None = None) -> InternalError:
+    """Logs the traceback here, since the error may be sent to another process, or end as one line of a report."""
+    log.error("Internal error", exc_info=cause)
+    detail = f"{type(cause).__name__}: {reason or str(cause)[:200]}"
+    return InternalError(
+        f"internal error while {doing} ({detail}); this is a bug in torchless, and the log has its traceback"
+    )
+
+
+def unforeseen(doing: str, cause: Exception) -> Error:
+    """For an exception that is none of ours. Bad files and inputs are found by checks, so it is not the caller's."""
+    if isinstance(cause, MemoryError):
+        return OutOfMemoryError(f"there was not enough memory while {doing}")
+    return internal_error(doing, cause)
 
 
 class Missing(msgspec.Struct, frozen=True, order=True):

@@ -20,7 +20,7 @@ from torchless._mobile.call import SharedStateError
 from torchless._mobile.program import Program
 from torchless._mobile.state import State
 from torchless._mobile.values import Instance
-from torchless._module import Module
+from torchless._module import Check, Module
 from torchless._signature import Value
 
 
@@ -58,20 +58,29 @@ class MobileModule(Module):
     def _open(self) -> MobileExecutable:
         return cast("MobileExecutable", super()._open())
 
-    def _run(self, method: str, inputs: Sequence[Value], options: Any = None) -> list[Value]:
-        shared, executable = self._objects, self._open()
+    def _run(
+        self, method: str, inputs: Sequence[Value], options: Any = None, check: Check | None = None
+    ) -> list[Value]:
+        shared = self._objects
+        executable = self._open()
         check_inputs(self._compiled(method).signature, inputs)
         program = executable.program
         if method not in executable.stateful:
             with suppress(SharedStateError):
-                return program.run(program.call(shared, self._compiler, options), shared, method, inputs)
+                outputs = program.run(program.call(shared, self._compiler, options), shared, method, inputs)
+                if check is not None:
+                    check(outputs)
+                return outputs
             executable.stateful.add(method)
         with self._lock:
             call = self._open().program.call(None, self._compiler, options)
             own = self._objects.copy(call)
             kept = [value.copy() if isinstance(value, np.ndarray) else value for value in inputs]  # state may hold one
             outputs = program.run(call, own, method, kept)
-            self._objects = own.copy(call)
+            after = own.copy(call)
+            if check is not None:
+                check(outputs)
+            self._objects = after
             return outputs
 
     def _attribute(self, name: str, method: str, pending: Mapping[int, Value]) -> Array:

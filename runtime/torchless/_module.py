@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeAlias
 
 import msgspec
 import numpy as np
 
+from torchless import _forks
 from torchless._batching import run_batch
 from torchless._compiling import Compiler, run_job
 from torchless._dtypes import DTYPES, Array
@@ -18,12 +19,14 @@ from torchless._engine.inputs import check_inputs, example_inputs
 from torchless._engine.manifest import CompiledMethod, Stored
 from torchless._engine.script import Script
 from torchless._engine.stepper import Stepper
-from torchless._errors import Error, InvalidArgumentError, InvalidStateError, NotFoundError
+from torchless._errors import Error, InvalidArgumentError, InvalidStateError, NotFoundError, unforeseen
 from torchless._meta import MethodMeta
 from torchless._method import Method
 from torchless._signature import Bundle, Value
 from torchless._stop import Stop
 from torchless._verification import HOW_TO_BUNDLE, Report, verify
+
+Check: TypeAlias = Callable[[list[Value]], object]
 
 
 class Module:
@@ -39,6 +42,8 @@ class Module:
         self._state = executable.fresh_state()
         self._version = 0
         self._lock = threading.Lock()
+        self._is_torn = False
+        _forks.watch(self)
 
     @property
     def format(self) -> str:
@@ -72,13 +77,16 @@ class Module:
     def forward(self, *inputs: Value) -> list[Value]:
         return self.run("forward", *inputs)
 
-    def run(self, method: str, *inputs: Value, stop: Stop | None = None) -> list[Value]:
+    def run(self, method: str, *inputs: Value, stop: Stop | None = None, check: Check | None = None) -> list[Value]:
         """Returns the flat list of outputs. Inputs are never written to.
 
         Raises InvalidArgumentError, with state as it was, if the inputs do not fit, the method fails on them, or
         `stop` is set before it ends.
+
+        `check` is given the outputs before state changes, and must not use that state. Whatever it raises is passed
+        on, with state as it was. That costs a copy of the state that the method writes.
         """
-        return self._run(method, inputs, stop and stop._options)
+        return self._run(method, inputs, stop and stop._options, check)
 
     def run_batch(
         self, method: str, calls: Sequence[Sequence[Value]], *, max_rows: int, stop: Stop | None = None
@@ -142,6 +150,7 @@ class Module:
         """Puts state back to its start."""
         with self._lock:
             self._state = self._open().fresh_state()
+            self._is_torn = False
             self._version += 1
 
     def clone(self) -> Module:
@@ -170,14 +179,46 @@ class Module:
             raise NotFoundError(f"no method {method!r}; the program has {list(methods)}")
         return methods[method]
 
-    def _run(self, method: str, inputs: Sequence[Value], options: Any = None) -> list[Value]:
-        executable, compiled = self._open(), self._compiled(method)
+    def _after_fork(self) -> None:
+        """State is written in place, so a call that held the lock may have been half-way through it."""
+        self._is_torn |= self._lock.locked()
+        self._lock = threading.Lock()
+
+    def _require_whole_state(self) -> None:
+        if self._is_torn:
+            raise InvalidStateError(
+                "this process was forked while another thread was using the module's state; reset() or clone() it"
+            )
+
+    def _run(
+        self, method: str, inputs: Sequence[Value], options: Any = None, check: Check | None = None
+    ) -> list[Value]:
+        compiled = self._compiled(method)
         if not compiled.graph.state:
-            return executable.run(compiled, inputs, [], options)
+            return self._execute(compiled, inputs, [], options, check)
         with self._lock:
-            outputs = self._open().run(compiled, inputs, self._state, options)
+            self._require_whole_state()
+            state = self._state
+            if check is not None:
+                written = {update.state for update in compiled.graph.updates}
+                state = [array.copy() if index in written else array for index, array in enumerate(state)]
+            outputs = self._execute(compiled, inputs, state, options, check)
+            self._state = state
             self._version += bool(compiled.graph.updates)
             return outputs
+
+    def _execute(
+        self, compiled: CompiledMethod, inputs: Sequence[Value], state: list[Array], options: Any, check: Check | None
+    ) -> list[Value]:
+        try:
+            outputs = self._open().run(compiled, inputs, state, options)
+        except Error:
+            raise
+        except Exception as error:
+            raise unforeseen("running the method", error) from error
+        if check is not None:
+            check(outputs)
+        return outputs
 
     def _attribute(self, name: str, method: str, pending: Mapping[int, Value]) -> Array:
         executable, attributes = self._open(), self._compiled(method).attributes
@@ -186,6 +227,7 @@ class Module:
         if isinstance(place := attributes[name], Stored):
             return place.read(executable.folder)
         with self._lock:
+            self._require_whole_state()
             dtype = DTYPES[self._open().manifest.state[place].dtype]
             return np.array(pending.get(place, self._state[place]), dtype, order="C")
 
@@ -205,6 +247,7 @@ class Module:
                 run_job(self._compiler, "cut", folder, method, path)
                 script = msgspec.msgpack.decode(path.read_bytes(), type=Script)
         with self._lock:
+            self._require_whole_state()
             dtypes = [DTYPES[stored.dtype] for stored in self._open().manifest.state]
             state, version = {i: self._state[i].astype(dtypes[i], order="C") for i in script.state}, self._version
         return Stepper(script, folder, executable.target.on_cpu(), inputs, state), version
@@ -212,6 +255,7 @@ class Module:
     def _commit(self, version: int, updates: Mapping[int, Value]) -> None:
         with self._lock:
             self._open()
+            self._require_whole_state()
             if updates and version != self._version:
                 raise InvalidStateError("another call changed the module's state during this run, which is discarded")
             for index, value in updates.items():

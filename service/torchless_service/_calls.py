@@ -43,9 +43,11 @@ class CallJob(Job[Body]):
             else:
                 if method.meta["stateful"]:
                     self.entry.claim_state()
-                body = await scheduler.run(method.lane, self, departure)
-                if self.entry.format == "ptl":
-                    self.entry.notice_state(self.name)
+                try:
+                    body = await scheduler.run(method.lane, self, departure)
+                finally:
+                    if self.entry.format == "ptl":
+                        self.entry.notice_state(self.name)
         except torchless.Error:
             method.failed += 1
             raise
@@ -74,9 +76,25 @@ class CallJob(Job[Body]):
         return [outcomes[job] for job in jobs]
 
     def _run_alone(self, stop: torchless.Stop | None) -> Body:
+        if self.entry.format == "ptl":
+            return self._run_mobile(stop)
         outputs = self.entry.module.run(self.name, *self._decode(), stop=stop)
         self._lap(_RUN)
         return self._encode(outputs)
+
+    def _run_mobile(self, stop: torchless.Stop | None) -> Body:
+        """Only a call shows a `.ptl`'s outputs, and whether it writes to state. Either may get the call refused."""
+        module = self.entry.module
+        bodies: list[Body] = []
+
+        def encode_and_claim(outputs: list[torchless.Value]) -> None:
+            self._lap(_RUN)
+            bodies.append(self._encode(outputs))
+            if not self.method.meta["stateful"] and module.method_meta(self.name)["stateful"]:
+                self.entry.claim_state()
+
+        module.run(self.name, *self._decode(), stop=stop, check=encode_and_claim)
+        return bodies[0]
 
     def _decode(self) -> list[torchless.Value]:
         if self.inputs is None:

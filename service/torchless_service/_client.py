@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import json
+import os
 import ssl
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from os import PathLike, fspath
+from os import PathLike
 from pathlib import Path
 from typing import Any, Self, cast
 from urllib.parse import quote
@@ -24,12 +26,15 @@ _ERRORS: dict[int, type[torchless.Error]] = {
     409: torchless.InvalidStateError,
     422: torchless.LoadError,
 }
+# These are not the file's fault, but like `torchless.load`, a load raises them as LoadErrors.
+_FAILED_LOADS = ("Internal", "MemoryAllocationFailed")
 
 
 class Client:
     """Thread-safe. Every failure is a `torchless.Error` with the server's code, or `Unavailable` if none answered.
 
     Nothing is sent twice, since a call may change state. `admin_key` is sent only to load and unload.
+    A forked child may go on using the client, and gets connections of its own.
     """
 
     def __init__(
@@ -42,13 +47,16 @@ class Client:
         ssl_context: ssl.SSLContext | None = None,
     ) -> None:
         self._admin = _bearer(admin_key)
-        self._http = httpx2.Client(
+        self._connect = functools.partial(
+            httpx2.Client,
             base_url=url,
             headers=_bearer(api_key),
             timeout=httpx2.Timeout(timeout_s, connect=timeout_s or 10),
             verify=ssl_context or True,
             limits=httpx2.Limits(keepalive_expiry=2),  # so that the server is never closing one as we reuse it
         )
+        self._pools = {os.getpid(): self._connect()}
+        self._closed = False
 
     def load(
         self,
@@ -71,8 +79,13 @@ class Client:
                 parts = [("program", path), *(("data", item) for item in paths)]
                 body = {"files": [(name, _opened(Path(item), files)) for name, item in parts], "data": options}
             else:
-                body = {"json": {"path": fspath(path), "data": [fspath(item) for item in paths], **options}}
-            answer = self._request(verb, route, headers=self._admin, **body)
+                body = {"json": {"path": os.fspath(path), "data": [os.fspath(item) for item in paths], **options}}
+            try:
+                answer = self._request(verb, route, headers=self._admin, **body)
+            except torchless.Error as error:
+                if type(error) is torchless.Error and error.code in _FAILED_LOADS:
+                    raise torchless.LoadError(str(error), error.code) from error
+                raise
         return RemoteModule(self, answer.json()["handle"], owned=handle is None)
 
     def modules(self) -> list[dict[str, Any]]:
@@ -90,7 +103,9 @@ class Client:
 
     def close(self) -> None:
         """Closes the connections, and unloads nothing."""
-        self._http.close()
+        self._closed = True
+        if (pool := self._pools.get(os.getpid())) is not None:
+            pool.close()
 
     def __enter__(self) -> Self:
         return self
@@ -98,8 +113,17 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def _http(self) -> httpx2.Client:
+        """This process's connections. On one that it had inherited, it could read an answer meant for another.
+
+        The inherited ones are not even closed, since that takes locks which another thread may have held at the fork.
+        """
+        pid = os.getpid()
+        return self._pools.get(pid) or self._pools.setdefault(pid, self._connect())
+
     def _request(self, verb: str, route: str, **arguments: Any) -> httpx2.Response:
-        if self._http.is_closed:
+        if self._closed:
             raise torchless.InvalidStateError("the client is closed")
         try:
             answer = self._http.request(verb, route, **arguments)
@@ -116,7 +140,9 @@ class RemoteModule:
 
     def __init__(self, client: Client, handle: str, owned: bool) -> None:
         self.handle = handle
-        self._client, self._owned, self._closed = client, owned, False
+        self._client = client
+        self._owner = os.getpid() if owned else None
+        self._closed = False
 
     @property
     def format(self) -> str:
@@ -161,8 +187,11 @@ class RemoteModule:
         return RemoteModule(self._client, self._request("POST", "clone").json()["handle"], owned=True)
 
     def close(self) -> None:
-        """Unloads a clone, or what was loaded with no handle. Others may be using any other module, so it stays."""
-        if self._owned and not self._closed:
+        """Unloads a clone, or what was loaded with no handle. Others may be using any other module, so it stays.
+
+        So does one that this process inherited in a fork.
+        """
+        if self._owner == os.getpid() and not self._closed:
             with suppress(torchless.NotFoundError):
                 self._client.unload(self.handle)
         self._closed = True
@@ -206,6 +235,6 @@ def _error(answer: httpx2.Response) -> torchless.Error:
         message, code = answer.json()["error"], answer.json()["code"]
     except (ValueError, LookupError, TypeError):  # a proxy's page, or another kind of server
         return torchless.Error(f"HTTP {answer.status_code}, not from torchless: {answer.text[:200]}", "Unavailable")
-    if code == torchless.TooLargeError.code:
+    if answer.status_code == 413 and code == torchless.TooLargeError.code:
         return torchless.TooLargeError(message)
     return _ERRORS.get(answer.status_code, torchless.Error)(message, code)

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import logging
 import os
+import threading
 import weakref
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager
@@ -13,7 +14,7 @@ import msgspec
 
 import torchless
 from torchless_service._entry import Entry
-from torchless_service._errors import BusyError
+from torchless_service._errors import BusyError, is_out_of_memory
 from torchless_service._loader import Loader
 from torchless_service._logs import log
 from torchless_service._records import Record
@@ -143,7 +144,11 @@ class DurableRegistry(Registry):
         wait_s = min(2 * self._retries[handle][1], _LAST_RETRY_S) if handle in self._retries else _FIRST_RETRY_S
         self._retire_later(self._adopt(handle, stamp, None, None))
         self.broken[handle] = (error.strerror or "") if isinstance(error, OSError) else str(error)
-        if error.code == "OutOfResources" if isinstance(error, torchless.Error) else error.errno in _PASSING:
+        if isinstance(error, torchless.Error):
+            may_pass = error.code == "OutOfResources" or is_out_of_memory(error)
+        else:
+            may_pass = error.errno in _PASSING
+        if may_pass:
             self._retries[handle] = self._clock() + wait_s, wait_s
         log("A stored module could not be loaded", logging.ERROR, handle=handle, reason=error)
 
@@ -179,11 +184,20 @@ class _Claim:
     """Replicas see the same handle, but only the first to use its state may go on using it."""
 
     def __init__(self, store: Store, record: Record) -> None:
-        self._store, self._record, self._held = store, record, False
+        self._store = store
+        self._record = record
+        self._held = False
+        self._lock = threading.Lock()
 
     def __call__(self) -> None:
+        """Thread-safe, since a call of a `.ptl` claims from its own thread."""
         if self._held:
             return
+        with self._lock:
+            if not self._held:
+                self._take()
+
+    def _take(self) -> None:
         try:
             descriptor = self._store.claim(self._record)
         except FileNotFoundError as error:

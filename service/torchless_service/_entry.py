@@ -72,8 +72,8 @@ class Entry:
     def notice_state(self, name: str) -> None:
         """Only a call may show that a method of a `.ptl` writes to its state."""
         if not (method := self.methods[name]).meta["stateful"] and self.module.method_meta(name)["stateful"]:
-            method.meta["stateful"], method.lane = True, self.state_lane
-            self.claim_state()
+            method.meta["stateful"] = True
+            method.lane = self.state_lane
 
     def describe(self, handle: str) -> dict[str, Any]:
         return {

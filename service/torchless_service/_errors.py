@@ -51,7 +51,17 @@ _STATUSES: list[tuple[type[torchless.Error], int]] = [
 ]
 
 
+def is_out_of_memory(error: torchless.Error) -> bool:
+    """Whether the machine ran out, as against a program that is past the server's limit."""
+    return error.code == torchless.TooLargeError.code and not isinstance(error, torchless.TooLargeError)
+
+
 def status_of(error: torchless.Error) -> int:
+    # Both of these may be LoadErrors, which are otherwise the file's fault.
+    if error.code == "Internal":
+        return 500
+    if is_out_of_memory(error):
+        return 503
     return next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
 
 

@@ -40,7 +40,7 @@ run_job(torchless.Compiler(), "try_out", pathlib.Path({str(tmp_path)!r}), None)
         assert parent.communicate(timeout=30) == (b"", None)  # the child has the same standard output
 
 
-@pytest.mark.parametrize(("error", "code"), [(MemoryError, "OutOfResources"), (AssertionError, "InvalidProgram")])
+@pytest.mark.parametrize(("error", "code"), [(MemoryError, "OutOfResources"), (AssertionError, "Internal")])
 def test_any_failure_is_a_load_error(error, code):
     def fail():
         raise error

@@ -152,3 +152,17 @@ def test_closing_one_module_leaves_its_clone_working():
         module.forward(ones(2, 3))
     _, inputs, outputs = calls("mlp-pt2")[0]
     assert_same(clone.forward(*inputs), outputs)
+
+
+@pytest.mark.parametrize("name", ["counter-pt2", "counter-pte", "decoder-pte", "mlp-pt2"])
+def test_a_call_whose_check_raises_changes_nothing(name):
+    module = load(name)
+
+    def refuse(outputs):
+        raise KeyError(outputs)
+
+    for method, inputs, expected in calls(name):
+        with pytest.raises(KeyError) as refused:
+            module.run(method, *inputs, check=refuse)
+        assert_same(refused.value.args[0], expected)
+        assert_same(module.run(method, *inputs, check=len), expected)

@@ -12,7 +12,7 @@ import pytest
 import trustme
 
 import torchless
-from tests.programs import FIXTURES, ROOT, arguments, assert_same, calls, load, program
+from tests.programs import FIXTURES, ROOT, arguments, assert_same, calls, counting_program, load, program
 from tests.service.process import ready
 from torchless_service import Client
 
@@ -180,3 +180,31 @@ def test_the_manuals_examples_run(url, monkeypatch):
     assert examples
     for example in examples:
         exec(example.replace("http://127.0.0.1:8000", url), {})
+
+
+FORKING_PROGRAM = """
+import os, sys
+import numpy as np
+from torchless_service import Client
+
+def count(module, start):
+    for number in range(start, start + 40):
+        (total,) = module.forward(np.array(2), np.array(number, np.float32))
+        assert total == number + 2
+
+with Client(sys.argv[1], timeout_s=60) as client, client.load(sys.argv[2]) as module:
+    count(module, 0)
+    for worker in range(1, 5):
+        if os.fork() == 0:
+            count(module, 1000 * worker)
+            sys.exit()  # which closes the module and the client
+    count(module, 100)
+    assert [os.wait()[1] for _ in range(4)] == [0] * 4
+    count(module, 200)
+"""
+
+
+def test_forked_workers_get_their_own_answers_and_leave_the_parents_module_loaded(url, tmp_path):
+    command = [sys.executable, "-c", FORKING_PROGRAM, url, counting_program(tmp_path / "counting.onnx")]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    assert ended.returncode == 0, ended.stderr

@@ -1,6 +1,12 @@
-import pytest
+import gc
+import json
 
-from tests.programs import FIXTURES
+import pytest
+from starlette.testclient import TestClient
+
+from tests.programs import FIXTURES, assert_same, plain
+from torchless_service._app import create_app
+from torchless_service._settings import Settings
 
 
 @pytest.fixture(scope="module")
@@ -44,3 +50,43 @@ def test_refusals(client, url, method, body, accept, message):
     answer = client.post(f"{url}/methods/{method}/execute", json=body, headers={"Accept": accept})
     assert answer.status_code == 400
     assert message in answer.json()["error"]
+
+
+HISTORY = json.loads((FIXTURES / "mobile/answers.json").read_text())["history"]
+NATIVE = "/v1/modules/history/methods/{}/execute"
+OIP = "/v2/models/history/versions/{}/infer"
+ROW = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [2], "data": [5.0, 5.0]}]}
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "accept"),
+    [
+        (NATIVE.format("forward"), {"inputs": [[5.0, 5.0]], "num_outputs": 3}, "*/*"),
+        (NATIVE.format("forward"), {"inputs": [[5.0, 5.0]]}, "application/x-npy"),
+        (NATIVE.format("accumulate"), {"inputs": [[5.0, 5.0]], "num_outputs": 1}, "*/*"),
+        (NATIVE.format("optional"), {"inputs": [[5.0, 5.0]]}, "application/x-safetensors"),
+        (OIP.format("forward"), ROW | {"outputs": [{"name": "output_2"}]}, "*/*"),
+        (OIP.format("optional"), ROW | {"outputs": [{"name": "output_1"}]}, "*/*"),
+    ],
+)
+def test_a_call_that_is_refused_for_its_outputs_changes_nothing(client, route, body, accept):
+    assert client.put("/v1/modules/history", json={"path": str(FIXTURES / "mobile/history.ptl")}).is_success
+    assert client.post(route, json=body, headers={"Accept": accept}).status_code == 400
+    for call in HISTORY:
+        answer = client.post(NATIVE.format(call["method"]), json={"inputs": call["inputs"]})
+        assert_same(plain(answer.json()["outputs"]), plain(call["outputs"]))
+    client.delete("/v1/modules/history")
+
+
+def test_a_call_that_shows_a_method_to_need_state_that_is_not_ours_changes_nothing(tmp_path):
+    settings = Settings(model_roots=[FIXTURES], state_dir=tmp_path)
+    body = {"inputs": HISTORY[0]["inputs"]}
+    with TestClient(create_app(settings), "http://127.0.0.1") as second:
+        with TestClient(create_app(settings), "http://127.0.0.1") as first:
+            assert first.put("/v1/modules/history", json={"path": str(FIXTURES / "mobile/history.ptl")}).is_success
+            assert first.post(NATIVE.format("forward"), json=body).is_success
+            assert second.post(NATIVE.format("accumulate"), json=body).status_code == 409
+        del first
+        gc.collect()  # which gives up its claim on the state
+        answer = second.post(NATIVE.format("forward"), json=body)
+        assert_same(plain(answer.json()["outputs"]), plain(HISTORY[0]["outputs"]))

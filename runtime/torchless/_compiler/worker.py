@@ -2,22 +2,24 @@
 
 import fcntl
 import inspect
+import logging
 import os
 import resource
 import select
 import signal
 import sys
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import psutil
 
 from torchless._compiler import build
-from torchless._errors import Error, InvalidProgramError, LoadError
+from torchless._compiling import job_errors
+from torchless._errors import Error, log
 
 # Beside the program's own bytes, compiling needs a few copies of them, and room for the graph.
 _COPIES, _WORKING_BYTES = 4, 2**30
@@ -29,6 +31,7 @@ def serve(connection: Connection) -> None:
         _die_with_parent()
         with suppress(OSError):  # a sandbox may not have this file
             Path("/proc/self/oom_score_adj").write_text("1000")  # if memory runs out, a load fails and the server lives
+    log.addHandler(_ToParent(cast("Any", connection)))
     with suppress(EOFError, ConnectionError):
         while True:
             job, arguments = connection.recv()
@@ -37,15 +40,17 @@ def serve(connection: Connection) -> None:
 
 def _outcome(job: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     try:
-        with _memory_bounded(inspect.signature(job).bind(*arguments).arguments.get("max_bytes")):
+        with job_errors(), _memory_bounded(inspect.signature(job).bind(*arguments).arguments.get("max_bytes")):
             return job(*arguments)
     except (Error, OSError) as error:
         return error
-    except MemoryError:
-        return LoadError("compiling the program needs more memory than there is", "OutOfResources")
-    except Exception as error:
-        traceback.print_exc()
-        return InvalidProgramError(f"the program made the compiler fail ({type(error).__name__}: {str(error)[:200]})")
+
+
+class _ToParent(QueueHandler):
+    """Its queue is the connection. The parent logs each record wherever its own go."""
+
+    def enqueue(self, record: logging.LogRecord) -> None:
+        cast("Connection", self.queue).send(record)
 
 
 @contextmanager

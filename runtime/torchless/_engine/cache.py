@@ -43,14 +43,14 @@ def places_for(key: str) -> Iterator[Path]:
     with suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if folder.is_dir() and (not _is_writable(folder) or (folder / key).exists()):  # damaged, and another user's
-        yield Path(_overflow().name) / key
+        yield _overflow() / key
 
 
 def writable(entry: Path) -> Path:
     """The entry, or in a read-only cache a copy of it, for what is compiled after the load."""
     if _is_writable(entry):
         return entry
-    copy = Path(_overflow().name) / f"copy-{entry.name}"
+    copy = _overflow() / f"copy-{entry.name}"
     if not copy.exists():
         fill(copy, lambda draft: [shutil.copyfile(file, draft / file.name) for file in entry.iterdir()])
     return copy
@@ -111,6 +111,7 @@ def _evict(entry: Path) -> None:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             shutil.rmtree(entry)
         finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a child that was forked meanwhile would keep the lock
             os.close(descriptor)
 
 
@@ -136,11 +137,17 @@ def _is_writable(folder: Path) -> bool:
 
 
 @functools.cache
-def _overflow() -> tempfile.TemporaryDirectory[str]:
+def _overflow() -> Path:
     """Takes what a read-only cache cannot, until this process ends."""
-    folder = tempfile.TemporaryDirectory(prefix="torchless-cache-")
-    atexit.register(folder.cleanup)
+    folder = Path(tempfile.mkdtemp(prefix="torchless-cache-"))
+    atexit.register(_remove_own, folder, os.getpid())
     return folder
+
+
+def _remove_own(folder: Path, owner: int) -> None:
+    """A forked child inherits what its parent does at exit."""
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from torchless import _forks
 from torchless._dtypes import FLOAT32, Array
 from torchless._engine.manifest import Graph, Span
 from torchless._engine.session import Binding, Session
@@ -49,6 +50,7 @@ class Caches:
         self._spans = {update.state: update.in_place for update in graph.updates if update.in_place}
         self._names = {u.state: (inputs[u.state], u.values) for u in graph.updates if u.in_place}
         self._bound: dict[tuple[int, ...], _Bound] = {}
+        _forks.watch(self)
 
     @contextmanager
     def bound(self, feed: Mapping[str, Array], state: list[Array]) -> Iterator[Binding]:
@@ -62,6 +64,11 @@ class Caches:
             for rows, before in zip(touched, saved, strict=True):
                 rows[...] = before
             raise
+
+    def _after_fork(self) -> None:
+        for bound in list(self._bound.values()):
+            _forks.leak(bound.binding)
+        self._bound.clear()
 
     def _identity(self, state: list[Array]) -> tuple[int, ...]:
         return tuple(map(id, map(state.__getitem__, self._names)))

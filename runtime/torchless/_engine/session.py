@@ -1,17 +1,19 @@
 """onnxruntime sessions, on the providers that were asked for and no others."""
 
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Lock, get_ident
 from typing import Any
 
 import onnxruntime
 
+from torchless import _forks, _running
 from torchless._dtypes import Array
 from torchless._engine import optimizers
+from torchless._engine.failures import load_failure, run_failure
 from torchless._engine.target import CPU, Target
-from torchless._errors import InvalidArgumentError, UnsupportedError
+from torchless._errors import InvalidStateError, UnsupportedError
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Binding:
     bound: Any
     outputs: Sequence[str]
     """The others, which a run returns."""
+    session: Any
 
 
 class Session:
@@ -30,51 +33,90 @@ class Session:
     """
 
     def __init__(self, model: Path, target: Target, turned_off: Collection[str] = ()) -> None:
-        options = target.session_options()
-        options.log_severity_level = 4  # failures are raised, and would be printed as well
+        self._model = model
+        self._target = target
+        self._turned_off = turned_off
+        self._reopening = Lock()
+        self._session: Any = self._open()
         names = list(target.names)
-        if names != [CPU]:
-            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-        disabled = optimizers.configure(options, names, turned_off)
-        try:
-            self._session = onnxruntime.InferenceSession(
-                model, options, target.attach(options), enable_fallback=False, disabled_optimizers=disabled
-            )
-        except Exception as error:  # onnxruntime's errors have no common base
-            raise UnsupportedError(f"onnxruntime cannot load the graph: {_reason(error, model)}") from error
         self.providers = names if names == [CPU] else self._active(names)
+        _forks.watch(self)
 
     def run(self, outputs: Sequence[str], feed: Mapping[str, Array], options: Any = None) -> list[Array]:
-        try:
-            # The public method first checks in Python what this checks again, in a third of a small model's time.
-            results: list[Array] = self._session._sess.run(outputs, feed, options)
-        except Exception as error:
-            raise _failure(error) from error
+        session = self._session or self._reopen()
+        # The public method first checks in Python what this checks again, in a third of a small model's time.
+        results: list[Array] = self._enter(session._sess.run, outputs, feed, options)
         return results
 
     def bind(self, outputs: Sequence[str], buffers: Mapping[tuple[str, str], Array]) -> Binding:
-        """`buffers` has the memory for each pair of an input and an output. The caller keeps it alive."""
-        bound = self._session.io_binding()
+        """`buffers` has the memory for each pair of an input and an output. The caller keeps it alive.
+
+        A binding does not survive a fork.
+        """
+        session = self._session or self._reopen()
+        bound = session.io_binding()
         for name in outputs:
             bound.bind_output(name)
         for (input, output), array in buffers.items():
             bound.bind_input(input, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
             bound.bind_output(output, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
-        return Binding(bound, outputs)
+        return Binding(bound, outputs, session)
 
     def run_bound(self, binding: Binding, feed: Mapping[str, Array], options: Any = None) -> list[Array]:
         """Runs of one binding must take turns."""
-        bound = binding.bound
+        results: list[Array] = self._enter(_run_bound, binding, feed, options)
+        return results
+
+    def _enter(self, run: Callable[..., Any], outputs: object, feed: Mapping[str, Array], options: Any) -> Any:
+        thread = get_ident()
+        options = options or _running.default_options
         try:
-            for name, array in feed.items():
-                bound.bind_cpu_input(name, array)
-            for name in binding.outputs:
-                bound.bind_output(name)  # or the last run's result would be written over
-            self._session.run_with_iobinding(bound, options)
-        except Exception as error:
-            raise _failure(error) from error
-        results = bound.get_outputs_as_ortvaluevector()
-        return [results[index].numpy() for index in range(len(binding.outputs))]
+            _running.threads[thread] = options
+            if _running.exiting:
+                _running.end_thread_if_exiting()
+            return run(outputs, feed, options)
+        except Exception as error:  # onnxruntime's errors have no common base
+            _running.end_thread_if_exiting()
+            raise run_failure(error, self._model) from error
+        finally:
+            _running.threads.pop(thread, None)
+
+    def _open(self) -> Any:
+        options = self._target.session_options()
+        options.log_severity_level = 4  # failures are raised, and would be printed as well
+        names = list(self._target.names)
+        if names != [CPU]:
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        disabled = optimizers.configure(options, names, self._turned_off)
+        with _forks.loading():
+            providers = self._target.attach(options)
+            try:
+                _running.threads[get_ident()] = _running.default_options
+                _running.end_thread_if_exiting()
+                return onnxruntime.InferenceSession(
+                    self._model, options, providers, enable_fallback=False, disabled_optimizers=disabled
+                )
+            except Exception as error:
+                raise load_failure(error, self._model, names) from error
+            finally:
+                _running.threads.pop(get_ident(), None)
+
+    def _after_fork(self) -> None:
+        """A session that needs no threads of its own is kept, so that the child shares its repacked weights."""
+        self._reopening = Lock()
+        if self._session is not None and (_running.forked_during_run or not self._target.survives_fork()):
+            _forks.leak(self._session)
+            self._session = None
+
+    def _reopen(self) -> Any:
+        if self._target.names != (CPU,):
+            raise InvalidStateError(
+                f"{self._target.names[0]} cannot be used in a forked child; load the program after the fork"
+            )
+        with self._reopening:
+            if self._session is None:
+                self._session = self._open()
+        return self._session
 
     def _active(self, wanted: list[str]) -> list[str]:
         """The providers that were given part of the graph. onnxruntime falls back to the CPU with only a warning."""
@@ -85,21 +127,12 @@ class Session:
         return [name for name in registered if name in assigned]
 
 
-def _failure(error: Exception) -> InvalidArgumentError:
-    return InvalidArgumentError(f"the method cannot run on these inputs: {_reason(error)}")
-
-
-def _reason(error: Exception, model: Path | None = None) -> str:
-    """onnxruntime's message without its status prefix, source locations and C++ signatures."""
-    if guard := re.search(r"guard \d+: ([^';]*)", str(error)):
-        return guard[1]  # the name of a node that `onnx_guards` added says why it failed
-    text = str(error).rpartition("[OpenVINO-EP]")[2].replace(f"Load model from {model} failed:", "")
-    text = re.sub(
-        r"\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned | Name:'[^']*' Status Message", "", text
-    )
-    of_check, of_method = (
-        r".*?\)( const)?( \[with .*?\])? (?=.* was false)",
-        r"(\S+ ){0,2}?\S+::\w+\([^()]*\)( const)? ",
-    )
-    text = re.sub(rf"\S+\.(cc|h|cpp):\d+ ({of_check}|{of_method}|\S+ )", "", text)
-    return " ".join(text.split())[:500]
+def _run_bound(binding: Binding, feed: Mapping[str, Array], options: Any) -> list[Array]:
+    bound = binding.bound
+    for name, array in feed.items():
+        bound.bind_cpu_input(name, array)
+    for name in binding.outputs:
+        bound.bind_output(name)  # or the last run's result would be written over
+    binding.session.run_with_iobinding(bound, options)
+    results = bound.get_outputs_as_ortvaluevector()
+    return [results[index].numpy() for index in range(len(binding.outputs))]

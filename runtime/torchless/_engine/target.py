@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import onnxruntime
 
+from torchless import _forks, _running
 from torchless._engine.providers import CPU, is_plug_in, plug_in_devices, prepared, require_bf16, resolve
 from torchless._errors import InvalidArgumentError, InvalidStateError
 from torchless._machine import available_cpus
@@ -54,11 +55,18 @@ class Target:
             return None
         return [(name, prepared(name, dict(given), self.threads, self.bf16)) for name, given in self.providers]
 
+    def survives_fork(self) -> bool:
+        """Whether a session that was at rest still works in a forked child, which has none of its threads."""
+        return self.names == (CPU,) and (self.threads == 1 or _shared_threads is not None)
+
     def session_options(self) -> Any:
         options = onnxruntime.SessionOptions()
         if _shared_threads is None:
             options.intra_op_num_threads = self.threads
             options.add_session_config_entry("session.force_spinning_stop", "1")  # no CPU is used between calls
+        elif _shared_threads > 1 and _running.forked_during_run:
+            # The pool cannot be replaced. One that was at rest leaves all the work to the calling thread.
+            raise InvalidStateError(f"this process was forked while its shared threads were at work; {_forks.ADVICE}")
         else:
             options.use_per_session_threads = False
         return options

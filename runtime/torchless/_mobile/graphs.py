@@ -13,13 +13,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from torchless import _forks
 from torchless._compiling import Compiler, run_job
 from torchless._dtypes import Array
 from torchless._engine.cache import still_cached
 from torchless._engine.executable import Runner, from_boundary
 from torchless._engine.manifest import Graph
 from torchless._engine.target import Target
-from torchless._errors import InvalidArgumentError, LoadError
+from torchless._errors import InternalError, InvalidArgumentError, LoadError, OutOfMemoryError
 from torchless._mobile.plans import Kernel, Pattern, Plan, operands_in
 
 _MAX_ANSWERS = 2**16
@@ -38,7 +39,9 @@ class Graphs:
         self._kernels: dict[tuple[str, Pattern], Kernel | str] = {}
         self._folded: dict[object, Array] = {}
         self._runners: OrderedDict[Plan, tuple[Runner, int]] = OrderedDict()
-        self._lock, self._compiling = threading.Lock(), threading.Lock()
+        self._lock = threading.Lock()
+        self._compiling = threading.Lock()
+        _forks.watch(self)
 
     def kernel(self, op: str, pattern: Pattern, compiler: Compiler | None, options: Any) -> Kernel | str:
         """The kernel, or why the operator cannot take these arguments."""
@@ -67,6 +70,10 @@ class Graphs:
                 runner = self._recent(plan) or self._remember(plan, self._load(plan, compiler, options))
         results = zip(runner.run(feed, [], options), dtypes, strict=True)
         return [np.asarray(from_boundary(np.asarray(result), dtype)) for result, dtype in results]
+
+    def _after_fork(self) -> None:
+        self._lock = threading.Lock()
+        self._compiling = threading.Lock()
 
     def _recent(self, plan: Plan) -> Runner | None:
         with self._lock:
@@ -98,5 +105,7 @@ class Graphs:
             with still_cached():
                 run_job(compiler, "compile_stretch", plan, path, target, compiler is not None, options=options)
                 return stored()
+        except (InternalError, OutOfMemoryError):
+            raise
         except LoadError as error:
             raise InvalidArgumentError(f"the method cannot run on these inputs: {error}", error.code) from error

@@ -113,15 +113,8 @@ class Interpreter:
             if isinstance(x, Linked) and str(error).startswith("it "):
                 raise InvalidArgumentError(f"{x.name}: {error}", error.code) from error
             raise
-        except (
-            TypeError,
-            ValueError,
-            LookupError,
-            AttributeError,
-            ArithmeticError,
-            RecursionError,
-            MemoryError,
-        ) as error:
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+            # TorchScript's operators on lists, dicts and numbers are Python's here, so these are the model's errors.
             _fail(x.name if isinstance(x, Linked) else f"instruction {position - 1}", error)
 
     def _link(self, function: Function, instruction: Instruction) -> tuple[str, Any, int]:

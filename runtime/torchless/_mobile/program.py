@@ -6,11 +6,11 @@ from typing import Any
 
 from torchless._compiling import Compiler
 from torchless._engine.target import Target
-from torchless._errors import InvalidArgumentError, LoadError
+from torchless._errors import Error, InvalidArgumentError, LoadError, unforeseen
 from torchless._formats import ptl
-from torchless._formats.source import malformed_as, mapped
+from torchless._formats.source import mapped
 from torchless._mobile import schemas
-from torchless._mobile.call import Call
+from torchless._mobile.call import Call, SharedStateError
 from torchless._mobile.graphs import Graphs
 from torchless._mobile.interpreter import Interpreter
 from torchless._mobile.state import State
@@ -26,9 +26,8 @@ class Program:
         self.methods = bytecode.methods
         self._graphs = Graphs(folder, target, bytecode.weights)
         try:
-            with malformed_as("the .ptl file"):
-                self._interpreter = Interpreter(bytecode, lowered)
-                self.start = State.load(bytecode, self._interpreter, self.call(None, compiler))
+            self._interpreter = Interpreter(bytecode, lowered)
+            self.start = State.load(bytecode, self._interpreter, self.call(None, compiler))
         except InvalidArgumentError as error:
             raise LoadError(f"the module's __setstate__ failed: {error}", "InvalidProgram") from error
 
@@ -42,12 +41,19 @@ class Program:
         return self._interpreter.run(call, state.constants, function.name, stack)
 
     def run(self, call: Call, state: State, method: str, inputs: Sequence[Value]) -> list[Value]:
-        result = self.evaluate(call, state, method, inputs)
         try:
-            outputs = schemas.leaves(result)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise InvalidArgumentError(f"the result of {method}: {error}", "NotSupported") from error
-        return finished(call, outputs)
+            return finished(call, _outputs(self.evaluate(call, state, method, inputs), method))
+        except (Error, SharedStateError):
+            raise
+        except Exception as error:
+            raise unforeseen("running the method", error) from error
+
+
+def _outputs(result: Any, method: str) -> list[Any]:
+    try:
+        return schemas.leaves(result)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidArgumentError(f"the result of {method}: {error}", "NotSupported") from error
 
 
 def finished(call: Call, values: Sequence[Any]) -> list[Value]:

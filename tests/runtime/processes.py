@@ -1,0 +1,232 @@
+"""Programs that fork, or that exit while a thread is in a call: `python -m tests.runtime.processes NAME FOLDER`.
+
+Each must end with the status `DONE`, and print nothing.
+"""
+
+import atexit
+import faulthandler
+import json
+import os
+import sys
+import threading
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+import psutil
+import pytest
+
+import torchless
+from tests.graphs import FLOAT, model
+from tests.programs import FIXTURES, assert_same, calls, counting_program, load, plain
+from torchless import _forks, _running
+
+DONE = 7
+SCENARIOS = {}
+FOREVER = np.array(2**62), np.array(0, np.float32)
+
+
+def scenario(function):
+    SCENARIOS[function.__name__] = function
+    return function
+
+
+def in_child(work):
+    """Runs `work` in a forked child, which then exits as a program does, freeing everything that it inherited."""
+    if (child := os.fork()) == 0:
+        work()
+        sys.exit(DONE)
+    process = psutil.Process(child)
+    try:
+        assert process.wait(60) == DONE
+    except psutil.TimeoutExpired:
+        process.kill()
+        raise
+
+
+def in_daemon(work, *arguments):
+    threading.Thread(target=work, args=arguments, daemon=True).start()
+
+
+def wait_until(condition):
+    while not condition():
+        time.sleep(0.001)
+
+
+def squaring(folder, threads=2):
+    """A module whose work is large enough to be shared among threads."""
+    square = onnx.helper.make_node("MatMul", ["x", "x"], ["y"])
+    onnx.save(model([square], {"x": (FLOAT, ["n", "n"])}), folder / "square.onnx")
+    return torchless.load(folder / "square.onnx", threads=threads)
+
+
+def check_square(module):
+    assert_same(module.forward(np.full((256, 256), 2, np.float32)), [np.full((256, 256), 1024, np.float32)])
+
+
+def check_calls(module, expected):
+    for method, inputs, outputs in expected:
+        assert_same(module.run(method, *inputs), outputs)
+
+
+def use_in_children(folder):
+    module = squaring(folder)
+    check_square(module)
+
+    def use():
+        check_square(module)
+        check_calls(load("cnn-pt2", threads=2), calls("cnn-pt2"))
+        in_child(lambda: check_square(module))
+
+    in_child(lambda: None)
+    in_child(module.close)
+    in_child(use)
+    check_square(module)
+
+
+@scenario
+def fork_with_threads(folder):
+    use_in_children(folder)
+
+
+@scenario
+def fork_with_shared_threads(folder):
+    torchless.share_threads(2)
+    use_in_children(folder)
+
+
+@scenario
+def fork_with_a_kv_cache(folder):
+    module = load("decoder-pte", threads=2)
+    first, *rest = calls("decoder-pte")
+    check_calls(module, [first])
+    in_child(lambda: check_calls(module, rest))
+    check_calls(module, rest)
+
+
+@scenario
+def fork_with_a_compiler(folder):
+    os.environ["TORCHLESS_CACHE_DIR"] = str(folder)
+    compiler = torchless.Compiler()
+    load("mlp-onnx", compiler=compiler)
+    workers = psutil.Process().children()
+
+    def use():
+        check_calls(load("pair-pt2", compiler=compiler), calls("pair-pt2"))
+        assert len(psutil.Process().children()) == 1
+        compiler.close()
+
+    in_child(use)
+    in_child(compiler.close)
+    check_calls(load("logarithm-pt2", compiler=compiler), calls("logarithm-pt2"))
+    assert psutil.Process().children() == workers
+    compiler.close()
+
+
+@scenario
+def fork_with_a_read_only_cache(folder):
+    overflow = torchless._engine.cache._overflow()
+    in_child(lambda: None)
+    assert overflow.is_dir()
+
+
+def hold_state(module, inputs):
+    """Returns once another thread is in a call of the module, which never ends."""
+    inside = threading.Event()
+
+    def stay(_):
+        inside.set()
+        threading.Event().wait()
+
+    in_daemon(lambda: module.run("forward", *inputs, check=stay))
+    inside.wait()
+
+
+@scenario
+def fork_while_state_is_locked(folder):
+    module = load("counter-pt2")
+    hold_state(module, module.example_inputs())
+    mobile = torchless.load(FIXTURES / "mobile/counter.ptl")
+    answer = json.loads((FIXTURES / "mobile/answers.json").read_text())["counter"][0]
+    hold_state(mobile, plain(answer["inputs"]))
+
+    def use():
+        assert_same(mobile.forward(*plain(answer["inputs"])), plain(answer["outputs"]))
+        with pytest.raises(torchless.InvalidStateError, match="forked while"):
+            module.forward(*module.example_inputs())
+        module.reset()
+        check_calls(module, calls("counter-pt2"))
+
+    in_child(use)
+
+
+def start_endless_call(folder):
+    module = torchless.load(counting_program(folder / "counting.onnx"), threads=1)
+    in_daemon(module.forward, *FOREVER)
+    wait_until(lambda: _running.threads)
+    return module
+
+
+@scenario
+def fork_during_a_call(folder):
+    module = start_endless_call(folder)
+    in_child(lambda: assert_same(module.forward(np.array(3), FOREVER[1]), [np.array(3, np.float32)]))
+
+
+@scenario
+def fork_during_a_call_on_shared_threads(folder):
+    torchless.share_threads(2)
+    module = start_endless_call(folder)
+
+    def use():
+        with pytest.raises(torchless.InvalidStateError, match="forked while"):
+            module.forward(np.array(3), FOREVER[1])
+
+    in_child(use)
+
+
+@scenario
+def fork_during_a_load(folder):
+    """The load reads a manifest that is a named pipe, and so never ends."""
+    module = squaring(folder, threads=1)
+    os.mkfifo(folder / "manifest")
+    in_daemon(torchless._compiling.run_job, None, "try_out", folder, None)
+    wait_until(lambda: _forks._loading_threads)
+
+    def use():
+        check_square(module)
+        with pytest.raises(torchless.InvalidStateError, match="forked while"):
+            load("mlp-pt2")
+
+    in_child(use)
+
+
+@scenario
+def exit_during_short_calls(folder):
+    module = squaring(folder)
+
+    def call_forever():
+        while True:
+            check_square(module)
+
+    for _ in range(3):
+        in_daemon(call_forever)
+    wait_until(lambda: _running.threads)
+
+
+@scenario
+def exit_during_an_endless_call(folder):
+    """An `atexit` function can still make calls, even if it runs after the other threads have been stopped."""
+    module = start_endless_call(folder)
+    atexit.unregister(_running._at_exit)
+    atexit.register(module.forward, np.array(3), FOREVER[1])
+    atexit.register(_running._at_exit)
+
+
+if __name__ == "__main__":
+    warnings.filterwarnings("ignore", ".*multi-threaded.*fork", DeprecationWarning)
+    faulthandler.enable()
+    SCENARIOS[sys.argv[1]](Path(sys.argv[2]))
+    sys.exit(DONE)
