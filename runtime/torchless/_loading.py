@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 from torchless._compiling import Compiler, run_job
 from torchless._engine import cache
 from torchless._engine.digests import File, is_intact
-from torchless._engine.executable import Executable
-from torchless._engine.manifest import Request
+from torchless._engine.executable import Executable, Runner
+from torchless._engine.manifest import TIMED_OUT, Request
 from torchless._engine.target import CPU, Provider, Target
 from torchless._errors import InvalidArgumentError, LoadError, NotFoundError, UnsupportedError
 from torchless._formats.detect import onnx_companions
@@ -21,6 +21,8 @@ from torchless._samples import Samples, digest_of, sample_files, samples_for
 from torchless._signature import Bundle
 
 StrPath: TypeAlias = str | os.PathLike[str]
+
+_TRIED = "tried"
 
 _executables: weakref.WeakValueDictionary[tuple[Path, int, Target], Executable] = weakref.WeakValueDictionary()
 
@@ -49,8 +51,8 @@ def load(
         threads: For one call; by default, as many as this process has CPUs.
         precision: `float32`, which is the file's own; `int8`; or `bf16`, on a provider that has it.
         min_similarity: The least cosine similarity to float32 that `int8` and `bf16` must reach.
-        samples: Each method's inputs to measure that on. By default those in the folder `STEM.samples` beside the
-            file, then those bundled in it, then made-up ones.
+        samples: Each method's inputs, on which that is measured and its optimised graph is checked. By default those
+            in the folder `STEM.samples` beside the file, then those bundled in it, then made-up ones.
         max_bytes: The most memory that the files may inflate to, and that their state and tensors may declare.
         compiler: Compile in its child process instead of this one.
 
@@ -67,7 +69,7 @@ def load(
     data_names, threshold = tuple(item.name for item in paths[1:]), None if precision == "float32" else min_similarity
     request = Request(data_names, model_name, _names(methods), target.names, precision, threshold)
     try:
-        supplied = {} if precision == "float32" and target.names == (CPU,) else samples_for(paths[0], samples)
+        supplied = samples_for(paths[0], samples, strict=request.needs_samples)
         executable = _executable(paths, request, target, supplied, max_bytes, compiler)
         executable.manifest.require_within(max_bytes)  # it may have been compiled under another limit
         return module_of(executable, compiler)
@@ -134,23 +136,29 @@ def _executable(
     digests = [file.digest for _, file in files]
     key = cache.key_for(digests, request, target.providers, target.library, digest_of(samples))
 
+    runners: dict[str, Runner] = {}
+
     def build(draft: Path) -> None:
-        run_job(compiler, "build", draft, files, request, target, samples, max_bytes)
-        _try_out(draft, target, compiler)
+        if compiler is None:
+            runners.update(run_job(None, "build", draft, files, request, target, samples, max_bytes))
+        else:
+            run_job(compiler, "build_and_try_out", draft, files, request, target, samples, max_bytes)
+            (draft / _TRIED).touch()
 
     for entry in cache.places_for(key):
         with suppress(FileNotFoundError, NotADirectoryError):
             if executable := _from_cache(entry, target, compiler):
                 return executable
-    return _shared(entry, cache.fill(entry, build), target, compiler)
+    pin = cache.fill(entry, build)
+    return _shared(entry, pin, target, compiler, runners)
 
 
 def _from_cache(entry: Path, target: Target, compiler: Compiler | None) -> Executable | None:
-    """None if the entry was damaged. Raises FileNotFoundError if there is none."""
+    """None if the entry was damaged, or has yet to be checked. Raises FileNotFoundError if there is none."""
     pin = cache.Pin(entry)
-    if is_intact(entry):
+    if is_intact(entry) and not (entry / TIMED_OUT).exists():
         _try_out(entry, target, compiler)
-        return _shared(entry, pin, target, compiler)
+        return _shared(entry, pin, target, compiler, {})
     del pin
     cache.discard(entry)
     return None
@@ -158,15 +166,17 @@ def _from_cache(entry: Path, target: Target, compiler: Compiler | None) -> Execu
 
 def _try_out(entry: Path, target: Target, compiler: Compiler | None) -> None:
     """An entry that was compiled without a child may be the last thing that its process did."""
-    if compiler is not None and not (tried := entry / "tried").exists():
+    if compiler is not None and not (tried := entry / _TRIED).exists():
         run_job(compiler, "try_out", entry, target)
         with suppress(OSError):  # the cache may be read-only
             tried.touch()
 
 
-def _shared(entry: Path, pin: cache.Pin, target: Target, compiler: Compiler | None) -> Executable:
+def _shared(
+    entry: Path, pin: cache.Pin, target: Target, compiler: Compiler | None, runners: Mapping[str, Runner]
+) -> Executable:
     key = entry, pin.inode, target
-    return _executables.get(key) or _executables.setdefault(key, open_executable(entry, target, compiler))
+    return _executables.get(key) or _executables.setdefault(key, open_executable(entry, target, compiler, runners))
 
 
 def _names(methods: Sequence[str] | None) -> tuple[str, ...] | None:

@@ -1,4 +1,4 @@
-"""The inputs that a user supplies for measuring a reduced precision, or for checking a provider."""
+"""The inputs that a user supplies for checking a graph or a provider, and for measuring a reduced precision."""
 
 import glob
 import hashlib
@@ -21,13 +21,16 @@ Samples: TypeAlias = dict[str, list[Sample]]
 HOW_TO_SUPPLY = "save real inputs, by name, as {folder}/{method}.safetensors beside the program, or pass samples="
 
 
-def samples_for(program: Path, given: Mapping[str, Sequence[Bundle]] | None) -> Samples:
-    """Those given, or else the files `METHOD.safetensors` and `METHOD.*.safetensors` in the folder `STEM.samples`."""
+def samples_for(program: Path, given: Mapping[str, Sequence[Bundle]] | None, strict: bool) -> Samples:
+    """Those given, or else the files `METHOD.safetensors` and `METHOD.*.safetensors` in the folder `STEM.samples`.
+
+    A file that cannot be read raises InvalidArgumentError if `strict`, and otherwise counts as a sample with no inputs.
+    """
     if given is not None:
         return {method: [list(bundle.inputs) for bundle in bundles] for method, bundles in given.items()}
     found: Samples = {}
     for path in sample_files(program):
-        found.setdefault(path.name.partition(".")[0], []).append(_read(path))
+        found.setdefault(path.name.partition(".")[0], []).append(_read(path, strict))
     return found
 
 
@@ -48,8 +51,10 @@ def digest_of(samples: Samples) -> str:
     return digest.hexdigest()
 
 
-def _read(path: Path) -> dict[str, Array]:
+def _read(path: Path, strict: bool) -> dict[str, Array]:
     try:
         return safetensors.numpy.load(path.read_bytes())
-    except (safetensors.SafetensorError, KeyError) as error:
+    except (safetensors.SafetensorError, KeyError, OSError) as error:
+        if not strict:
+            return {}
         raise InvalidArgumentError(f"the sample {path} is not a safetensors file that can be read: {error}") from error

@@ -45,11 +45,15 @@ def test_other_providers_get_only_standard_operators(empty_cache, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "spoil",
-    [lambda fused: fused * 1.01, lambda fused: fused.reshape([7, 13]).reshape([91]).unsqueeze(0).reshape(fused.shape)],
-    ids=["other-answers", "cannot-run"],
+    ("spoil", "warning"),
+    [
+        (lambda fused: fused * 1.01, "the fusion of gelu is turned off"),
+        (lambda fused: fused + fused.flatten().take(0, 10**6), "the fusion of gelu is turned off"),
+        (lambda fused: fused.reshape([7, 13]), "it runs without fusions, because one of them failed to compile"),
+    ],
+    ids=["other-answers", "cannot-run", "cannot-compile"],
 )
-def test_a_bad_fusion_is_not_kept(empty_cache, monkeypatch, spoil):
+def test_a_bad_fusion_is_not_kept(empty_cache, monkeypatch, spoil, warning):
     def bad_gelu(result):
         fused = fusions.gelu(result)
         return None if fused is None else spoil(fused)
@@ -57,6 +61,7 @@ def test_a_bad_fusion_is_not_kept(empty_cache, monkeypatch, spoil):
     monkeypatch.setattr(fusions, "_RECOGNISERS", [("gelu", bad_gelu)])
     module = load("decoder-pte")
     assert kernels(module) == {"Attention": 1}
+    assert module.method_meta()["warnings"][0].startswith(warning)
     assert_answers(module, "decoder-pte")
 
 

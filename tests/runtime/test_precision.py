@@ -162,6 +162,54 @@ def test_an_output_that_int8_does_not_reach_excuses_no_other(other, tmp_path):
         torchless.load(path, precision="int8", min_similarity=0.95)
 
 
+def scorer(path, offset):
+    """One score for each row. It is `offset` plus a small difference of two large, nearly equal products."""
+    hidden = noise(64, 32, seed=1)
+    weights = [
+        np.hstack([hidden, hidden + noise(64, 32, seed=2) / 100]),
+        np.repeat([[1], [-1]], 32, axis=0).astype("f"),
+    ]
+    model = onnx.load(chain(path, weights))
+    model.graph.node[-1].CopyFrom(helper.make_node("Add", ["h1", "offset"], ["y"]))
+    model.graph.initializer.append(numpy_helper.from_array(np.array(offset, "f"), "offset"))
+    onnx.save(model, path)
+    return path
+
+
+def one_row_samples(count):
+    return {"forward": [torchless.Bundle([noise(1, 1, 64, seed=10 + seed)]) for seed in range(count)]}
+
+
+@pytest.mark.parametrize("offset", [0, 100, [100, -70], np.arange(100, 116)])
+@pytest.mark.parametrize("samples", [None, one_row_samples(16)], ids=["made-up", "supplied"])
+def test_no_offset_flatters_a_score(offset, samples, tmp_path):
+    with pytest.raises(torchless.LoadError, match=r"cosine similarity of (-|0 |0\.[0-8])"):
+        torchless.load(scorer(tmp_path / "m.onnx", offset), precision="int8", samples=samples)
+
+
+def test_the_report_says_how_often_a_decision_stays_the_same(tmp_path):
+    path, samples = scorer(tmp_path / "m.onnx", 0), one_row_samples(64)
+    exact = torchless.load(path)
+    rounded = torchless.load(path, precision="int8", samples=samples, min_similarity=0)
+    scores = np.array([[m.forward(*b.inputs)[0].item() for b in samples["forward"]] for m in (rounded, exact)])
+    report = rounded.method_meta()["precision"]
+    assert report["same_top_choice"] == np.mean((scores[0] > 0) == (scores[1] > 0)) < 0.95
+    assert report["centered_similarity"] == pytest.approx(cosine(*(scores - scores[1].mean())), abs=1e-5)
+
+
+def test_the_report_says_how_often_the_top_class_stays_the_same(tmp_path):
+    weight, x = noise(64, 200), noise(4, 100, 64, seed=1)
+    samples = {"forward": [torchless.Bundle([x])]}
+    module = torchless.load(chain(tmp_path / "m.onnx", [weight]), precision="int8", samples=samples)
+    share = np.mean(module.forward(x)[0].argmax(-1) == (x @ weight).argmax(-1))
+    assert 0.9 < module.method_meta()["precision"]["same_top_choice"] == share < 1
+
+
+def test_one_number_is_too_few_to_judge_by(tmp_path):
+    with pytest.raises(torchless.LoadError, match="one number, too few"):
+        torchless.load(scorer(tmp_path / "m.onnx", 100), precision="int8", samples=one_row_samples(1))
+
+
 def test_a_method_that_no_made_up_input_suits_asks_for_samples(tmp_path):
     path = chain(tmp_path / "m.onnx", [np.zeros((64, 64), np.float32), noise(64, 64)])
     model = onnx.load(path)

@@ -13,9 +13,12 @@ from torchless._compiler.graphs import Traced
 from torchless._ops.quantized.linear import ROUNDED_ROWS
 
 
-def specialise(traced: Traced) -> None:
+def specialise(traced: Traced) -> bool:
+    """Whether the graph rounds any activations."""
     graph = traced.model.graph
     rounded = {value.name for value, note in traced.notes.items() if note is ROUNDED_ROWS}
+    if not rounded:
+        return False
     _shorten(graph, _single_rows(graph, rounded, [1]))
     counts = [update.in_place.tokens for update in traced.graph.updates if update.in_place]
     if counts and isinstance(counts[0], tuple):
@@ -25,6 +28,7 @@ def specialise(traced: Traced) -> None:
             branch = _branch_for_one(graph, tokens, axis)
             _shorten(branch, _single_rows(branch, rounded, ones))
     RemoveUnusedNodesPass()(traced.model)
+    return True
 
 
 def _single_rows(graph: ir.Graph, rounded: Collection[object], ones: Collection[object]) -> list[ir.Node]:

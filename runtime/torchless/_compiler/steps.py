@@ -7,6 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from torchless._compiler import repairs
 from torchless._compiler.graphs import trace
 from torchless._compiler.lower import SCALAR_DTYPES
 from torchless._compiler.weights import WeightStore
@@ -25,9 +28,13 @@ def cut(
     traced: Mapping[Value, Any],
     prefix: Path,
     weights: WeightStore,
+    turned_off: tuple[str, ...],
 ) -> Script:
-    """`body` is free of mutation. The graphs are saved under names that start with `prefix`."""
-    cutter = _Cutter(replace(body, outputs=[*body.outputs, *written.values()]), traced, prefix, weights)
+    """`body` is free of mutation. The graphs are saved under names that start with `prefix`.
+
+    They do without the optimisers that were `turned_off` for the whole method.
+    """
+    cutter = _Cutter(replace(body, outputs=[*body.outputs, *written.values()]), traced, prefix, weights, turned_off)
     cutter.region(body, None)
     outputs = cutter.registers([output for output in body.outputs if isinstance(output, Value)])
     updates = dict(zip(map(state.index, written), cutter.registers([*written.values()]), strict=True))
@@ -36,7 +43,15 @@ def cut(
 
 
 class _Cutter:
-    def __init__(self, whole: Region, traced: Mapping[Value, Any], prefix: Path, weights: WeightStore) -> None:
+    def __init__(
+        self,
+        whole: Region,
+        traced: Mapping[Value, Any],
+        prefix: Path,
+        weights: WeightStore,
+        turned_off: tuple[str, ...],
+    ) -> None:
+        self._turned_off = turned_off
         self.operations: list[Operation] = []
         self._traced, self._prefix, self._weights = traced, prefix, weights
         self._registers: dict[Value, int] = {}
@@ -112,6 +127,7 @@ class _Cutter:
         if not piece.complete:
             raise refusal(piece.missing)
         graph = piece.save(Path(f"{self._prefix}-{len(self.operations)}.onnx"), self._weights)
+        graph = repairs.for_cpu(msgspec.structs.replace(graph, turned_off=self._turned_off), self._prefix.parent).graph
         dtypes = [
             found.dtype.name if isinstance(found := _type_of(piece.values[v]), TensorType) else None for v in results
         ]

@@ -2,20 +2,23 @@
 
 import functools
 import secrets
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from torchless._compiler.checking import Fused, checked
+from torchless._compiler.checking.running import Subject
 from torchless._compiler.graphs import trace
 from torchless._compiler.lower import Lowerer, to_tensor
-from torchless._compiler.tuning.adapting import adapted
+from torchless._compiler.tuning import for_providers
 from torchless._compiler.weights import WeightStore
-from torchless._dtypes import DTYPES
+from torchless._dtypes import DTYPES, Array
 from torchless._engine.digests import seal_parts
 from torchless._engine.placement import session_for
-from torchless._engine.target import Target
+from torchless._engine.target import CPU, Target
 from torchless._errors import Error, UnsupportedError
 from torchless._formats import ptl
 from torchless._formats.ptl.bytecode import Bytecode
@@ -25,6 +28,7 @@ from torchless._graph.functionalize import functionalize
 from torchless._graph.ir import Instruction, Node, Region, TensorType, Value
 from torchless._mobile.plans import Kernel, Operand, Pattern, Plan, filled, operands_in
 from torchless._ops import LOWERINGS
+from torchless._signature import Signature, Spec
 from torchless._trace import Builder
 
 _MAX_STORED = 1024
@@ -53,22 +57,38 @@ def infer(op: str, pattern: Pattern) -> Kernel | str:
     return Kernel(op, pattern, results, all(None not in result.shape for result in results))
 
 
-def compile_stretch(plan: Plan, path: Path, target: Target, try_out: bool) -> None:
-    """Adds a graph to a finished entry. With `try_out` it makes a session too, so that a crash happens here."""
-    program, bytecode = _opened(path.parent)
+def compile_stretch(plan: Plan, path: Path, target: Target, try_out: bool, feed: Sequence[Array] = ()) -> None:
+    """Adds a graph to a finished entry, having checked it on `feed`, which has the inputs of the call that needs it.
+
+    With `try_out` it makes the provider's session too, so that a crash happens here.
+    """
+    folder = path.parent
+    program, bytecode = _opened(folder)
     traced = trace(functionalize(_region(plan, bytecode))[0], {}, [])
     if not traced.complete:
         raise UnsupportedError("; ".join(map(str, traced.missing)))
     draft = path.with_name(f"{path.name}.{secrets.token_hex(8)}")  # another process may be doing the same
-    model = Path(f"{draft}.onnx")
-    graph = traced.save(model, WeightStore(Path(f"{draft}.weights"), {"program": program}))
-    graph = adapted(graph, path.parent, target.names)
+    graph = traced.save(Path(f"{draft}.onnx"), WeightStore(Path(f"{draft}.weights"), {"program": program}))
+    if graph.file:
+        subject = Subject(_signature(plan), folder, (), target.on_cpu())
+        outcome = checked(subject, Fused(graph), [list(feed)], "it was compiled during a call that failed")
+        graph = for_providers(outcome.runner.graph, folder, target)
+        graph = msgspec.structs.replace(graph, warning=outcome.warning, timed_out=outcome.timed_out)
     seal_parts(draft)
     _trim(path)
-    if try_out:
-        session_for(graph, path.parent, target)
+    if try_out and graph.file and target.names != (CPU,):
+        session_for(graph, folder, target)
     draft.write_bytes(msgspec.msgpack.encode(graph))
     draft.replace(path)
+
+
+def _signature(plan: Plan) -> Signature:
+    specs = []
+    for index, (operand, weight) in enumerate(plan.inputs):
+        if weight is None:
+            shape = tuple(-1 if size is None else size for size in operand.shape)
+            specs.append(Spec(f"input_{index}", "Tensor", operand.dtype or "float64", shape))
+    return Signature("a stretch", tuple(specs), (), {}, len(plan.nodes))
 
 
 @functools.lru_cache(maxsize=2)

@@ -1,6 +1,6 @@
 """Calls compiled graphs, and commits their changes to state once they have succeeded."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,8 @@ from torchless._engine.cache import Pin
 from torchless._engine.in_place import Caches, cached_in_place, empty_caches
 from torchless._engine.inputs import InputCheck
 from torchless._engine.manifest import FAILURE, CompiledMethod, Graph, Manifest, Stored, boundary_dtype
-from torchless._engine.optimizers import PLAIN
 from torchless._engine.pages import on_huge_pages
 from torchless._engine.placement import session_for
-from torchless._engine.session import Session
 from torchless._engine.target import Target
 from torchless._errors import InvalidArgumentError
 from torchless._signature import Spec, Value
@@ -24,19 +22,22 @@ from torchless._signature import Spec, Value
 class Runner:
     """One graph with its session."""
 
-    def __init__(self, graph: Graph, folder: Path, target: Target, brief: bool = False) -> None:
+    def __init__(self, graph: Graph, folder: Path, target: Target) -> None:
         self.graph = graph
-        self.session = None
-        if graph.file:
-            self.session = Session(folder / graph.file, target, PLAIN) if brief else session_for(graph, folder, target)
+        in_place = cached_in_place([graph])
+        with on_huge_pages() if in_place else nullcontext():
+            self.session = session_for(graph, folder, target) if graph.file else None
         self._updates = [update for update in graph.updates if not update.in_place]
         updates = [name for update in self._updates for name in (update.values, update.indices)]
         names = (*graph.outputs, *updates, *graph.shapes.values(), FAILURE if graph.checks else None)
         self._fetched = list(dict.fromkeys(filter(None, names)))
         self._only_outputs = self._fetched == list(graph.outputs)
-        in_place = cached_in_place([graph])
         self._state = {name: index for name, index in graph.state.items() if index not in in_place}
         self._caches = Caches(graph, self.session, self._fetched) if in_place and self.session else None
+
+    def moved_to(self, folder: Path) -> None:
+        if self.session:
+            self.session._model = folder / str(self.graph.file)
 
     def run(self, inputs: Sequence[Value], state: list[Array], options: Any = None) -> Sequence[Array | None]:
         """The outputs, with None for those that are frozen. The caller holds whatever lock guards `state`."""
@@ -69,15 +70,21 @@ class Runner:
 
 
 class Executable:
-    """A compiled program, shared by all its modules. It holds no state, and is thread-safe."""
+    """A compiled program, shared by all its modules. It holds no state, and is thread-safe.
 
-    def __init__(self, folder: Path, manifest: Manifest, target: Target) -> None:
+    `runners` has the sessions that the compiler has just checked, if it ran in this process.
+    """
+
+    def __init__(
+        self, folder: Path, manifest: Manifest, target: Target, runners: Mapping[str, Runner] | None = None
+    ) -> None:
         self.folder, self.manifest, self.target = folder, manifest, target
         self._pin = Pin(folder)  # state's start values, and the graphs for stepping, are read from it later
         methods = self.manifest.methods
-        decodes = cached_in_place([method.graph for method in methods.values()])
-        with on_huge_pages() if decodes else nullcontext():
-            self.runners = {name: Runner(method.graph, folder, target) for name, method in methods.items()}
+        made = {name: runner for name, runner in (runners or {}).items() if runner.graph == methods[name].graph}
+        for runner in made.values():
+            runner.moved_to(folder)
+        self.runners = {name: made.get(name) or Runner(m.graph, folder, target) for name, m in methods.items()}
         self._checks = {name: InputCheck(method.signature) for name, method in methods.items()}
         self._converted = {name for name, m in methods.items() if any(map(_needs_converting, m.signature.outputs))}
 

@@ -8,10 +8,13 @@ import numpy as np
 
 from torchless._dtypes import BFLOAT16, DTYPES, FLOAT32, Array, DType
 from torchless._engine.cache import still_cached
+from torchless._engine.providers import CPU
 from torchless._errors import TooLargeError
 from torchless._signature import Bundle, Literal, Signature, Value
 
 MANIFEST = "manifest"
+TIMED_OUT = "timed-out"
+"""An entry that has this file was compiled without a verdict from its check, and serves only the load that made it."""
 FAILURE = "failure"
 """The graph output that has the index of the first check to fail."""
 
@@ -73,6 +76,14 @@ class Graph(msgspec.Struct, frozen=True):
     """For an output that is yet to be reshaped, the output that has its shape. onnxruntime would copy it to do that."""
     declined: str | None = None
     """Why it runs on the CPU provider, when another was asked for."""
+    turned_off: tuple[str, ...] = ()
+    """Those of onnxruntime's optimisers that it must do without, beyond the ones that are never used."""
+    unrepaired_file: str | None = None
+    """The graph from before it was steered around the CPU provider's faults, if it had to be."""
+    warning: str | None = None
+    """For a stretch of a `.ptl`, what its check has to report."""
+    timed_out: bool = False
+    """For a stretch, that its check reached no verdict, so it should be compiled again when it is next needed."""
 
 
 class StoredBundle(msgspec.Struct, frozen=True):
@@ -100,11 +111,11 @@ class Traits(msgspec.Struct, frozen=True):
 
 
 class Deviation(msgspec.Struct, frozen=True):
-    """How far a reduced precision lay from float32, at the worst of a method's samples and outputs."""
+    """How far a reduced precision lay from float32, at the worst of a method's outputs."""
 
     name: str
     cosine_similarity: float | None
-    """Of the float outputs, if it has any."""
+    """Of the float outputs, if it has any, in the worst sample."""
     largest_error: float | None
     share_equal: float | None
     """Of the values of the worst of the other outputs, if it has any."""
@@ -115,15 +126,23 @@ class Deviation(msgspec.Struct, frozen=True):
     """For int8, the products with a constant matrix."""
     float_layers: tuple[dict[str, int | tuple[int, ...]], ...] | None = None
     """Those of them that were kept in float32."""
+    centered_similarity: float | None = None
+    """The cosine similarity over all samples together, once the offset that float32's values share is taken off."""
+    same_top_choice: float | None = None
+    """The share of rows in which the largest value kept its place, in the worst of the float outputs."""
 
-    @property
-    def similarity(self) -> float:
-        return next((value for value in (self.deciding_share, self.cosine_similarity) if value is not None), 1.0)
+    def weakest_measure(self) -> tuple[str, float]:
+        """The name and value of the measure that the threshold applies to.
 
-    @property
-    def deciding_share(self) -> float | None:
-        """Integers, such as an argmax, decide only where no float has moved: near a tie, any rounding changes them."""
-        return None if self.largest_error else self.share_equal
+        Integers, such as an argmax, decide only where no float has moved, since near a tie any rounding changes them.
+        """
+        if self.share_equal is not None and not self.largest_error:
+            return "share of equal outputs", self.share_equal
+        if self.cosine_similarity is None or self.centered_similarity is None:
+            return "cosine similarity", 1.0
+        if self.centered_similarity < self.cosine_similarity:
+            return "centered cosine similarity", self.centered_similarity
+        return "cosine similarity", self.cosine_similarity
 
 
 class CompiledMethod(msgspec.Struct, frozen=True):
@@ -145,6 +164,11 @@ class Request(msgspec.Struct, frozen=True):
     providers: tuple[str, ...]
     precision: str = "float32"
     min_similarity: float | None = None
+
+    @property
+    def needs_samples(self) -> bool:
+        """Whether the samples decide if the load is refused, so that one which cannot be used is an error."""
+        return self.precision != "float32" or self.providers != (CPU,)
 
     @property
     def files(self) -> list[str]:

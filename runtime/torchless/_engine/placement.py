@@ -1,5 +1,6 @@
 """Gives a graph to the target's provider where that can be relied on, and to the CPU provider where it cannot."""
 
+import functools
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,16 +20,18 @@ _LARGEST_INTEGER = 2**20  # OpenVINO passes integers through float32; this leave
 def session_for(graph: Graph, folder: Path, target: Target) -> Session:
     model = folder / str(graph.file)
     if graph.declined:
-        return Session(model, target.on_cpu())
-    return _OpenVinoSession(model, target) if OPENVINO in target.names else Session(model, target)
+        return Session(model, target.on_cpu(), graph.turned_off)
+    if OPENVINO in target.names:
+        return _OpenVinoSession(model, target, graph.turned_off)
+    return Session(model, target, graph.turned_off)
 
 
 class _OpenVinoSession(Session):
     """Leaves to the CPU provider the calls that OpenVINO gets wrong: on NaN, infinity, large integers or nothing."""
 
-    def __init__(self, model: Path, target: Target) -> None:
-        super().__init__(model, target)
-        self._model, self._target = model, target
+    def __init__(self, model: Path, target: Target, turned_off: Sequence[str]) -> None:
+        super().__init__(model, target, turned_off)
+        self._open_spare = functools.partial(Session, model, target.on_cpu(), turned_off)
         self._spare: Session | None = None
         self._opening = threading.Lock()
 
@@ -36,7 +39,7 @@ class _OpenVinoSession(Session):
         if all(map(_is_ordinary, feed.values())):
             return super().run(outputs, feed, options)
         with self._opening:
-            self._spare = self._spare or Session(self._model, self._target.on_cpu())
+            self._spare = self._spare or self._open_spare()
         return self._spare.run(outputs, feed, options)
 
 

@@ -1,7 +1,7 @@
 """Finds the work of one kernel where a program spells it out in several operators.
 
 A recogniser looks back from a result that has just been lowered, and gives the same tensor from the kernel, or None.
-The nodes that it replaces become dead code. `proof` holds the fused graph to the one that was traced without them.
+The nodes that it replaces become dead code. `checking` holds the fused graph to the one that was traced without them.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -18,9 +18,10 @@ from torchless._dtypes import FLOAT32
 from torchless._trace import Builder, Tensor
 
 CACHES = "caches"
+SINGLE_TOKENS = "single tokens"
 PORTABLE = frozenset({"attention", "convolutions", "gelu", "norms", "rotary", "selections"})
 """The fusions that end in standard ONNX operators."""
-ON_CPU = PORTABLE | {CACHES, "projections"}
+ON_CPU = PORTABLE | {CACHES, SINGLE_TOKENS, "projections"}
 
 _RECOGNISERS: Sequence[tuple[str, Callable[[Tensor], Tensor | None]]] = [
     ("attention", attention),

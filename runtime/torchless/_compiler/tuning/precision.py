@@ -8,23 +8,27 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from torchless._compiler.tuning import int8
+from torchless._compiler.tuning.gaps import Gap
 from torchless._compiler.tuning.sensitivity import sensitive_layers
-from torchless._compiler.tuning.trials import Gap, Trial
+from torchless._compiler.tuning.trials import Trial
 from torchless._compiler.weights import WeightStore
 from torchless._dtypes import Array
 from torchless._engine.executable import Runner
 from torchless._engine.manifest import Deviation, Graph
 from torchless._engine.target import Target
 
-_MARGIN = 0.5  # real inputs differ from the samples, which may therefore use only this share of the allowed loss
+# Real inputs differ from the samples, which may therefore use only a share of the allowed loss.
+_SHARE_FOR_WORST_SAMPLE = 0.5
+_SHARE_FOR_ALL_SAMPLES = 0.9
 _FLOAT32_NOISE = 1e-5
 
 
 def to_int8(
     graph: Graph, folder: Path, layers: Sequence[int8.Layer], trial: Trial, target: Target, min_similarity: float
-) -> Deviation:
-    """Rewrites the graph's file."""
-    path, goal = folder / str(graph.file), math.sqrt(2 * _MARGIN * (1 - min_similarity))  # 1 - cosine = error^2 / 2
+) -> tuple[Graph, Deviation]:
+    """The graph in a new file, and what that changes."""
+    path = folder / str(graph.file)
+    goal = math.sqrt(2 * (1 - min_similarity))  # 1 - cosine = error^2 / 2
     draft, weights = folder / "variant.onnx", WeightStore(path.with_suffix(".int8"), {})
 
     def variant(chosen: Sequence[int8.Layer], switchable: bool = False) -> Runner:
@@ -34,17 +38,17 @@ def to_int8(
 
     def sensitive(runner: Runner) -> list[int]:
         def error_of(switches: Array, num_calls: int | None) -> float:
-            return trial.gap(runner, switches, num_calls=num_calls).relative_error
+            return _error_with_margin(trial.gap(runner, switches, num_calls=num_calls))
 
         return sensitive_layers([layer.levels.size for layer in layers], error_of, goal)
 
     gap, kept = trial.gap(variant(layers)), []
-    if gap.relative_error > goal:
+    if _error_with_margin(gap) > goal:
         kept = sensitive(variant(layers, switchable=True))
         gap = trial.gap(variant([layer for index, layer in enumerate(layers) if index not in kept]))
-    draft.replace(path)
+    graph = replace(graph, file=draft.replace(path.with_suffix(".int8.onnx")).name)
     float_layers = tuple({"index": index, "shape": layers[index].levels.shape} for index in kept)
-    return replace(_deviation("int8", gap, trial), num_layers=len(layers), float_layers=float_layers)
+    return graph, replace(_deviation("int8", gap, trial), num_layers=len(layers), float_layers=float_layers)
 
 
 def in_bf16(graph: Graph, folder: Path, trial: Trial, target: Target) -> Deviation | None:
@@ -54,5 +58,21 @@ def in_bf16(graph: Graph, folder: Path, trial: Trial, target: Target) -> Deviati
     return _deviation("bf16", gap, trial) if is_used else None
 
 
+def _error_with_margin(gap: Gap) -> float:
+    return max(
+        gap.relative_error / math.sqrt(_SHARE_FOR_WORST_SAMPLE),
+        gap.centered_error / math.sqrt(_SHARE_FOR_ALL_SAMPLES),
+    )
+
+
 def _deviation(name: str, gap: Gap, trial: Trial) -> Deviation:
-    return Deviation(name, gap.cosine_similarity, gap.largest_error, gap.share_equal, trial.source, len(trial.calls))
+    return Deviation(
+        name,
+        gap.cosine_similarity,
+        gap.largest_error,
+        gap.share_equal,
+        trial.source,
+        len(trial.calls),
+        centered_similarity=gap.centered_similarity,
+        same_top_choice=gap.same_top_choice,
+    )

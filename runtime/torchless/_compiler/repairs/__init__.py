@@ -1,0 +1,78 @@
+"""Steers a finished graph around the known faults of onnxruntime's CPU kernels and optimisers.
+
+It works on ONNX, so it serves a user's `.onnx` file and the graphs that we compile alike. A fault is dealt with here
+when a sample may not show it, or when the unoptimised graph has it too.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+from msgspec.structs import replace
+
+from torchless._compiler import editing
+from torchless._compiler.repairs import hazards, norms, pools, quantization, saturation, scatters, sums
+from torchless._engine.manifest import Graph
+
+
+@dataclass(frozen=True)
+class _Pass:
+    operators: Collection[str]
+    """A graph with none of these needs no such change, and need not be parsed."""
+    apply: Callable[[ir.Model], bool]
+    """Returns whether it changed anything."""
+    fusion: str | None = None
+    """Its name, if it only stands in for an unsound optimiser, and the answers are right without it."""
+    is_for_cpu_only: bool = False
+
+
+_PASSES = (
+    _Pass(pools.OPERATORS, pools.drop_windows_in_padding),
+    _Pass({"ReduceMean"}, norms.fuse_norms, fusion="norms", is_for_cpu_only=True),
+    _Pass({"QuantizeLinear"}, quantization.quantize_biases, fusion="int32 biases", is_for_cpu_only=True),
+    _Pass({"QuantizeLinear"}, quantization.keep_in_float),
+    _Pass(saturation.OPERATORS, saturation.make_weights_unsigned, is_for_cpu_only=True),
+    _Pass(sums.OPERATORS, sums.make_long_sums_precise, is_for_cpu_only=True),
+    _Pass({"ScatterND"}, scatters.scatter_in_order),
+)
+FUSIONS = frozenset(step.fusion for step in _PASSES if step.fusion)
+
+
+@dataclass(frozen=True)
+class Repaired:
+    graph: Graph
+    fusions: frozenset[str]
+    """Those of `FUSIONS` that it has."""
+    operators: frozenset[str]
+    """The operators that the graph had before."""
+
+
+def for_cpu(graph: Graph, folder: Path, without: Collection[str] = (), suffix: str = ".cpu.onnx") -> Repaired:
+    """The graph for the CPU provider, in a new file if it had to change. `without` names fusions to leave out."""
+    return _repaired(graph, folder, [step for step in _PASSES if step.fusion not in without], suffix)
+
+
+def for_other_providers(graph: Graph, folder: Path) -> Graph:
+    """Takes the CPU provider's graph. What is repaired here is for the nodes that a provider leaves to the CPU."""
+    original = replace(graph, file=graph.unrepaired_file or graph.file, unrepaired_file=None)
+    return _repaired(original, folder, [step for step in _PASSES if not step.is_for_cpu_only], ".portable.onnx").graph
+
+
+def _repaired(graph: Graph, folder: Path, passes: Sequence[_Pass], suffix: str) -> Repaired:
+    if graph.file is None:
+        return Repaired(graph, frozenset(), frozenset())
+    path = folder / graph.file
+    proto = editing.read_typed(path)
+    operators = frozenset(node.op_type for node in editing.nodes_in(proto))
+    graph = replace(graph, turned_off=(*graph.turned_off, *hazards.unsafe_optimizers(proto)))
+
+    steps = [step for step in passes if not operators.isdisjoint(step.operators)]
+    if steps:
+        model = editing.editable(proto, folder)
+        steps = [step for step in steps if step.apply(model)]
+    if steps:
+        new_path = path.with_suffix(suffix)
+        editing.write(model, new_path)
+        graph = replace(graph, file=new_path.name, unrepaired_file=graph.file)
+    return Repaired(graph, frozenset(step.fusion for step in steps if step.fusion), operators)

@@ -1,0 +1,89 @@
+"""onnxruntime runs DequantizeLinear -> operator -> QuantizeLinear as one integer kernel. These passes say where."""
+
+import numpy as np
+import onnx_ir as ir
+
+from torchless._compiler.editing import Patch, constant_of, number_of, operands, optional_input, standard_nodes
+from torchless._dtypes import Array
+
+BIAS_ROUNDING_STEPS = 1 / 64
+"""The most that rounding a bias may move a layer's result, in steps of that result."""
+
+_LARGEST_BIAS_LEVEL = 2**30  # the products are added to it in int32
+_FUSED_WITH_QUANTIZE = ("Relu", "Clip")
+
+
+def keep_in_float(model: ir.Model) -> bool:
+    """Hides from the optimiser the operators whose integer kernels are wrong."""
+    unsafe = [node for node in standard_nodes(model, "AveragePool", "Softmax") if _has_wrong_integer_kernel(node)]
+    for node in unsafe:
+        patch = Patch(node)
+        patch.replace_input(0, patch("Max", node.inputs[0]))  # a copy that no optimiser sees through
+    return bool(unsafe)
+
+
+def _has_wrong_integer_kernel(node: ir.Node) -> bool:
+    if node.op_type == "Softmax":
+        return True  # it rounds the reciprocal of its result's scale to a whole number
+    # The pool's takes no dilations, and miscounts the windows that `ceil_mode` adds.
+    return bool(node.attributes.get_int("ceil_mode")) or "dilations" in node.attributes
+
+
+def quantize_biases(model: ir.Model) -> bool:
+    """Integer kernels need an int32 bias, and PyTorch's flows leave it in float. A bias that does not fit stays so."""
+    changed = [_quantize_bias(layer) for layer in standard_nodes(model, "Conv", "Gemm")]
+    return any(changed)
+
+
+def _quantize_bias(layer: ir.Node) -> bool:
+    bias = constant_of(optional_input(layer, 2))
+    steps = _product_steps(layer)
+    result_step = _result_step(layer.outputs[0])
+    if bias is None or steps is None or result_step is None:
+        return False
+    if bias.dtype != np.float32 or bias.ndim != 1 or steps.size not in (1, bias.size):
+        return False
+    with np.errstate(all="ignore"):
+        levels = np.rint(bias.astype(np.float64) / steps)
+        fits = np.abs(levels) <= _LARGEST_BIAS_LEVEL
+        is_close = np.abs(levels * steps - bias) <= BIAS_ROUNDING_STEPS * result_step
+    if not (fits.all() and is_close.all()):
+        return False
+    patch = Patch(layer)
+    per_channel = {"axis": 0} if steps.ndim else {}
+    zeros = np.zeros(steps.shape, np.int32)
+    patch.replace_input(2, patch("DequantizeLinear", levels.astype(np.int32), steps, zeros, **per_channel))
+    return True
+
+
+def _product_steps(layer: ir.Node) -> Array | None:
+    """The input's scale times the weight's: one number, or one for each output channel."""
+    input_side = operands(_before_reshape(layer.inputs[0]), "DequantizeLinear")
+    weight = layer.inputs[1]
+    weight_side = operands(weight, "DequantizeLinear")
+    if not input_side or not weight_side:
+        return None
+    input_scale = number_of(input_side[1])
+    weight_scales = constant_of(weight_side[1])
+    if input_scale is None or weight_scales is None or weight_scales.dtype != np.float32 or weight_scales.ndim > 1:
+        return None
+    steps = np.float32(input_scale) * weight_scales
+    return np.asarray(steps).reshape(()) if steps.size == 1 else steps
+
+
+def _before_reshape(value: ir.Value | None) -> ir.Value | None:
+    """onnxruntime moves a DequantizeLinear through a change of shape or layout."""
+    for op_type in ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "MaxPool", "Slice"):
+        if inputs := operands(value, op_type):
+            return _before_reshape(inputs[0])
+    return value
+
+
+def _result_step(result: ir.Value) -> float | None:
+    """The scale that a layer's result is quantised at, if nothing else reads it."""
+    if len(result.uses()) != 1 or result.is_graph_output():
+        return None
+    (reader,) = result.consumers()
+    if reader.op_type in _FUSED_WITH_QUANTIZE:
+        return _result_step(reader.outputs[0])
+    return number_of(reader.inputs[1]) if reader.op_type == "QuantizeLinear" else None

@@ -1,0 +1,164 @@
+"""Measures of how far a reduced precision's outputs lie from float32's."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from torchless._compiler.checking.comparing import Results
+from torchless._dtypes import Array
+
+_NARROW = 4
+"""An output of no more values a row holds scores, each with an offset of its own, and has no direction to compare."""
+_ROWS_FOR_SCORES = 32
+_ROWS_FOR_A_MEAN = 8
+_MASKED = 1e8  # values beyond this stand for infinity
+
+
+@dataclass(frozen=True)
+class Gap:
+    """The worst over all outputs. A measure is None if there is no output of its kind."""
+
+    cosine_similarity: float | None = None
+    largest_error: float | None = None
+    share_equal: float | None = None
+    centered_similarity: float | None = None
+    same_top_choice: float | None = None
+    relative_error: float = 0.0
+    centered_error: float = 0.0
+    """The error of all samples together, relative to how far their values lie from the shared offset."""
+
+
+@dataclass(frozen=True)
+class _FloatGap:
+    cosine_similarity: float
+    largest_error: float
+    relative_error: float
+    centered_similarity: float
+    centered_error: float
+    same_top_choice: float
+
+
+_BROKEN = _FloatGap(0.0, math.inf, math.inf, 0.0, math.inf, 0.0)
+
+
+def gap_between(found: Results, expected: Results) -> Gap:
+    """`found` may have only the first of the calls. The rest still say what the offsets are."""
+    floats = []
+    shares = []
+    for got, wanted in zip(zip(*found, strict=True), zip(*expected, strict=True), strict=True):
+        if wanted[0].dtype.kind == "f":
+            floats.append(_float_gap(got, wanted))
+        else:
+            shares.append(_share_equal(got, wanted[: len(got)]))
+    share = min(shares, default=None)
+    error_of_integers = 0.0 if share is None else math.sqrt(2 * (1 - share))
+    if not floats:
+        return Gap(share_equal=share, relative_error=error_of_integers)
+    return Gap(
+        cosine_similarity=min(gap.cosine_similarity for gap in floats),
+        largest_error=max(gap.largest_error for gap in floats),
+        share_equal=share,
+        centered_similarity=min(gap.centered_similarity for gap in floats),
+        same_top_choice=min(gap.same_top_choice for gap in floats),
+        relative_error=max(gap.relative_error for gap in floats) or error_of_integers,
+        centered_error=max(gap.centered_error for gap in floats),
+    )
+
+
+def calls_lacking(expected: Results) -> int:
+    """How many more calls like these it takes to see how the scores among the outputs spread."""
+    lacking = 0
+    for results in zip(*expected, strict=True):
+        rows = _rows(results)
+        if rows.dtype.kind == "f" and rows.size and rows.shape[1] <= _NARROW:
+            lacking = max(lacking, math.ceil(_ROWS_FOR_SCORES * len(results) / len(rows)) - len(results))
+    return lacking
+
+
+def _share_equal(found: Sequence[Array], expected: Sequence[Array]) -> float:
+    pairs = zip(found, expected, strict=True)
+    equal = sum(np.count_nonzero(got == wanted) for got, wanted in pairs if got.shape == wanted.shape)
+    total = sum(wanted.size for wanted in expected)
+    return float(equal / total) if total else 1.0
+
+
+def _float_gap(found: Sequence[Array], expected: Sequence[Array]) -> _FloatGap:
+    """One output, over all calls. Whatever is not finite must be the same in both."""
+    pairs = list(zip(found, expected, strict=False))
+    if not all(_have_same_form(got, wanted) for got, wanted in pairs):
+        return _BROKEN
+    all_wanted = _rows(expected, like=expected)
+    got_rows = _rows(found, like=expected)
+    wanted_rows = all_wanted[: len(got_rows)]
+    is_ordinary = np.abs(wanted_rows) < _MASKED
+    offsets = _offsets(all_wanted)[: len(got_rows)]
+    centered = _compared((got_rows - offsets)[is_ordinary], (wanted_rows - offsets)[is_ordinary])
+
+    by_call = [_compared(got[np.isfinite(wanted)], wanted[np.isfinite(wanted)]) for got, wanted in pairs]
+    similarities, largest_errors, relative_errors = zip(*by_call, strict=True)
+    # The cosine of one number with another is 1 whenever their signs agree.
+    is_one_number = all_wanted.shape[1] == 1
+    return _FloatGap(
+        cosine_similarity=min(*similarities, centered[0] if is_one_number else 1.0),
+        largest_error=max(largest_errors),
+        relative_error=max(relative_errors),
+        centered_similarity=centered[0],
+        centered_error=centered[2],
+        same_top_choice=_share_of_same_choice(got_rows, wanted_rows),
+    )
+
+
+def _have_same_form(got: Array, wanted: Array) -> bool:
+    is_finite = np.isfinite(wanted)
+    if got.shape != wanted.shape or not np.array_equal(is_finite, np.isfinite(got)):
+        return False
+    return np.array_equal(got[~is_finite], wanted[~is_finite], equal_nan=True)
+
+
+def _rows(results: Sequence[Array], like: Sequence[Array] | None = None) -> Array:
+    """One output's values from all calls, as a matrix. A vector counts as a score for each item of a batch."""
+    widths = {result.shape[-1] if result.ndim > 1 else 1 for result in like or results}
+    width = max(widths.pop(), 1) if len(widths) == 1 else 1
+    return np.concatenate([result.reshape(-1, width) for result in results])
+
+
+def _offsets(rows: Array) -> Array:
+    """What the values share, and so what carries no answer: each column's mean, and in wide rows each row's too."""
+    values = np.where(np.abs(rows) < _MASKED, rows, 0).astype(np.float64)
+    offsets = np.zeros_like(values)
+    is_narrow = values.shape[1] <= _NARROW
+    if len(values) >= (2 if is_narrow else _ROWS_FOR_A_MEAN):
+        offsets += values.mean(axis=0)
+    if not is_narrow:
+        offsets += (values - offsets).mean(axis=1, keepdims=True)
+    return offsets
+
+
+def _compared(got: Array, wanted: Array) -> tuple[float, float, float]:
+    """The cosine similarity, the largest error and the relative error of two vectors."""
+    got = got.astype(np.float64, copy=False)
+    wanted = wanted.astype(np.float64, copy=False)
+    error = got - wanted
+    if not error.any():
+        return 1.0, 0.0, 0.0
+    lengths = [math.sqrt(vector @ vector) for vector in (got, wanted)]
+    similarity = min(float(got @ wanted) / math.prod(lengths), 1.0) if all(lengths) else 0.0
+    return similarity, float(np.abs(error).max()), math.sqrt(error @ error) / max(lengths)
+
+
+def _share_of_same_choice(got: Array, wanted: Array) -> float:
+    """A single score chooses by the side that it is on: of 0.5 if all scores lie from 0 to 1, and otherwise of 0."""
+    if not wanted.size:
+        return 1.0
+    if wanted.shape[1] > 1:
+        return float(np.mean(got.argmax(axis=1) == wanted.argmax(axis=1)))
+    threshold = 0.5 if 0 <= wanted.min() <= wanted.max() <= 1 else 0.0
+    return float(np.mean((got > threshold) == (wanted > threshold)))
+
+
+def has_lone_score(expected: Results) -> bool:
+    """Whether a float output has only one row of scores in all, so that nothing tells its offset from its signal."""
+    outputs = [_rows(results) for results in zip(*expected, strict=True)]
+    return any(rows.dtype.kind == "f" and rows.shape == (1, 1) for rows in outputs)
