@@ -92,7 +92,7 @@ def _work(seeds: Iterator[int], options: argparse.Namespace, tally: Tally) -> No
     with closing(Worker()) as worker:
         for seed in seeds:
             program = worker.generate(seed)
-            formats = formats_for(seed, program.is_stateful, options.formats)
+            formats = formats_for(program, options.formats)
             outcomes = {format: worker.check(program, format) for format in formats}
             for format, outcome in outcomes.items():
                 if outcome.verdict.is_finding:

@@ -25,6 +25,8 @@ _DOCUMENTED_REFUSALS = [
     ("onnx", r"Could not find an implementation for"),
     ("onnx", r"Cannot apply CumSum operator on a scalar"),
     ("onnx", r"output_padding \(\d+\) may be too large for stride"),
+    ("onnx", r"Dilation not supported for AutoPadType"),
+    ("onnx", r"data type is not supported with Scatter"),
     ("ptl", r"share memory"),
 ]
 """The start of a format's name, and a part of the message."""
@@ -76,10 +78,10 @@ def _compare(
         except Exception as error:
             return _failure(format, f"call {call}", error, call)
         else:
-            difference = oracle.difference(call, found)
-            if not difference:
+            differences = oracle.differences(call, found)
+            if not differences:
                 continue
-            outcome = Outcome(Verdict.WRONG, f"call {call}: {difference}", call)
+            outcome = Outcome(Verdict.WRONG, f"call {call}: {'; '.join(differences.values())}", call)
         with watch(Outcome(Verdict.EXPORTER_WRONG, "the exporter's own runtime crashed on the file", call)):
             excuse = _fault_of_the_exporter(subject, oracle, exported, call, found)
         return excuse or outcome
@@ -107,10 +109,15 @@ def _fault_of_the_exporter(
             if call == 0 and found is None:
                 return Outcome(Verdict.EXPORTER_WRONG, f"the file fails on its own sample: {_described(error)}")
             continue
-        difference = oracle.difference(call, answers[call])
-        if difference and (found is None or not oracle.difference(call, found, instead=answers[call])):
-            return Outcome(Verdict.EXPORTER_WRONG, f"call {call}: {difference}", call)
+        differences = oracle.differences(call, answers[call])
+        if differences and (found is None or _is_explained(oracle, call, found, answers[call])):
+            return Outcome(Verdict.EXPORTER_WRONG, f"call {call}: {'; '.join(differences.values())}", call)
     return None
+
+
+def _is_explained(oracle: Oracle, call: int, found: list[np.ndarray], witnessed: list[np.ndarray]) -> bool:
+    """Whether each output is PyTorch's or the witness's. A witness may have faults of its own in other outputs."""
+    return not oracle.differences(call, found).keys() & oracle.differences(call, found, instead=witnessed).keys()
 
 
 def _failure(format: str, stage: str, error: Exception, calls: int) -> Outcome:

@@ -19,7 +19,7 @@ from conformance.exporting import TOLERANCES, copied, to_values
 Results: TypeAlias = list[list[np.ndarray]]
 """The outputs of each call."""
 
-_NOISY_RUNS = (4, 12, 48, 192)
+_NOISY_RUNS = (4, 12, 48, 64)
 """How many more runs to add at each step, while a result is still out of range."""
 
 _EXACT = frozenset(
@@ -49,22 +49,30 @@ class Oracle:
         self._steps = list(_NOISY_RUNS)
         self._generator = torch.Generator().manual_seed(0)
 
-    def difference(self, call: int, found: Sequence[np.ndarray], instead: Sequence[np.ndarray] | None = None) -> str:
-        """How `found` differs from PyTorch's outputs, or from `instead` if that is given. Empty if it does not."""
+    def differences(
+        self, call: int, found: Sequence[np.ndarray], instead: Sequence[np.ndarray] | None = None
+    ) -> dict[int, str]:
+        """By output, how `found` differs from PyTorch's outputs, or from `instead` if that is given."""
         wanted = self.results[call] if instead is None else instead
         if len(found) != len(wanted):
-            return f"{len(found)} outputs instead of {len(wanted)}"
-        for index, (ours, theirs) in enumerate(zip(map(np.asarray, found), wanted, strict=True)):
-            if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
-                return f"output {index} is {ours.dtype}{list(ours.shape)} instead of {theirs.dtype}{list(theirs.shape)}"
+            return {0: f"{len(found)} outputs instead of {len(wanted)}"}
+        differences = {}
+        for index, (ours, theirs) in enumerate(zip(found, wanted, strict=True)):
+            difference = self._difference(call, index, np.asarray(ours), theirs)
+            if difference:
+                differences[index] = f"output {index} {difference}"
+        return differences
+
+    def _difference(self, call: int, index: int, ours: np.ndarray, theirs: np.ndarray) -> str:
+        if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
+            return f"is {ours.dtype}{list(ours.shape)} instead of {theirs.dtype}{list(theirs.shape)}"
+        wrong = self._wrong(call, index, ours, theirs)
+        while wrong.any() and self._steps:
+            self._add_noisy_runs(self._steps.pop(0))
             wrong = self._wrong(call, index, ours, theirs)
-            while wrong.any() and self._steps:
-                self._add_noisy_runs(self._steps.pop(0))
-                wrong = self._wrong(call, index, ours, theirs)
-            if wrong.any():
-                example = f"{ours[wrong][0]} instead of {theirs[wrong][0]}"
-                return f"output {index} has {wrong.sum()} of {wrong.size} values wrong, such as {example}"
-        return ""
+        if not wrong.any():
+            return ""
+        return f"has {wrong.sum()} of {wrong.size} values wrong, such as {ours[wrong][0]} instead of {theirs[wrong][0]}"
 
     def _run(self, mode: AbstractContextManager[Any]) -> Results:
         model = self._make_model()

@@ -5,6 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from enum import Enum
 
+from fuzzing.program import Program
+
 SHARES = {
     "pt2": 1.0,
     "onnx-torchscript": 1.0,
@@ -42,8 +44,13 @@ class Outcome:
     """How many calls gave PyTorch's answer."""
 
 
-def formats_for(seed: int, is_stateful: bool, chosen: Collection[str] | None) -> list[str]:
-    """The `chosen` formats, or else the seed's draw. An `.onnx` file cannot hold state."""
-    draws = random.Random(f"formats {seed}")
+def formats_for(program: Program, chosen: Collection[str] | None) -> list[str]:
+    """The `chosen` formats, or else a seeded draw, without those that cannot express the program."""
+    draws = random.Random(f"formats {program.seed}")
     names = chosen or [name for name, share in SHARES.items() if draws.random() < share]
-    return [name for name in names if not (is_stateful and name.startswith("onnx"))]
+    unfit = set()
+    if program.is_stateful:
+        unfit.add("onnx-dynamo")
+    if any(statement.result is None for statement in program.statements):
+        unfit.add("onnx-torchscript")  # this exporter loses writes through views
+    return [name for name in names if name not in unfit]

@@ -59,7 +59,9 @@ def pooled(b: Builder, x: Value) -> Value:
 def resized(b: Builder, x: Value) -> Value:
     spatial = x.rank - 2
     linear = {1: "linear", 2: "bilinear"}.get(spatial, "trilinear")
-    mode = b.pick("nearest", linear, linear, "bicubic" if spatial == 2 else "nearest", "nearest-exact")
+    mode = b.pick("nearest", linear, linear, "bicubic" if spatial == 2 else "nearest")
+    if b.chance(0.05):
+        mode = "nearest-exact"  # seldom, since the TorchScript exporter has no ONNX for it
     factors = [b.pick(2.0, 2.0, 3.0, 1.0, 0.5, 1.5) for _ in range(spatial)]
     target = b.pick(f"scale_factor={factors}", "scale_factor=2.0", f"size={[b.pick(1, 4, 5, 8) for _ in factors]}")
     corners = "" if mode.startswith("nearest") else f", align_corners={b.pick(True, False)}"

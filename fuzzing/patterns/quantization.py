@@ -128,12 +128,12 @@ def per_channel(b: Builder) -> None:
     if b.chance(0.5):
         x = rearranged(b, x)
     axis = b.random.randrange(max(x.rank, 1))
-    channels = x.shape[axis : axis + 1]
+    channels = [b.fixed(size) for size in x.shape[axis : axis + 1]]
     scales = b.constant(channels, "float32", low=0.01, high=0.1)
     zeros = b.constant(channels, "int64", low=0, high=b.pick(1, 9))
     y = b.let(f"rounded_channels({x}, {scales}, {zeros}, {axis})")
     y = b.pick(sliced, reshaped, rearranged, rearranged, activate)(b, y)
-    if b.chance(0.4):
+    if list(y.shape[axis : axis + 1]) == channels and b.chance(0.6):
         b.let(f"rounded_channels({y}, {scales}, {zeros}, {axis})")
 
 
