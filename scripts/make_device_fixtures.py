@@ -46,6 +46,8 @@ def exported_on(device: str, model: nn.Module, inputs: tuple[Tensor, ...], decom
     program = torch.export.export(moved, tuple(map(fake, inputs)))
     if decompose:
         program = program.run_decompositions()
+    for node in program.graph.nodes:
+        node.meta.pop("from_node", None)  # it holds the addresses of Python objects, which differ from run to run
     program.state_dict.update(model.state_dict(keep_vars=True))
     program.example_inputs = (inputs, {})
     return program
@@ -187,6 +189,36 @@ def autocasts() -> None:
     store("autocast-outer-turned-off", "cpu", partly, under("cpu", partly), *inputs, around=torch.autocast("cpu"))
 
 
+def pools(x: Tensor, weight: Tensor, bias: Tensor) -> list[Tensor]:
+    """The operators whose CUDA kernels stop at opset 21, and one that CUDA lacks for bools."""
+    return [
+        F.max_pool2d(x, 3, 2, 1),
+        F.max_pool2d(x, (2, 3), (3, 2), (1, 0), ceil_mode=True),
+        F.max_pool2d(x, (2, 4), 2, dilation=(3, 2)),
+        F.max_pool1d(x.flatten(2), 29, 11, 5),
+        F.max_pool3d(x.unsqueeze(0), 2),
+        F.elu(x, 0.7),
+        F.instance_norm(x, weight=weight, bias=bias),
+        F.group_norm(x, 1, weight, bias),
+        (x > 1).any(-1),
+    ]
+
+
+def half_precision() -> None:
+    """Its weights and inputs are small integers, whose sums are exact in whichever order they are added."""
+    layers = [nn.Conv2d(2, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(36, 32), nn.Unflatten(1, (4, 8))]
+    model = nn.Sequential(*layers, nn.Linear(8, 3, bias=False)).half().requires_grad_(False)
+    for parameter in model.parameters():
+        parameter.copy_(torch.randint(-1, 2, parameter.shape))
+    store("float16", "cuda", model, model, torch.randint(-1, 2, (2, 2, 5, 5)).half())
+
+    def unrounded(x: Tensor) -> list[Tensor]:
+        """Neither the first product nor the factor fits in float16."""
+        return [(x.float() * x.float() * 2**-10).half(), x * 1e-8]
+
+    store("float16-with-float32-steps", "cuda", unrounded, unrounded, torch.tensor([1024, -4096]).half())
+
+
 def main() -> None:
     warnings.simplefilter("ignore")  # the exporter warns freely
     torch.manual_seed(0)
@@ -199,6 +231,8 @@ def main() -> None:
     store("lstm-cell-decomposed", "cuda", cell, cell, randn(2, 3), decompose=True)
     with mock.patch("torch.cuda.amp.common.amp_definitely_not_available", return_value=False):
         autocasts()
+    store("pools", "cpu", pools, pools, randn(1, 2, 7, 8), randn(2), randn(2))
+    half_precision()
 
 
 if __name__ == "__main__":

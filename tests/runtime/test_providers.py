@@ -1,6 +1,8 @@
 """Those that need OpenVINO run where `onnxruntime-openvino` is installed in place of `onnxruntime`."""
 
 import json
+import os
+from unittest import mock
 
 import numpy as np
 import onnx.parser
@@ -15,6 +17,7 @@ from torchless._engine import providers, target
 from torchless._engine.executable import Runner
 from torchless._engine.manifest import Graph
 from torchless._engine.target import Target
+from torchless._trace import kernel_table
 
 needs_openvino = pytest.mark.skipif("openvino" not in torchless.available_providers(), reason="needs its build")
 
@@ -31,6 +34,22 @@ def test_providers_are_held_to_float32_unless_told_otherwise(monkeypatch):
     for bf16, hint in ((False, "f32"), (True, "bf16")):
         settings = json.loads(providers.prepared(providers.OPENVINO, {}, 3, bf16)["load_config"])["CPU"]
         assert (settings["INFERENCE_PRECISION_HINT"], settings["INFERENCE_NUM_THREADS"]) == (hint, "3")
+
+
+@pytest.mark.parametrize(("given", "wanted"), [({}, "0"), ({"NVIDIA_TF32_OVERRIDE": "1"}, "1")])
+def test_tensorrt_is_held_to_float32_before_its_libraries_load(given, wanted, monkeypatch):
+    seen = []
+    monkeypatch.setattr(providers, "_load_nvidia_libraries", lambda: seen.append(os.environ["NVIDIA_TF32_OVERRIDE"]))
+    with mock.patch.dict(os.environ, given, clear=True):
+        assert providers.prepared(providers.TENSORRT, {}, 2, False) == {"trt_bf16_enable": "False"}
+    assert seen == [wanted]
+
+
+@pytest.mark.parametrize("other", [providers.CUDA, providers.TENSORRT, providers.OPENVINO, "MIGraphXExecutionProvider"])
+def test_a_build_with_another_provider_is_not_asked_for_its_kernels(other, monkeypatch):
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [other, providers.CPU])
+    monkeypatch.delattr(kernel_table.onnxruntime_internals, "get_all_opkernel_def")
+    assert "tensor(float)" in kernel_table.cpu_kernels.__wrapped__()["Conv"]["T"]
 
 
 def test_bf16_needs_the_instructions(monkeypatch):
@@ -59,7 +78,7 @@ def test_the_spelling_for_openvino_keeps_the_answers(name, monkeypatch, empty_ca
         assert graph.declined is None
         return tuning.replace(method, graph=graph)
 
-    monkeypatch.setattr(tuning, "_tuned", adapt)
+    monkeypatch.setattr(tuning, "tuned", adapt)
     module = load(name)
     for method, inputs, outputs in calls(name):
         assert_same(module.run(method, *inputs), outputs)

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -53,6 +54,9 @@ def plug_in_devices(library: str) -> list[Any]:
 
 def prepared(name: str, given: Mapping[str, str], threads: int, bf16: bool) -> dict[str, str]:
     """The provider's options: those given, over ours. Left alone, some providers would drop below float32."""
+    if name == TENSORRT:
+        # It has no option against TF32. NVIDIA's libraries read this variable, which holds for the whole process.
+        os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
     if name in (CUDA, TENSORRT):
         _load_nvidia_libraries()
         return ({"use_tf32": "0"} if name == CUDA else {"trt_bf16_enable": str(bf16)}) | dict(given)

@@ -1,7 +1,7 @@
 """Works around the kernels that onnxruntime lacks, by computing in a wider dtype that holds every value exactly.
 
-The table of kernels is onnxruntime's own. The CPU provider's is used for every provider, since it runs what the
-others decline. There is nothing wider than float64 and int64: their gaps are filled by the lowerings, or refused.
+The table of kernels is onnxruntime's own. Graphs are traced for the CPU provider's, since it runs what the others
+decline. There is nothing wider than float64 and int64: their gaps are filled by the lowerings, or refused.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import onnx
 
 from torchless._dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, DType
 from torchless._errors import UnsupportedError
-from torchless._trace.kernel_table import OPSET, cpu_kernels
+from torchless._trace.kernel_table import OPSET, Table, cpu_kernels
 
 OPSETS = {"": OPSET, "com.microsoft": 1}
 
@@ -25,9 +25,11 @@ _WIDER = {
 }
 
 
-def widening(name: str, dtypes: Sequence[DType | None], outputs: int) -> tuple[list[DType | None], list[DType | None]]:
+def widening(
+    name: str, dtypes: Sequence[DType | None], outputs: int, table: Table | None = None
+) -> tuple[list[DType | None], list[DType | None]]:
     """For a standard operator: the dtype to give each input, and the one to cast each output back to, if any."""
-    schema, kernel = onnx.defs.get_schema(name, OPSETS[""]), cpu_kernels().get(name)
+    schema, kernel = onnx.defs.get_schema(name, OPSETS[""]), (table or cpu_kernels()).get(name)
     variables = [schema.inputs[min(index, len(schema.inputs) - 1)].type_str for index in range(len(dtypes))]
     wanted, restored = list(dtypes), {}
     for index, (variable, dtype) in enumerate(zip(variables, dtypes, strict=True)):

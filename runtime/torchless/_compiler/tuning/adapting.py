@@ -2,11 +2,15 @@
 
 from pathlib import Path
 
-from torchless._compiler.tuning import openvino
+from torchless._compiler.tuning import cuda, openvino
 from torchless._engine.manifest import Graph
-from torchless._engine.providers import OPENVINO
+from torchless._engine.providers import CUDA, OPENVINO
 
 
 def adapted(graph: Graph, folder: Path, providers: tuple[str, ...]) -> Graph:
     """The graph as the providers need it, which for one that they would get wrong is on the CPU provider."""
-    return openvino.adapt(graph, folder) if graph.file and OPENVINO in providers else graph
+    if graph.file and OPENVINO in providers:
+        return openvino.adapt(graph, folder)
+    if graph.file and providers[0] == CUDA:  # TensorRT, when it comes first, has kernels and types of its own
+        return cuda.adapt(graph, folder)
+    return graph
