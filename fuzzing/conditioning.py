@@ -127,7 +127,7 @@ class _RoundingNoise(TorchDispatchMode):
         disturbed = list(pytree.tree_map_only(torch.Tensor, self._disturbed, args))
         if name == "pow":
             disturbed[1] = args[1]  # a negative number has only whole powers
-        precise = func(*disturbed, **kwargs)
+        precise = func(*disturbed, **pytree.tree_map_only(torch.Tensor, self._disturbed, kwargs))
         results = func(*args, **kwargs)
         for result, better in zip(pytree.tree_leaves(results), pytree.tree_leaves(precise), strict=True):
             if _is_float(result) and result.shape == better.shape:

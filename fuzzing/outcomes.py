@@ -11,10 +11,10 @@ SHARES = {
     "pt2": 1.0,
     "onnx-torchscript": 1.0,
     "ptl": 0.5,
-    "pt2-decomposed": 0.06,
-    "onnx-dynamo": 0.06,
-    "pte": 0.02,
-    "pte-xnnpack": 0.03,
+    "pt2-decomposed": 0.05,
+    "onnx-dynamo": 0.05,
+    "pte": 0.015,
+    "pte-xnnpack": 0.025,
 }
 """The share of the programs that goes to each format. The slow exporters get few."""
 

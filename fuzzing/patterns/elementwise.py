@@ -197,7 +197,7 @@ def reduced(b: Builder, x: Value) -> Value:
     axes = b.pick(axis, axis, sorted(b.permutation(x.rank)[:2]) or 0)
     keepdim = f"keepdim={b.pick(True, False)}"
     forms = [
-        f"{x}.{b.pick('sum', 'mean', 'amax', 'amin', 'logsumexp')}({axes}, {keepdim})",
+        f"{x}.{b.pick('sum', 'mean', 'logsumexp') if x.dtype in FLOATS else 'sum'}({axes}, {keepdim})",
         f"{x}.{b.pick('sum', 'mean', 'amax', 'amin')}({axes}, {keepdim})",
         f"{x}.{b.pick('argmax', 'argmin', 'prod', 'any', 'all')}({axis}, {keepdim})",
         f"{x}.{b.pick('sum', 'mean', 'max', 'min', 'argmax')}()",

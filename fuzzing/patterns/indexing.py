@@ -72,7 +72,7 @@ def scatter(b: Builder) -> None:
 
 def crowded_scatter(b: Builder) -> None:
     """Enough updates of a few rows for a kernel to share them among its threads."""
-    count = b.pick(20_000, 100_000)
+    count = b.pick(20_000, 200_000)
     width = b.pick(1, 8)
     dtype = b.pick("float32", "int64")
     x = b.input((4, width), dtype)
