@@ -122,6 +122,27 @@ class WeightOnly(torch.nn.Module):
         return x @ rounded(self.weight, 0.02)
 
 
+class Dequantize(torch.autograd.Function):
+    """Exports a constant of integers as DequantizeLinear, which PyTorch's own operators do only for 8 bits."""
+
+    @staticmethod
+    def forward(context: Any, levels: Tensor, scale: float) -> Tensor:
+        return levels * scale
+
+    @staticmethod
+    def symbolic(graph: Any, levels: Any, scale: float) -> Any:
+        return graph.op("DequantizeLinear", levels, graph.op("Constant", value_t=torch.tensor(scale)))
+
+
+class BiasAtAnotherScale(WeightOnly):
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("levels", ints(4, low=-9000, high=9000, dtype=torch.int32))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return rounded(super().forward(rounded(x, 0.025)) + Dequantize.apply(self.levels, 0.0013), 0.25)
+
+
 def pooled_past_the_edge(x: Tensor) -> list[Tensor]:
     """`ceil_mode` would start a last window in the padding, which PyTorch leaves out."""
     averaged = F.avg_pool2d(x, 2, 2, 1, ceil_mode=True)
@@ -132,6 +153,17 @@ def pooled_past_the_edge(x: Tensor) -> list[Tensor]:
 EXPORTS = [
     Export("transposed-times-vector", lambda x, v: x.t() @ v, [(floats(5, 3), floats(5)), (floats(3, 3), floats(3))]),
     Export("vector-times-transposed", lambda v, x: v @ x.transpose(1, 2), [(floats(4), floats(2, 4, 4))]),
+    Export(
+        "transpose-cast-product",
+        lambda x, y: x.permute(1, 2, 3, 0).float() @ y,
+        [(floats(1, 3, 2, 2).half(), floats(1, 2))],
+    ),
+    Export(
+        "same-padding-dilated",
+        lambda x, w: F.conv2d(x, w, padding="same", dilation=(2, 3)),
+        [(floats(1, 2, 6, 7), floats(3, 2, 3, 2))],
+    ),
+    Export("bias-at-another-scale", BiasAtAnotherScale(), [(floats(2, 3, 32),)]),
     Export("coarse-then-fine", lambda x: rounded(rounded(x, 1.0), 0.05) + 1, [(floats(3, 8, scale=2),)]),
     Export(
         "quantized-pool-with-ceil-mode",

@@ -50,7 +50,8 @@ def sessions(monkeypatch):
 
 @pytest.fixture
 def trusting(monkeypatch):
-    faulty = ("DoubleQDQPairsRemover", "GatherToSliceFusion", "SimplifiedLayerNormFusion", "WeightBiasQuantization")
+    faulty = """DoubleQDQPairsRemover GatherToSliceFusion MatmulTransposeFusion SimplifiedLayerNormFusion
+        WeightBiasQuantization""".split()
     monkeypatch.setattr(optimizers, "REWRITING", (*optimizers.REWRITING, *faulty))
     monkeypatch.setattr(optimizers, "NEVER_USED", {*optimizers.NEVER_USED}.difference(faulty))
     monkeypatch.setattr(repairs.hazards, "unsafe_optimizers", lambda _: ())

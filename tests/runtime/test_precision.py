@@ -116,6 +116,11 @@ def test_the_search_takes_a_bounded_number_of_runs():
     assert len(runs) <= 54
 
 
+def test_one_large_harmful_layer_is_not_crowded_out_by_small_ones():
+    harms = np.array([0.01] * 10 + [0.04])
+    assert sensitive_layers([1] * 10 + [9], lambda in_int8, _: float(np.sqrt(harms**2 @ in_int8)), 0.033) == [10]
+
+
 @pytest.mark.parametrize("opset", [11, 13, 18, 21, 23])
 def test_no_row_changes_another(opset, tmp_path):
     weight, x = noise(65, 40), noise(2, 4, 65, seed=1)

@@ -11,7 +11,6 @@ from typing import Any
 import onnxruntime
 
 from torchless._engine.providers import CPU
-from torchless._machine import IS_OLD_ONNXRUNTIME
 
 ALL_OPTIMIZERS = "all optimisers"
 PREPACKING = "weight prepacking"
@@ -23,10 +22,10 @@ NEVER_USED = (
     "GatherToSliceFusion",  # 1.32 takes a range that descends, or starts below zero, for a slice's bounds
     "LayerNormFusionL1",  # 1.32 takes any power for the square
     "LayerNormFusionL2",
+    "MatmulTransposeFusion",  # 1.32 drops the transpose beside a vector, and crashes on one before a Cast
     "NoopElimination",  # 1.32 reads constants as float32, so it drops a float64 `x + 1e-60` or `x * (1 + 1e-9)`
     "SimplifiedLayerNormFusion",  # 1.32 ignores `keepdims`, and leaves an invalid graph for a vector
     "WeightBiasQuantization",  # it quantises float weights unasked, and lets a large bias overflow int32
-    *(["MatmulTransposeFusion"] if IS_OLD_ONNXRUNTIME else []),  # 1.24 makes float64 nodes that have no kernel
 )
 _SLOW_ON_CPU = ("SkipLayerNormFusion",)  # its kernel is slower than the Add and the norm that it replaces
 
@@ -43,7 +42,7 @@ REWRITING = (
     *"ConvAddFusion ConvMulFusion ConvBNFusion Pad_Fusion ConvActivationFusion ConvAddActivationFusion".split(),
     # Matrix products
     *"""GemmSumFusion GemmTransposeFusion MatMul_BatchNormalization_Fusion MatMulAddFusion GemmActivationFusion
-    MatmulTransposeFusion MatMulScaleFusion MatMulActivationFusion""".split(),
+    MatMulScaleFusion MatMulActivationFusion""".split(),
     # Transformers' layers
     *"""GeluFusionL1 GeluFusionL2 FastGeluFusion QuickGeluFusion BiasGeluFusion SwiGluFusion AttentionFusion
     EmbedLayerNormFusion SkipLayerNormFusion BiasSkipLayerNormFusion BiasSoftmaxFusion BiasDropoutFusion

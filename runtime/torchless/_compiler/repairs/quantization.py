@@ -29,6 +29,30 @@ def _has_wrong_integer_kernel(node: ir.Node) -> bool:
     return bool(node.attributes.get_int("ceil_mode")) or "dilations" in node.attributes
 
 
+def dequantize_odd_biases(model: ir.Model) -> bool:
+    """An integer kernel takes an int32 bias to be at the scale of its products, whatever the graph says.
+
+    So each int32 constant that is not known to be such a bias is dequantised in a way that no optimiser recognises.
+    """
+    nodes = standard_nodes(model, "DequantizeLinear")
+    odd = [node for node in nodes if node.inputs[0] and node.inputs[0].dtype == ir.DataType.INT32 and _is_odd(node)]
+    for node in odd:
+        patch = Patch(node)
+        patch.replace_result(patch("Max", node.outputs[0]))
+    return bool(odd)
+
+
+def _is_odd(dequantize: ir.Node) -> bool:
+    scales = constant_of(dequantize.inputs[1])
+    for layer, position in dequantize.outputs[0].uses():
+        steps = _product_steps(layer) if layer.op_type in ("Conv", "Gemm") and position == 2 else None
+        if scales is None or steps is None or (scales.size != steps.size and 1 not in (scales.size, steps.size)):
+            return True
+        if not np.allclose(scales.ravel(), steps.ravel(), rtol=1e-5, atol=0):
+            return True
+    return False
+
+
 def quantize_biases(model: ir.Model) -> bool:
     """Integer kernels need an int32 bias, and PyTorch's flows leave it in float. A bias that does not fit stays so."""
     changed = [_quantize_bias(layer) for layer in standard_nodes(model, "Conv", "Gemm")]

@@ -92,9 +92,7 @@ def _float_gap(found: Sequence[Array], expected: Sequence[Array]) -> _FloatGap:
     all_wanted = _rows(expected, like=expected)
     got_rows = _rows(found, like=expected)
     wanted_rows = all_wanted[: len(got_rows)]
-    is_ordinary = np.abs(wanted_rows) < _MASKED
-    offsets = _offsets(all_wanted)[: len(got_rows)]
-    centered = _compared((got_rows - offsets)[is_ordinary], (wanted_rows - offsets)[is_ordinary])
+    centered = _compared_without_offsets(got_rows, wanted_rows, _column_means(all_wanted))
 
     by_call = [_compared(got[np.isfinite(wanted)], wanted[np.isfinite(wanted)]) for got, wanted in pairs]
     similarities, largest_errors, relative_errors = zip(*by_call, strict=True)
@@ -124,16 +122,26 @@ def _rows(results: Sequence[Array], like: Sequence[Array] | None = None) -> Arra
     return np.concatenate([result.reshape(-1, width) for result in results])
 
 
-def _offsets(rows: Array) -> Array:
-    """What the values share, and so what carries no answer: each column's mean, and in wide rows each row's too."""
-    values = np.where(np.abs(rows) < _MASKED, rows, 0).astype(np.float64)
-    offsets = np.zeros_like(values)
-    is_narrow = values.shape[1] <= _NARROW
-    if len(values) >= (2 if is_narrow else _ROWS_FOR_A_MEAN):
-        offsets += values.mean(axis=0)
-    if not is_narrow:
-        offsets += (values - offsets).mean(axis=1, keepdims=True)
-    return offsets
+def _column_means(rows: Array) -> Array:
+    """What all samples share. With too few rows that cannot be told from the answers, and nothing is taken off."""
+    if len(rows) < (2 if rows.shape[1] <= _NARROW else _ROWS_FOR_A_MEAN):
+        return np.zeros(rows.shape[1])
+    return np.asarray(_unmasked(rows).mean(axis=0, dtype=np.float64))
+
+
+def _compared_without_offsets(got: Array, wanted: Array, column_means: Array) -> tuple[float, float, float]:
+    """Wide rows are compared once more without their own means, which in logits are large and decide nothing."""
+    pair = [_unmasked(rows) - column_means for rows in (got, wanted)]
+    measures = [_compared(*(rows.ravel() for rows in pair))]
+    if wanted.shape[1] > _NARROW:
+        for rows in pair:
+            rows -= rows.mean(axis=1, keepdims=True)
+        measures.append(_compared(*(rows.ravel() for rows in pair)))
+    return min(measures)
+
+
+def _unmasked(rows: Array) -> Array:
+    return np.where(np.abs(rows) < _MASKED, rows, 0)
 
 
 def _compared(got: Array, wanted: Array) -> tuple[float, float, float]:

@@ -16,13 +16,27 @@ def sensitive_layers(costs: Sequence[int], error_of: Callable[[Array, int | None
 
     `error_of` takes whether each layer is in int8, and how many of the samples to run: one is enough to rank.
     """
-    indices, weights = np.arange(len(costs)), np.array(costs)
+    indices = np.arange(len(costs))
+    weights = np.array(costs)
     groups = np.array_split(indices, min(len(costs), _MAX_GROUPS))
     # Independent errors add as their squares.
-    groups.sort(key=lambda group: -(error_of(np.isin(indices, group), 1) ** 2) / weights[group].sum())
-    choices: list[list[int]] = [[]]
-    for group in groups:
-        if weights[kept := choices[-1] + group.tolist()].sum() <= _MAX_FLOAT_SHARE * weights.sum():
-            choices.append(kept)
+    harms = np.array([error_of(np.isin(indices, group), 1) ** 2 for group in groups])
+    group_costs = np.array([weights[group].sum() for group in groups])
+
+    def growing_choices(order: Array) -> list[list[int]]:
+        choices: list[list[int]] = [[]]
+        for position in order:
+            kept = choices[-1] + groups[position].tolist()
+            if weights[kept].sum() <= _MAX_FLOAT_SHARE * weights.sum():
+                choices.append(kept)
+        return choices
+
+    def harm_left(kept: list[int]) -> float:
+        return float(sum(harm for harm, group in zip(harms, groups, strict=True) if group[0] not in kept))
+
+    # Cheap layers can use up the room that one large and harmful layer needs, as a language model's last one does.
+    by_value = growing_choices(np.argsort(-harms / group_costs, kind="stable"))
+    by_harm = growing_choices(np.argsort(-harms, kind="stable"))
+    choices = by_value if harm_left(by_value[-1]) <= max(goal**2, harm_left(by_harm[-1])) else by_harm
     enough = bisect.bisect_left(choices[:-1], True, key=lambda kept: error_of(~np.isin(indices, kept), None) <= goal)
     return sorted(choices[enough])
