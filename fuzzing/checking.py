@@ -23,6 +23,7 @@ Watch: TypeAlias = Callable[[Outcome], AbstractContextManager[None]]
 _DOCUMENTED_REFUSALS = [
     # An `.onnx` runs on onnxruntime's kernels as they are. Those lack many dtypes, and refuse a few arguments.
     ("onnx", r"Could not find an implementation for"),
+    ("onnx", r"Type 'tensor\(bfloat16\)' of input parameter .* is invalid"),
     ("onnx", r"Cannot apply CumSum operator on a scalar"),
     ("onnx", r"output_padding \(\d+\) may be too large for stride"),
     ("onnx", r"Dilation not supported for AutoPadType"),

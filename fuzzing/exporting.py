@@ -100,23 +100,26 @@ def _onnx_by_torchscript(subject: Subject, folder: Path) -> Exported:
     torch.onnx.export(
         subject.model(), sample, path, dynamo=False, opset_version=opset, input_names=names, dynamic_axes=dynamic_axes
     )
-    return _checked_onnx(path, names, [])
+    return _checked_onnx(subject, path, [])
 
 
 def _onnx_by_dynamo(subject: Subject, folder: Path) -> Exported:
-    names = [item.value.name for item in subject.program.inputs]
     opset = (18, 20, 21, 23)[subject.program.seed % 4]
     path = folder / "model.onnx"
     torch.onnx.export(subject.export(), f=path, opset_version=opset, external_data=False, verbose=False)
-    return _checked_onnx(path, names, [partial(_on_decomposed, subject, False)])
+    return _checked_onnx(subject, path, [partial(_on_decomposed, subject, False)])
 
 
-def _checked_onnx(path: Path, names: list[str], witnesses: list[Callable[[], Runner]]) -> Exported:
-    """Raises if the exporter wrote an invalid file, or dropped an input that it found to be unused."""
+def _checked_onnx(subject: Subject, path: Path, witnesses: list[Callable[[], Runner]]) -> Exported:
+    """Raises if the exporter wrote an invalid file, or one whose signature is not that of the program."""
     onnx.checker.check_model(path, full_check=True)
     model = onnx.load(path)
+    names = [item.value.name for item in subject.program.inputs]
     if [item.name for item in model.graph.input] != names:
         raise ValueError("the exporter dropped an input")
+    dtypes = [onnx.helper.tensor_dtype_to_np_dtype(item.type.tensor_type.elem_type) for item in model.graph.output]
+    if dtypes != [output.dtype for output in eager(subject.model(), subject.calls[0])]:
+        raise ValueError("the exporter changed the dtype of an output")
     return Exported(path, [*witnesses, partial(_on_reference_evaluator, model, names)])
 
 
