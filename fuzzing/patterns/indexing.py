@@ -72,8 +72,8 @@ def scatter(b: Builder) -> None:
 
 def crowded_scatter(b: Builder) -> None:
     """Enough updates of a few rows for a kernel to share them among its threads."""
-    count = b.pick(20_000, 200_000)
-    width = b.pick(1, 8)
+    count = b.pick(20_000, 150_000)
+    width = b.pick(1, 16, 16)
     dtype = b.pick("float32", "int64")
     x = b.input((4, width), dtype)
     rows = b.input((count,), "int64", low=0, high=4)
