@@ -6,7 +6,7 @@ PINNED = --quiet --constraint deploy/requirements/cpu.txt
 LOCK = $(UV) pip compile --quiet --upgrade --universal --python-version 3.11 --fork-strategy fewest \
 	--no-annotate --custom-compile-command 'make lock' pyproject.toml
 
-.PHONY: serve test lint soak fuzz test-image test-ray lock operator-list conformance benchmark fixtures demo-model
+.PHONY: serve test lint soak fuzz fuzz-programs test-image test-ray lock operator-list conformance benchmark fixtures demo-model
 
 serve: .venv/installed
 	.venv/bin/torchless serve --demo
@@ -49,11 +49,16 @@ operator-list: .venv/ready
 conformance: .oracle/ready
 	.oracle/bin/pytest --numprocesses auto --dist worksteal conformance
 
+fuzz-programs: SEED ?= $(shell date +%s)
+fuzz-programs: .oracle/ready
+	.oracle/bin/python -m fuzzing --seed $(SEED) --count 3000
+
 benchmark: .venv/ready .oracle/ready
 	.oracle/bin/python -m benchmarks
 
 fixtures: .oracle/ready
 	.oracle/bin/python -m scripts.make_fixtures
+	.oracle/bin/python -m scripts.make_onnx_fixtures
 
 demo-model: .oracle/ready
 	.oracle/bin/python -m scripts.train_demo
