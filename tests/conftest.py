@@ -3,8 +3,8 @@ from hypothesis import settings
 from starlette.testclient import TestClient
 
 from tests.programs import FIXTURES, arguments, program
-from torchless_service._app import create_app
-from torchless_service._settings import Settings
+from torchless_service._host.settings import Settings
+from torchless_service._http.app import create_app
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

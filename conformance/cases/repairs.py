@@ -1,7 +1,7 @@
 """Programs whose compiled graphs have to be steered around a fault of onnxruntime's kernels or optimisers."""
 
 import torch
-import torch.ao.quantization.fx._decomposed  # noqa: F401  (registers the quantised operators)
+import torch.ao.quantization.fx._decomposed
 import torch.nn.functional as F
 from torch.export import Dim
 

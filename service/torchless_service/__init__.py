@@ -26,7 +26,7 @@ def create_app(arguments: Sequence[str] = ()) -> "FastAPI":
     `arguments` are those of `torchless serve`, and the TORCHLESS_* variables count too. Its lifespan starts once every
     program has loaded, and fails if one that is named cannot. `--host` only says whether it is on loopback.
     """
-    from torchless_service import _app
     from torchless_service._cli.serve import parse_settings
+    from torchless_service._http import app
 
-    return _app.create_app(parse_settings(arguments))
+    return app.create_app(parse_settings(arguments))

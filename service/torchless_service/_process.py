@@ -21,14 +21,14 @@ from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 import torchless
-from torchless_service import _heap, _logs
-from torchless_service._app import create_app
+from torchless_service._host import heap, logs
+from torchless_service._host.metrics import FOLDER_VARIABLE
+from torchless_service._host.settings import Settings, Snapshot, Source, is_loopback
+from torchless_service._http.app import create_app
 from torchless_service._http.protocol import NeverUpgrading
-from torchless_service._metrics import FOLDER_VARIABLE
-from torchless_service._records import Record
+from torchless_service._models.records import Record
+from torchless_service._models.store import Store
 from torchless_service._server import Server
-from torchless_service._settings import Settings, Snapshot, Source, is_loopback
-from torchless_service._store import Store
 
 
 def serve(settings: Settings) -> None:
@@ -85,7 +85,7 @@ def _config(settings: Settings, factory: Callable[[], FastAPI]) -> uvicorn.Confi
         http=NeverUpgrading,
         ws="none",
         lifespan="on",
-        log_config=_logs.log_config(settings.log_format),
+        log_config=logs.log_config(settings.log_format),
         access_log=False,
         proxy_headers=False,
         server_header=False,
@@ -100,7 +100,7 @@ def _config(settings: Settings, factory: Callable[[], FastAPI]) -> uvicorn.Confi
         ssl_cert_reqs=ssl.CERT_REQUIRED if settings.ssl_ca_certs else ssl.CERT_NONE,
     )
     if not (is_loopback(settings.host) or settings.api_key):
-        _logs.log("Anyone who can reach the port can call the modules; see --api-key", logging.WARNING)
+        logs.log("Anyone who can reach the port can call the modules; see --api-key", logging.WARNING)
     return config
 
 
@@ -114,7 +114,7 @@ class _Host:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def create_app(self) -> FastAPI:
-        _heap.keep_room_for_bodies()
+        heap.keep_room_for_bodies()
         torchless.share_threads(self._settings.threads)
         return create_app(self._settings, self)
 
@@ -129,8 +129,8 @@ class _Host:
         loop.add_reader(supervisor.sentinel, self._orphaned, supervisor.sentinel)
         await self._load()  # it shares its socket, so it takes no request until it can answer as the others do
         if self.failure:
-            _logs.log("Cannot start", logging.ERROR, reason=self.failure)
-            _logs.flush()
+            logs.log("Cannot start", logging.ERROR, reason=self.failure)
+            logs.flush()
             os._exit(STARTUP_FAILURE)
 
     async def _load(self) -> None:
@@ -152,7 +152,7 @@ class _Host:
 
     async def _drain(self) -> None:
         """It goes on answering, though unready, until the calls in progress are done. Then uvicorn closes the port."""
-        _logs.log("Draining")
+        logs.log("Draining")
         limit, delay = self._settings.drain_timeout_s, self._settings.drain_delay_s
         starting = bool(self._server.registry.starting)
         asyncio.get_running_loop().call_later(0 if starting else limit + delay, self._server.close)

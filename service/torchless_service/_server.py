@@ -4,15 +4,15 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from torchless_service._durable import DurableRegistry
-from torchless_service._loader import Loader
-from torchless_service._logs import log
-from torchless_service._metrics import Metrics
-from torchless_service._registry import Registry
-from torchless_service._runs import Runs
-from torchless_service._scheduler import Lane, Scheduler
-from torchless_service._settings import Settings
-from torchless_service._store import Store
+from torchless_service._host.logs import log
+from torchless_service._host.metrics import Metrics
+from torchless_service._host.settings import Settings
+from torchless_service._inference.runs import Runs
+from torchless_service._inference.scheduler import Lane, Scheduler
+from torchless_service._models.durable import DurableRegistry
+from torchless_service._models.loader import Loader
+from torchless_service._models.registry import Registry
+from torchless_service._models.store import Store
 
 _UPKEEP_INTERVAL_S = 1.0
 

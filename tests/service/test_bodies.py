@@ -14,8 +14,8 @@ from tests.programs import FIXTURES, program, tagged_calls
 from tests.service.process import BIN, assert_answers_as, ready, upload
 from torchless import InvalidArgumentError, inspect
 from torchless_service._wire import long_lists, parsing, tensors
-from torchless_service._wire.plain import plain_inputs
 from torchless_service._wire.requests import decode_call
+from torchless_service._wire.small_calls import plain_inputs
 
 META = inspect(program("mlp-pt2"))["methods"]["forward"]
 NUMBERS = st.one_of(st.integers(-3, 300), st.floats(), st.sampled_from([2**63, -(2**63), 10**400, 1e39, 65519.0, 2.0]))

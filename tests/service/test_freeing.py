@@ -9,8 +9,8 @@ from starlette.testclient import TestClient
 from tests.programs import counting_program, program
 from tests.service.process import eventually
 from torchless_service import create_app
-from torchless_service._calls import CallJob
 from torchless_service._http.exchange import Exchange
+from torchless_service._inference.calls import CallJob
 
 PADDING = " " * 10_000  # which sends the decoding to a thread
 

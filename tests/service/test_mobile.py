@@ -5,8 +5,8 @@ import pytest
 from starlette.testclient import TestClient
 
 from tests.programs import FIXTURES, assert_same, plain
-from torchless_service._app import create_app
-from torchless_service._settings import Settings
+from torchless_service._host.settings import Settings
+from torchless_service._http.app import create_app
 
 
 @pytest.fixture(scope="module")

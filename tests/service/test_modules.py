@@ -5,8 +5,8 @@ import pytest
 
 from tests.programs import FIXTURES, program
 from tests.service.process import assert_answers_as
+from torchless_service._host.settings import Settings, Source
 from torchless_service._server import Server
-from torchless_service._settings import Settings, Source
 
 
 def test_load_list_describe_and_delete(client):

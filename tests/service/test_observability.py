@@ -7,7 +7,7 @@ import pytest
 
 from tests.programs import program, tagged_calls
 from tests.service.process import eventually, metric, ready, records, upload
-from torchless_service._metrics import Metrics
+from torchless_service._host.metrics import Metrics
 
 URL, CALL = "/v1/modules/model/forward", {"inputs": tagged_calls("mlp-pt2")[0]["inputs"]}
 AWKWARD = 'a"} 1 \\ <b>é'

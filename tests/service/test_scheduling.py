@@ -8,11 +8,11 @@ import pytest
 
 import torchless
 from tests.programs import assert_same, calls, counting_program, load
-from torchless_service import _calls
-from torchless_service._entry import Entry
 from torchless_service._errors import DeadlineError
-from torchless_service._metrics import Metrics
-from torchless_service._scheduler import Job, Lane, Scheduler
+from torchless_service._host.metrics import Metrics
+from torchless_service._inference import calls as _calls
+from torchless_service._inference.scheduler import Job, Lane, Scheduler
+from torchless_service._models.loaded import Entry
 
 
 async def never():

@@ -18,7 +18,7 @@ from torchless_service._cli.options import (
     sources_of,
 )
 from torchless_service._cli.text import notes_on, print_json, print_table, with_progress
-from torchless_service._settings import Source
+from torchless_service._host.settings import Source
 
 
 @click.command("compile")

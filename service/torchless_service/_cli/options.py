@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import click
 
 import torchless
-from torchless_service._settings import SUFFIXES, Source
+from torchless_service._host.settings import SUFFIXES, Source
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 

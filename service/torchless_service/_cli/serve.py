@@ -15,7 +15,7 @@ from torchless_service._cli.options import (
     providers_of,
     sources_of,
 )
-from torchless_service._settings import Settings, Source
+from torchless_service._host.settings import Settings, Source
 
 DEMO = Path(__file__).parents[1] / "demo"
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from torchless_service._errors import ForbiddenError, UnauthorizedError
-from torchless_service._settings import Settings, is_loopback
+from torchless_service._host.settings import Settings, is_loopback
 
 Headers = Mapping[bytes, bytes]
 

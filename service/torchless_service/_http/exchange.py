@@ -11,8 +11,8 @@ from starlette.types import Message, Receive, Scope, Send
 
 from torchless import InvalidArgumentError
 from torchless_service._errors import BodyTooLargeError, BusyError, DepartedError, StalledError
+from torchless_service._host.settings import MB, Settings
 from torchless_service._http.bodies import Bodies
-from torchless_service._settings import MB, Settings
 
 _ID_PREFIX, _ids = secrets.token_hex(6).encode(), itertools.count(1)
 _SANE_ID = re.compile(rb"[\w.:/+=@-]{1,128}")

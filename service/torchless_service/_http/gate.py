@@ -8,12 +8,12 @@ from time import perf_counter
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from torchless_service._errors import BusyError, drop_frames
-from torchless_service._http import dispatch
+from torchless_service._host.logs import log
+from torchless_service._http import calls
 from torchless_service._http.access import Access
 from torchless_service._http.bodies import Bodies
 from torchless_service._http.exchange import Exchange
 from torchless_service._http.problems import problem
-from torchless_service._logs import log
 from torchless_service._server import Server
 
 _CLONE = re.compile(r"\b([0-9a-f]{6})[0-9a-f]{26}\b")  # whoever has the whole handle can use the clone
@@ -30,8 +30,8 @@ class Gate:
         path, is_change = scope["path"].removeprefix(scope.get("root_path", "")), False
         try:
             self.access.admit(path, exchange.headers)
-            if scope["method"] == "POST" and (target := dispatch.target_of(path)):
-                await dispatch.call(self.server, exchange, target)
+            if scope["method"] == "POST" and (target := calls.target_of(path)):
+                await calls.call(self.server, exchange, target)
             else:
                 scope["torchless"], is_change = (self, exchange), scope["method"] not in ("GET", "HEAD")
                 await self._routes(scope, exchange.receive, exchange.send)

@@ -12,8 +12,8 @@ from starlette.exceptions import HTTPException
 
 import torchless
 from torchless_service._errors import status_of
+from torchless_service._host.logs import log
 from torchless_service._http.exchange import Exchange
-from torchless_service._logs import log
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
 

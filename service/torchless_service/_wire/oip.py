@@ -7,9 +7,9 @@ import numpy as np
 
 from torchless import InvalidArgumentError, MethodMeta, NotFoundError, Value
 from torchless_service._wire import values
-from torchless_service._wire.plain import plain_inputs
 from torchless_service._wire.requests import about, by_name, require_callable, split_body
 from torchless_service._wire.responses import Body, dump_json, framed
+from torchless_service._wire.small_calls import plain_inputs
 from torchless_service._wire.tensors import DTYPES, Array, Tail, shown
 from torchless_service._wire.values import Json
 

@@ -8,7 +8,7 @@ from starlette.staticfiles import StaticFiles
 
 router = APIRouter(include_in_schema=False)
 
-_FILES = StaticFiles(directory=Path(__file__).parents[1] / "console")
+_FILES = StaticFiles(directory=Path(__file__).parents[2] / "console")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",

@@ -9,8 +9,8 @@ from fastapi import Depends, Path, Request, Response
 from torchless import Stop
 from torchless_service._http.exchange import Exchange
 from torchless_service._http.gate import Gate
-from torchless_service._registry import Registry
-from torchless_service._scheduler import Job, Lane
+from torchless_service._inference.scheduler import Job, Lane
+from torchless_service._models.registry import Registry
 from torchless_service._server import Server
 from torchless_service._wire.responses import JSON, dump_json
 

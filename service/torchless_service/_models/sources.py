@@ -13,7 +13,7 @@ from starlette.datastructures import FormData, UploadFile
 
 from torchless import InvalidArgumentError, NotFoundError
 from torchless_service._errors import BusyError, ForbiddenError
-from torchless_service._settings import SUFFIXES, Source
+from torchless_service._host.settings import SUFFIXES, Source
 
 _FILES, _OPTIONS = ("program", "data"), ("model_name", "methods", "verify", "max_batch", "precision")
 

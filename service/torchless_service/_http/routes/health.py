@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
 from torchless_service._errors import BusyError
-from torchless_service._routes.parameters import Context
+from torchless_service._http.routes.parameters import Context
 
 router = APIRouter(tags=["health"])
 

@@ -8,10 +8,10 @@ from fastapi import APIRouter, Response
 
 from torchless import InvalidArgumentError
 from torchless_service._errors import DepartedError
-from torchless_service._routes.parameters import Context, Handle, RequestContext
-from torchless_service._routes.schemas import LOAD_BODY, LoadOptions, LoadRequest, ModuleInfo, ModuleList
-from torchless_service._settings import Source
-from torchless_service._sources import save_upload, scratch_folder, under_root
+from torchless_service._host.settings import Source
+from torchless_service._http.routes.parameters import Context, Handle, RequestContext
+from torchless_service._http.routes.schemas import LOAD_BODY, LoadOptions, LoadRequest, ModuleInfo, ModuleList
+from torchless_service._models.sources import save_upload, scratch_folder, under_root
 from torchless_service._wire.parsing import parse_object
 
 router = APIRouter(prefix="/v1/modules", tags=["modules"])

@@ -8,11 +8,11 @@ from typing import TypeVar
 from anyio import CapacityLimiter, to_thread
 
 import torchless
-from torchless_service._entry import Entry
 from torchless_service._errors import BusyError
-from torchless_service._logs import log
-from torchless_service._metrics import Metrics
-from torchless_service._settings import MB, Settings, Source
+from torchless_service._host.logs import log
+from torchless_service._host.metrics import Metrics
+from torchless_service._host.settings import MB, Settings, Source
+from torchless_service._models.loaded import Entry
 from torchless_service._wire.values import spelled
 
 _Result = TypeVar("_Result")

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Response
 
-from torchless_service._entry import Entry, Served
-from torchless_service._routes.parameters import Context, Handle, MethodName, dispatched_earlier
-from torchless_service._routes.schemas import INFER_ANSWER, INFER_BODY
+from torchless_service._http.routes.parameters import Context, Handle, MethodName, dispatched_earlier
+from torchless_service._http.routes.schemas import INFER_ANSWER, INFER_BODY
+from torchless_service._models.loaded import Entry, Served
 from torchless_service._wire.oip import DATATYPES, method_for
 
 router = APIRouter(prefix="/v2", tags=["open inference protocol"])

@@ -5,11 +5,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from torchless import InvalidArgumentError, InvalidStateError, Stop
-from torchless_service._http.dispatch import call_of
-from torchless_service._loader import ONE_WORKER
-from torchless_service._routes.parameters import Context, Handle, MethodName, json_response
-from torchless_service._routes.schemas import CALL_BODY, RunInfo
-from torchless_service._runs import Run
+from torchless_service._http.calls import call_of
+from torchless_service._http.routes.parameters import Context, Handle, MethodName, json_response
+from torchless_service._http.routes.schemas import CALL_BODY, RunInfo
+from torchless_service._inference.runs import Run
+from torchless_service._models.loader import ONE_WORKER
 
 router = APIRouter(prefix="/v1/modules/{handle}", tags=["stepping"])
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torchless
-from torchless_service._entry import Entry
 from torchless_service._errors import BusyError
-from torchless_service._loader import ONE_WORKER, Loader
-from torchless_service._logs import log
-from torchless_service._settings import Settings, Source
+from torchless_service._host.logs import log
+from torchless_service._host.settings import Settings, Source
+from torchless_service._models.loaded import Entry
+from torchless_service._models.loader import ONE_WORKER, Loader
 
 _MAX_HANDLE = 128
 _MAX_LOADS = 32

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 
 from torchless import Stop
-from torchless_service._routes.parameters import Context, Handle, json_response
-from torchless_service._routes.schemas import VERIFY_BODY, BundledSet, Tolerances, Verification
+from torchless_service._http.routes.parameters import Context, Handle, json_response
+from torchless_service._http.routes.schemas import VERIFY_BODY, BundledSet, Tolerances, Verification
 from torchless_service._wire import values
 from torchless_service._wire.bundles import decode_bundle, encode_bundle
 from torchless_service._wire.parsing import parse_object

@@ -9,9 +9,9 @@ import fastapi
 from fastapi import APIRouter
 
 from torchless import InvalidArgumentError
-from torchless_service._routes.parameters import Context
-from torchless_service._settings import Source
-from torchless_service._sources import find_by_name, new_file, scratch_folder, source_among
+from torchless_service._host.settings import Source
+from torchless_service._http.routes.parameters import Context
+from torchless_service._models.sources import find_by_name, new_file, scratch_folder, source_among
 from torchless_service._wire.parsing import parse_object
 from torchless_service._wire.tensors import shown
 

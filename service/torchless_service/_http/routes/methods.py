@@ -5,8 +5,8 @@ from typing import Any
 from anyio import to_thread
 from fastapi import APIRouter, Response
 
-from torchless_service._routes.parameters import Context, Handle, MethodName, dispatched_earlier, json_response
-from torchless_service._routes.schemas import CALL_ANSWER, CALL_BODY, Inputs, OutputCount, TaggedValue
+from torchless_service._http.routes.parameters import Context, Handle, MethodName, dispatched_earlier, json_response
+from torchless_service._http.routes.schemas import CALL_ANSWER, CALL_BODY, Inputs, OutputCount, TaggedValue
 from torchless_service._wire import values
 
 router = APIRouter(prefix="/v1/modules/{handle}", tags=["methods"])

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 import torchless
-from torchless_service._entry import Entry
 from torchless_service._errors import BusyError
+from torchless_service._models.loaded import Entry
 from torchless_service._wire import values
 from torchless_service._wire.responses import describe_step
 

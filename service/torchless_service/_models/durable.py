@@ -13,14 +13,14 @@ from pathlib import Path
 import msgspec
 
 import torchless
-from torchless_service._entry import Entry
 from torchless_service._errors import BusyError, is_out_of_memory
-from torchless_service._loader import Loader
-from torchless_service._logs import log
-from torchless_service._records import Record
-from torchless_service._registry import Registry
-from torchless_service._settings import Settings, Source
-from torchless_service._store import Stamp, Store
+from torchless_service._host.logs import log
+from torchless_service._host.settings import Settings, Source
+from torchless_service._models.loaded import Entry
+from torchless_service._models.loader import Loader
+from torchless_service._models.records import Record
+from torchless_service._models.registry import Registry
+from torchless_service._models.store import Stamp, Store
 
 _FIRST_RETRY_S, _LAST_RETRY_S = 2.0, 600.0
 _PASSING = (errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE)

@@ -5,14 +5,14 @@ import re
 from typing import NamedTuple
 
 from torchless import MethodMeta, Value
-from torchless_service._calls import CallJob, Encoder
+from torchless_service._host.metrics import STAGES
 from torchless_service._http.exchange import Exchange
-from torchless_service._metrics import STAGES
+from torchless_service._inference.calls import CallJob, Encoder
 from torchless_service._server import Server
 from torchless_service._wire import oip
-from torchless_service._wire.plain import plain_inputs
 from torchless_service._wire.requests import Call, decode_call
 from torchless_service._wire.responses import JSON, encode_json, encode_outputs, negotiate
+from torchless_service._wire.small_calls import plain_inputs
 from torchless_service._wire.tensors import HEADER_LENGTH
 
 _NATIVE = re.compile(r"/v1/modules/([^/]+)/(?:forward|methods/([^/]+)/execute)/?")

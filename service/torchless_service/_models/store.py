@@ -15,8 +15,8 @@ from typing import TypeAlias
 import msgspec
 
 import torchless
-from torchless_service._logs import log
-from torchless_service._records import Record, sync
+from torchless_service._host.logs import log
+from torchless_service._models.records import Record, sync
 
 Stamp: TypeAlias = tuple[int, int, int] | None
 """Differs whenever a handle's record has been replaced. None if it has none."""

@@ -15,11 +15,21 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 import torchless
+from torchless_service._host.settings import Settings
 from torchless_service._http.gate import Gate
 from torchless_service._http.problems import problem
-from torchless_service._routes import calls, console, health, modules, oip, repository, runs, schemas, verification
+from torchless_service._http.routes import (
+    console,
+    health,
+    methods,
+    modules,
+    oip,
+    repository,
+    runs,
+    schemas,
+    verification,
+)
 from torchless_service._server import Server
-from torchless_service._settings import Settings
 from torchless_service._wire.tensors import HEADER_LENGTH
 
 
@@ -69,7 +79,7 @@ def create_app(settings: Settings, host: Host | None = None, clock: Callable[[],
         redoc_url=None,
         responses={"4XX": {"model": schemas.Problem}, "5XX": {"model": schemas.Problem}},
     )
-    for routes in (modules, calls, verification, runs, health, oip, repository, console):
+    for routes in (modules, methods, verification, runs, health, oip, repository, console):
         app.include_router(routes.router)
     for kind in (torchless.Error, HTTPException, RequestValidationError, ValidationError, Exception):
         app.add_exception_handler(kind, _answer_error)

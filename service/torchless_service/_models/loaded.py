@@ -9,8 +9,8 @@ from typing import Any, Self
 from anyio import to_thread
 
 import torchless
-from torchless_service import _heap
-from torchless_service._scheduler import Lane
+from torchless_service._host import heap
+from torchless_service._inference.scheduler import Lane
 
 _WIDTH = max(4, torchless.available_cpus())
 
@@ -97,7 +97,7 @@ class Entry:
         self.module.close()
         if not self.is_clone:
             gc.collect()
-            _heap.give_back()
+            heap.give_back()
 
     def _lane_for(self, meta: torchless.MethodMeta) -> Lane:
         if meta["stateful"]:

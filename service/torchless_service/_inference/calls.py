@@ -8,9 +8,9 @@ from typing import Self, TypeAlias
 import numpy as np
 
 import torchless
-from torchless_service._entry import Entry, Served
-from torchless_service._metrics import Metrics
-from torchless_service._scheduler import Job, Scheduler
+from torchless_service._host.metrics import Metrics
+from torchless_service._inference.scheduler import Job, Scheduler
+from torchless_service._models.loaded import Entry, Served
 from torchless_service._wire.responses import Body
 
 Encoder: TypeAlias = Callable[[list[torchless.Value]], Body]

@@ -10,7 +10,7 @@ from typing import Annotated, Literal, Self
 import msgspec
 
 import torchless
-from torchless_service._settings import Source
+from torchless_service._host.settings import Source
 
 
 class File(msgspec.Struct, frozen=True):

@@ -1,0 +1,1 @@
+"""Running methods, whatever the transport: `infer`, queues, batches and stepped runs."""
