@@ -65,6 +65,7 @@ def _pt2(subject: Subject, folder: Path, decompose: bool = False) -> Exported:
 
 def _pte(subject: Subject, folder: Path, delegate: bool = False) -> Exported:
     # ExecuTorch takes many seconds to import, and most runs that replay one finding do not need it.
+    import executorch.kernels.quantized  # noqa: F401  (registers the out variants that the exporter looks for)
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 

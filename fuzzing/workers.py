@@ -17,6 +17,7 @@ from fuzzing.outcomes import Outcome, Verdict
 from fuzzing.program import Program
 
 _TIMEOUT_S = 300
+_EXIT_TIMEOUT_S = 5
 _REQUESTS_PER_PROCESS = 2000
 """The exporters leak memory, so a process is replaced after this many."""
 
@@ -45,9 +46,10 @@ class Worker:
         return outcome
 
     def close(self) -> None:
+        self._connection.close()
+        self._process.join(_EXIT_TIMEOUT_S)
         self._process.kill()
         self._process.join()
-        self._connection.close()
 
     def _start(self) -> None:
         self._connection, theirs = _CONTEXT.Pipe()
@@ -102,7 +104,10 @@ def _serve(connection: Connection) -> None:
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     while True:
-        kind, *arguments = connection.recv()
+        try:
+            kind, *arguments = connection.recv()
+        except EOFError:
+            return
         try:
             connection.send(("reply", generate(*arguments) if kind == "generate" else check(*arguments, watch)))
         except Exception as error:
