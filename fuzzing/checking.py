@@ -28,6 +28,8 @@ _DOCUMENTED_REFUSALS = [
     ("onnx", r"output_padding \(\d+\) may be too large for stride"),
     ("onnx", r"Dilation not supported for AutoPadType"),
     ("onnx", r"data type is not supported with Scatter"),
+    # The partitioner writes uint8 zero points into int8 tensors, and ExecuTorch refuses those files too.
+    ("pte-xnnpack", r"zero point"),
     ("ptl", r"share memory"),
 ]
 """The start of a format's name, and a part of the message."""
