@@ -40,6 +40,11 @@ def rounded(x: Tensor, step: float, zero_point: int = 0) -> Tensor:
     return torch.fake_quantize_per_tensor_affine(x, step, zero_point, -128, 127)
 
 
+def rounded_by_channel(x: Tensor) -> Tensor:
+    steps = torch.tensor([0.02, 0.03, 0.05])
+    return torch.fake_quantize_per_channel_affine(x, steps, torch.zeros(3, dtype=torch.int32), 1, -128, 127)
+
+
 def rms(x: Tensor, dim: int = -1, power: int = 2, keepdim: bool = True) -> Tensor:
     return x / torch.sqrt(x.pow(power).mean(dim, keepdim=keepdim) + 1e-5)
 
@@ -180,6 +185,7 @@ EXPORTS = [
         [(uniform(1, 64, 3, 3, low=1.1, high=1.25),)],
     ),
     Export("quantized-softmax", lambda x: rounded(rounded(x, 0.05).softmax(-1), 0.0071), [(floats(8, 3),)]),
+    Export("scales-by-channel", lambda x: rounded_by_channel(rounded_by_channel(x).sigmoid()), [(floats(2, 3),)]),
     Export("float-times-int8-weight", WeightOnly(), [(floats(5, 32),)]),
     Export("windows-in-padding", pooled_past_the_edge, [(floats(2, 1, 5, 7),)]),
     Export("ranges-as-indices", by_ranges, [(floats(2, 5),), (floats(2, 3),)]),

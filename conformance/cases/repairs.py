@@ -63,6 +63,7 @@ CASES = [
         floats(1, 4, 3, 3),
     ),
     Case("int8-pair-then-slice", rounded_by_channel_then_sliced, floats(1, 3, 6)),
+    Case("rounded-permuted-pooled", lambda x: F.max_pool1d(rounded(x, 0.019).permute(0, 2, 1), 2, 1), floats(4, 8, 4)),
     Case("transposed-times-vector", lambda x, v: x.t() @ v, floats(5, 3), floats(5), pte=True),
     Case(
         "indices-from-ranges",

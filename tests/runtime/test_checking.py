@@ -187,12 +187,18 @@ def test_a_method_with_random_outputs_is_checked_and_is_served_unseeded(tmp_path
     assert not any(b"seed" in path.read_bytes() for path in module._executable.folder.glob("*.onnx"))
 
 
-def test_ties_that_round_the_other_way_are_no_disagreement(tmp_path):
+@pytest.mark.parametrize("opset", [13, 23])
+def test_ties_that_round_the_other_way_are_no_disagreement(opset, tmp_path):
     """A quarter of the averages of four levels lie halfway between two."""
     text = """(float[1, 3, 32, 32] x) => (float[1, 3, 16, 16] y) <float s = {0.1}, uint8 z = {127}> {
         q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z)
         p = AveragePool<kernel_shape = [2, 2], strides = [2, 2]>(d)
         r = QuantizeLinear(p, s, z) y = DequantizeLinear(r, s, z) }"""
+    assert warnings_of(torchless.load(saved(tmp_path, text, opset))) == []
+
+
+def test_sizes_of_one_name_are_made_up_equal(tmp_path):
+    text = "(float[n, n] x, float[n] b) => (float[n, n] y) { t = Transpose(x) p = MatMul(t, x) y = Add(p, b) }"
     assert warnings_of(torchless.load(saved(tmp_path, text))) == []
 
 

@@ -42,6 +42,7 @@ class Reference:
         # Without prepacking, MatMulNBits expands all its weights on every call.
         turned_off = (ALL_OPTIMIZERS,) if "MatMulNBits" in plain.operators else (ALL_OPTIMIZERS, PREPACKING)
         self._plain = replace(plain.graph, turned_off=turned_off)
+        self._size_names = [plain.size_names.get(name or "", ()) for name in plain.graph.inputs]
         self._shaken: list[Results] = []
         self.calls: list[Inputs] = []
         self._expected: list[list[Array]] = []
@@ -68,7 +69,8 @@ class Reference:
         signature = self._subject.signature
         runner = self._subject.runner(self._plain)
         varied = [inputs for inputs in given if is_varied(inputs)]
-        guesses = ([next(series)] for series in samples.made_up(signature))
+        made_up = filter(self._has_consistent_sizes, map(next, samples.made_up(signature)))
+        guesses = ([inputs] for inputs in made_up)
         for calls in itertools.chain([varied], guesses, [given]):
             series = self._series(runner)
             self.calls = []
@@ -81,12 +83,21 @@ class Reference:
             self.calls = []
             return
         first = self.calls[0]
-        self._add_first_taken(series, samples.at_other_sizes(signature, first))
+        self._add_first_taken(series, filter(self._has_consistent_sizes, samples.at_other_sizes(signature, first)))
         shapes = [_shapes(inputs) for inputs in self.calls]
         smallest = itertools.takewhile(lambda call: _shapes(call) not in shapes, samples.at_size_one(signature, first))
-        self._add_first_taken(series, smallest)
+        self._add_first_taken(series, filter(self._has_consistent_sizes, smallest))
         if len(self.calls) == 1 and self._plain.updates:  # a second call shows what the first has left
             self._add_first_taken(series, [first])
+
+    def _has_consistent_sizes(self, inputs: Inputs) -> bool:
+        """Optimisers may rely on it that sizes of one name are equal, where the plain graph would broadcast them."""
+        sizes: dict[str, int] = {}
+        for names, value in zip(self._size_names, inputs, strict=False):
+            for name, size in zip(names, getattr(value, "shape", ()), strict=False):
+                if name and sizes.setdefault(name, size) != size:
+                    return False
+        return True
 
     def _add_first_taken(self, series: Series, candidates: Iterable[Inputs]) -> None:
         for inputs in candidates:

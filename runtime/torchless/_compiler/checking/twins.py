@@ -40,11 +40,11 @@ def shake(model: ir.Model, direction: int) -> None:
     How far the answers then move shows how far they can move between two right graphs. That may be far: a tie that
     falls the other way moves a quantised value by a step, which later layers spread.
     """
-    for number, node in enumerate(list(model.graph.all_nodes())):
+    for node in list(model.graph.all_nodes()):
         if node.op_type in _ROUNDING:
             _nudge(node, direction)
         elif node.op_type in _INEXACT and node.outputs[0].dtype in _LAST_BITS:
-            _add_noise(node, seed=2 * number + direction + 2)
+            _add_noise(node, direction)
 
 
 def _nudge(node: ir.Node, direction: int) -> None:
@@ -59,11 +59,14 @@ def _nudge(node: ir.Node, direction: int) -> None:
     patch.replace_input(0, nudged)
 
 
-def _add_noise(node: ir.Node, seed: int) -> None:
+def _add_noise(node: ir.Node, direction: int) -> None:
+    """The noise is the sine of a huge multiple of each value, as onnxruntime has no random kernel at some opsets."""
     result = node.outputs[0]
     size = _LAST_BITS[result.dtype or ir.DataType.FLOAT]
     patch = Patch(node)
-    factors = patch("RandomUniformLike", result, dtype=ir.DataType.FLOAT, low=1 - size, high=1 + size, seed=float(seed))
+    finite = patch("Tanh", patch("Mul", patch("Cast", result, to=ir.DataType.FLOAT), np.float32(2**-10)))
+    noise = patch("Sin", patch("Mul", finite, np.float32(2**34)))
+    factors = patch("Add", patch("Mul", noise, np.float32(direction * size)), np.float32(1))
     patch.replace_result(patch("Mul", result, patch("Cast", factors, to=result.dtype)))
 
 

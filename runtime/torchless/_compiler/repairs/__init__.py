@@ -4,7 +4,7 @@ It works on ONNX, so it serves a user's `.onnx` file and the graphs that we comp
 when a sample may not show it, or when the unoptimised graph has it too.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +34,7 @@ _PASSES = (
     _Pass({"DequantizeLinear"}, quantization.dequantize_odd_biases),
     _Pass({"QuantizeLinear"}, quantization.quantize_biases, fusion="int32 biases", is_for_cpu_only=True),
     _Pass({"QuantizeLinear"}, quantization.keep_in_float),
+    _Pass({"QuantizeLinear"}, quantization.hide_scales_by_channel),
     _Pass(saturation.OPERATORS, saturation.make_weights_unsigned, is_for_cpu_only=True),
     _Pass(sums.OPERATORS, sums.make_long_sums_precise, is_for_cpu_only=True),
     _Pass({"ScatterND"}, scatters.scatter_in_order),
@@ -48,6 +49,8 @@ class Repaired:
     """Those of `FUSIONS` that it has."""
     operators: frozenset[str]
     """The operators that the graph had before."""
+    size_names: Mapping[str, Sequence[str]]
+    """What each input calls its sizes, with "" for one that has no name."""
 
 
 def for_cpu(graph: Graph, folder: Path, without: Collection[str] = (), suffix: str = ".cpu.onnx") -> Repaired:
@@ -63,7 +66,7 @@ def for_other_providers(graph: Graph, folder: Path) -> Graph:
 
 def _repaired(graph: Graph, folder: Path, passes: Sequence[_Pass], suffix: str) -> Repaired:
     if graph.file is None:
-        return Repaired(graph, frozenset(), frozenset())
+        return Repaired(graph, frozenset(), frozenset(), {})
     path = folder / graph.file
     proto = editing.read_typed(path)
     operators = frozenset(node.op_type for node in editing.nodes_in(proto))
@@ -77,4 +80,6 @@ def _repaired(graph: Graph, folder: Path, passes: Sequence[_Pass], suffix: str) 
         new_path = path.with_suffix(suffix)
         editing.write(model, new_path)
         graph = replace(graph, file=new_path.name, unrepaired_file=graph.file)
-    return Repaired(graph, frozenset(step.fusion for step in steps if step.fusion), operators)
+    shapes = {value.name: value.type.tensor_type.shape for value in proto.graph.input}
+    size_names = {name: [size.dim_param for size in shape.dim] for name, shape in shapes.items()}
+    return Repaired(graph, frozenset(step.fusion for step in steps if step.fusion), operators, size_names)

@@ -24,6 +24,9 @@ def unsafe_optimizers(model: onnx.ModelProto) -> Iterator[str]:
         # They move Transposes past a Resize, and so into layouts that its kernel does not take.
         yield from ("TransposeOptimizer_CPUExecutionProvider", "NhwcTransformer")
 
+    if "DequantizeLinear" in operators and not operators.isdisjoint({"If", "Loop", "Scan"}):
+        yield "QDQPropagationTransformer"  # it aborts the process on a value that a subgraph reads
+
     levels = {name for node in nodes if node.op_type == "DequantizeLinear" for name in node.input[:1]}
     levels |= {name for node in nodes if node.op_type == "QuantizeLinear" for name in node.output}
     has_signed = bool(levels) and not levels.isdisjoint(_signed_values(model))

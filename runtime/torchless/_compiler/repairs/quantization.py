@@ -22,6 +22,31 @@ def keep_in_float(model: ir.Model) -> bool:
     return bool(unsafe)
 
 
+def hide_scales_by_channel(model: ir.Model) -> bool:
+    """Integer kernels take one scale for an activation, but are also chosen for one with a scale for each channel."""
+    changed = False
+    for node in standard_nodes(model, "DequantizeLinear", "QuantizeLinear"):
+        scale = node.inputs[1]
+        has_one_scale = scale is not None and (scale.shape == [] or number_of(scale) is not None)
+        if has_one_scale or is_weight(node.inputs[0]):
+            continue
+        patch = Patch(node)
+        producer = node.inputs[0].producer() if node.inputs[0] else None
+        if node.op_type == "DequantizeLinear":
+            patch.replace_result(patch("Max", node.outputs[0]))
+            changed = True
+        elif producer and any(operands(value, "DequantizeLinear") for value in producer.inputs):
+            patch.replace_input(0, patch("Max", node.inputs[0]))
+            changed = True
+    return changed
+
+
+def is_weight(value: ir.Value | None) -> bool:
+    """Some exporters quantise a float weight in the graph."""
+    source, *_ = operands(value, "QuantizeLinear") or [value]
+    return constant_of(source) is not None
+
+
 def _has_wrong_integer_kernel(node: ir.Node) -> bool:
     if node.op_type == "Softmax":
         return True  # it rounds the reciprocal of its result's scale to a whole number

@@ -7,7 +7,8 @@ onnxruntime has an option for this, but with it some valid graphs fail to load.
 import numpy as np
 import onnx_ir as ir
 
-from torchless._compiler.editing import Patch, constant_of, operands, optional_input
+from torchless._compiler.editing import Patch, constant_of, optional_input
+from torchless._compiler.repairs.quantization import is_weight
 from torchless._machine import int8_products_saturate
 
 _WEIGHT_AND_ZERO_POINT = {
@@ -41,10 +42,8 @@ def _may_saturate(node: ir.Node) -> bool:
     if weight is None or weight.dtype != ir.DataType.INT8:
         return False
     if node.op_type == "DequantizeLinear":
-        # Some exporters quantise a float weight in the graph. Activations are made unsigned by onnxruntime.
-        source, *_ = operands(weight, "QuantizeLinear") or [weight]
-        if constant_of(source) is None:
-            return False
+        if not is_weight(weight):
+            return False  # onnxruntime makes activations unsigned
     elif node.inputs[0] is not None and node.inputs[0].dtype == ir.DataType.INT8:
         return False  # there is no kernel for signed activations with unsigned weights
     levels = constant_of(weight)
