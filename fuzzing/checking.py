@@ -26,7 +26,6 @@ _DOCUMENTED_REFUSALS = [
     ("onnx", r"Type 'tensor\(bfloat16\)' of input parameter .* is invalid"),
     ("onnx", r"Cannot apply CumSum operator on a scalar"),
     ("onnx", r"output_padding \(\d+\) may be too large for stride"),
-    ("onnx", r"Dilation not supported for AutoPadType"),
     ("onnx", r"data type is not supported with Scatter"),
     # The partitioner writes uint8 zero points into int8 tensors, and ExecuTorch refuses those files too.
     ("pte-xnnpack", r"zero point"),
