@@ -1,7 +1,7 @@
 """Fuzzes one parser with atheris, starting from the fixtures: `python -m scripts.fuzz pt2 build/fuzz`.
 
-A finding is anything but a `torchless.Error`: another exception, a hang, a huge allocation or a crash. Each kind is
-kept in a folder of its own, with the files that show it, and the run goes on. The corpus is kept for the next run.
+A finding is an internal error, an exception that is no `torchless.Error`, a hang, a huge allocation or a crash. Each
+kind is kept in a folder of its own, with the files that show it, and the run goes on. The corpus is kept too.
 """
 
 import argparse
@@ -24,7 +24,7 @@ with atheris.instrument_imports(include=["torchless", "torchless_service"]):
     import torchless._compiler.build
     from tests.bodies import bodies
 
-from tests.mutations import SEEDS, parts
+from tests.mutations import SEEDS, no_internal_errors, parts
 
 MAX_BYTES, MAX_PROCESS_BYTES = 2**24, 2**31
 MAX_CPU_S = 20  # `verify` itself stops a program that loops for ever, after 10
@@ -75,7 +75,8 @@ def fuzz(parser, results, current, executions, seconds):
         executions.value += 1
         signal.setitimer(signal.ITIMER_PROF, MAX_CPU_S)
         try:
-            use(current, seed)
+            with no_internal_errors():
+                use(current, seed)
         except (Exception, Hang) as error:
             cause = error.__cause__ if isinstance(error.__cause__, MemoryError) else error
             if not isinstance(cause, torchless.Error):

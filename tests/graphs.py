@@ -52,3 +52,9 @@ def sampler():
     inputs = {"x": (FLOAT, ["length", "batch", 2]), "n": (onnx.TensorProto.INT64, [1])}
     sparse = [helper.make_sparse_tensor(values, indices, [2])]
     return model(nodes, inputs, functions=[function], initializer=weights, sparse_initializer=sparse)
+
+
+def expanding():
+    """Repeats one number to fill a shape that the caller gives, so it needs as much memory as a test likes."""
+    inputs = {"x": (FLOAT, [1]), "shape": (onnx.TensorProto.INT64, [2])}
+    return model([helper.make_node("Expand", ["x", "shape"], ["y"])], inputs)

@@ -2,12 +2,14 @@
 
 import io
 import json
+import logging
 import pickletools
 import re
 import struct
 import zipfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from logging.handlers import BufferingHandler
 
 import onnx
 from google.protobuf.message import DecodeError, Message
@@ -56,6 +58,30 @@ def parts(parser):
             inner = _delegates(content) if parser == "xnnpack" else _entries(content)
             found += [Part(files, (name, *route), data) for route, data in inner]
     return found
+
+
+def damaged(seeds, random):
+    """The files of a program with one to three changes in one of the `seeds`."""
+    (part,) = random.choices(seeds, [len(seed.data) ** 0.5 for seed in seeds])
+    data = part.data
+    for _ in range(random.choice([1, 1, 2, 3])):
+        data = part.mutated(data, random)
+    return part.replaced(data)
+
+
+@contextmanager
+def no_internal_errors():
+    """Raises the cause of any internal error in its body, even of one that ended as a warning or a line of a report."""
+    handler = BufferingHandler(capacity=2**31)
+    log = logging.getLogger("torchless")
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        for record in handler.buffer:
+            if record.msg == "Internal error":
+                raise record.exc_info[1]
 
 
 def zipped(entries, compression=zipfile.ZIP_STORED):

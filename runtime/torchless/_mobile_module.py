@@ -41,7 +41,10 @@ class MobileModule(Module):
         executable = self._open()
         providers = [name for name, _ in executable.target.providers]
         compiled = self._compiled(method)
-        return MethodMeta(compiled.signature, providers, method in executable.stateful, compiled.traits)
+        meta = MethodMeta(compiled.signature, providers, method in executable.stateful, compiled.traits)
+        if warnings := executable.program.warnings:
+            meta["warnings"] = [*meta.get("warnings", ()), *warnings]
+        return meta
 
     def reset(self) -> None:
         with self._lock:

@@ -1,4 +1,4 @@
-"""Whatever is wrong with a file, reading it ends in a report or in one of our errors."""
+"""Whatever is wrong with a file, reading it ends in a report or a refusal, never in an internal error."""
 
 import gc
 import pickle
@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import torchless
-from tests.mutations import unzipped, zipped
+from tests.mutations import no_internal_errors, unzipped, zipped
 from tests.programs import FIXTURES, arguments, program
 
 NAMES = ["mlp-pt2", "mlp-pte", "mlp-onnx", "mlp-ptd", "cnn-xnnpack", "control-pte", "counter-pte"]
@@ -22,8 +22,9 @@ NAMES = ["mlp-pt2", "mlp-pte", "mlp-onnx", "mlp-ptd", "cnn-xnnpack", "control-pt
 def test_a_truncated_file_is_refused(name, share, tmp_path):
     data = program(name).read_bytes()
     (tmp_path / "model").write_bytes(data[: int(len(data) * share)])
-    with pytest.raises(torchless.LoadError):
+    with pytest.raises(torchless.LoadError) as refused:
         torchless.load(tmp_path / "model", **arguments(name))
+    assert refused.value.code in ("InvalidProgram", "NotSupported")
 
 
 @pytest.mark.parametrize(("name", "file"), [("mlp-ptd", "model.ptd"), ("mlp-onnx", "model.onnx.data")])
@@ -43,6 +44,12 @@ def test_a_flipped_bit_in_an_archives_weights_is_noticed(tmp_path):
         torchless.load(tmp_path / "model.pt2")
 
 
+def inspect_damaged(path, **options):
+    with no_internal_errors(), suppress(torchless.LoadError):
+        report = torchless.inspect(path, **options)
+        assert report["runnable"] == (not report["missing"])
+
+
 EDITS = st.lists(st.tuples(st.integers(0, 6000), st.integers(0, 255)), min_size=1, max_size=3)
 
 
@@ -54,9 +61,7 @@ def test_changed_bytes_raise_only_our_errors(name, edits, tmp_path_factory):
     for position, byte in edits:
         data[position % len(data)] = byte
     path.write_bytes(data)
-    with suppress(torchless.LoadError):
-        report = torchless.inspect(path, **arguments(name))
-        assert report["runnable"] == (not report["missing"])
+    inspect_damaged(path, **arguments(name))
 
 
 @pytest.mark.parametrize("name", ["control-pt2", "counter-pt2", "pair-pt2"])
@@ -72,9 +77,7 @@ def test_a_changed_graph_raises_only_our_errors(name, position, replacement, tmp
                 at = digits[position % len(digits)]
                 data = data[:at] + replacement + data[at:].lstrip(b"0123456789")
             new.writestr(entry, data)
-    with suppress(torchless.LoadError):
-        report = torchless.inspect(path)
-        assert report["runnable"] == (not report["missing"])
+    inspect_damaged(path)
 
 
 def edited(path, entry, old, new, folder):
@@ -112,7 +115,7 @@ def test_a_refusal_leaves_nothing_that_crashes_the_garbage_collector(tmp_path):
     data = (FIXTURES / "mobile/counter-flatbuffer.ptl").read_bytes()
     (tmp_path / "model").write_bytes(data.replace(struct.pack("<BxHi", 12, 0, 0), struct.pack("<BxHi", 200, 0, 0)))
     for _ in range(3):
-        with pytest.raises(torchless.LoadError, match="IndexError") as caught:
+        with pytest.raises(torchless.LoadError, match="opcode 200") as caught:
             torchless.inspect(tmp_path / "model")
         caught.value.itself = caught.value
         del caught

@@ -8,6 +8,7 @@ from onnx import helper, numpy_helper
 
 import torchless
 from tests.graphs import FLOAT, constant, in_branch, in_function, model, sampler
+from tests.programs import assert_same
 
 SECRET = np.array([1, 2], np.float32)
 
@@ -177,7 +178,10 @@ def test_input_that_would_end_the_process_fails_the_call(operator, attributes, i
         module.forward(*given(inputs, changes))
     plain = onnxruntime.InferenceSession(proto.SerializeToString())
     feed = {value.name: array for value, array in zip(proto.graph.input, given(inputs), strict=True)}
-    np.testing.assert_array_equal(module.forward(*given(inputs))[0], plain.run(None, feed)[0])
+    if operator == "InstanceNormalization":  # which is moved to a kernel with more precise sums
+        assert_same(module.forward(*given(inputs))[:1], plain.run(None, feed)[:1])
+    else:
+        np.testing.assert_array_equal(module.forward(*given(inputs))[0], plain.run(None, feed)[0])
 
 
 @pytest.mark.parametrize(
@@ -236,3 +240,17 @@ def test_a_refusal_quotes_none_of_onnxruntimes_source(load):
     untyped.graph.initializer.add(name="w")
     with pytest.raises(torchless.LoadError, match="cannot load the graph: This is an invalid model"):
         load(untyped)
+
+
+@pytest.mark.parametrize("indices", [[1, 2], [[0, 1], [1, 0]]], ids=["flat", "coordinates"])
+def test_sparse_weights_survive_the_rewriting_of_a_graph(indices, load):
+    values = numpy_helper.from_array(np.array([3, 5], np.float32), "weight")
+    sparse = helper.make_sparse_tensor(values, numpy_helper.from_array(np.array(indices)), [2, 2])
+    nodes = [
+        helper.make_node("Constant", [], ["shift"], sparse_value=sparse),
+        helper.make_node("Mul", ["x", "weight"], ["product"]),
+        helper.make_node("Add", ["product", "shift"], ["shifted"]),
+        helper.make_node("ReduceSum", ["shifted"], ["y"], keepdims=0),  # of unknown length, so it is made more precise
+    ]
+    module = load(model(nodes, {"x": (FLOAT, ["rows", 2, 2])}, sparse_initializer=[sparse]))
+    assert module.forward(np.array([[[1, 10], [100, 1000]]], np.float32))[0] == 3 * 10 + 5 * 100 + 3 + 5

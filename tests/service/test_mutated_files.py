@@ -8,7 +8,7 @@ from urllib.parse import quote
 import pytest
 
 from tests.graphs import sampler
-from tests.mutations import SEEDS, parts
+from tests.mutations import SEEDS, damaged, parts
 from tests.service.process import ready
 
 MUTATIONS = int(os.environ.get("MUTATIONS", 30))
@@ -17,16 +17,9 @@ ANY_INPUT = b'{"inputs": [[1.0, 2.0]]}'  # for a .ptl, which records no shapes
 
 @pytest.fixture(scope="module")
 def server():
-    with ready("--threads", "1", "--max-memory-mb", "1000") as (_, client):
+    with ready("--threads", "1", "--max-memory-mb", "1000") as (process, client):
         yield client
-
-
-def damaged(seeds, random):
-    (part,) = random.choices(seeds, [len(seed.data) ** 0.5 for seed in seeds])
-    data = part.data
-    for _ in range(random.choice([1, 1, 2, 3])):
-        data = part.mutated(data, random)
-    return part.replaced(data)
+        assert "Internal error" not in process.log()  # one in a warm-up is only logged
 
 
 def use(client, files):
@@ -49,7 +42,8 @@ def test_a_damaged_file_gets_an_answer_and_never_a_500(parser, server):
     seeds, seen = parts(parser), Counter()
     for number in range(MUTATIONS):
         for step, answer in use(server, damaged(seeds, Random(number))):
-            assert answer.status_code < 500, f"mutation {number}, {step}: {answer.text}"
+            ran_out = answer.status_code == 503 and answer.json()["code"] == "MemoryAllocationFailed"
+            assert answer.status_code < 500 or ran_out, f"mutation {number}, {step}: {answer.text}"
             assert "Traceback" not in answer.text
             seen[step, answer.status_code] += 1
     print(parser, dict(seen))

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from torchless._compiler.fusions import Fuser
+from torchless._compiler.misuse import call_lowering
 from torchless._dtypes import BOOL, FLOAT64, INT64, DType
 from torchless._engine.manifest import boundary_dtype
-from torchless._errors import Error, Missing, UnsupportedError
+from torchless._errors import Error, InternalError, Missing, OutOfMemoryError, UnsupportedError, internal_error
 from torchless._graph.ir import (
     COND,
     LOOP,
@@ -72,11 +73,14 @@ class Lowerer:
                 self._lower(node)
             except UnavailableError:
                 self._stand_in(node)
-            except (Error, TypeError, ValueError, IndexError, KeyError, AttributeError, ArithmeticError) as error:
-                # A file's arguments are not checked against a schema first, so nonsense in them surfaces here too.
-                self.missing.append(
-                    Missing("operator", node.op, str(error) if isinstance(error, Error) else repr(error))
-                )
+            except OutOfMemoryError:
+                raise
+            except InternalError:
+                if not self.incomplete:
+                    raise
+                self._stand_in(node)  # the program is refused anyway, and its stand-ins may have caused this
+            except Error as error:
+                self.missing.append(Missing("operator", node.op, str(error)))
                 self._stand_in(node)
         self.incomplete |= any(v not in self._values and v.data is None for v in values_in(region.outputs))
 
@@ -107,8 +111,8 @@ class Lowerer:
         else:
             lowering = LOWERINGS[node.op]
             self.builder.recorded_shapes = [getattr(output.type, "shape", ()) for output in node.outputs]
-            result = lowering.function(**lowering.bind(call.args, call.kwargs))
-            result = self.fuser(result) if isinstance(result, Tensor) else result
+            result = call_lowering(node.op, lowering, call.args, call.kwargs)
+            result = self._fused(result) if isinstance(result, Tensor) else result
             results = [] if result is None else list(result) if isinstance(result, list | tuple) else [result]
         if len(results) < len(node.outputs):
             raise UnsupportedError(f"gives {len(results)} results, but the file expects {len(node.outputs)}")
@@ -117,6 +121,15 @@ class Lowerer:
                 result = as_tensor(result, output.type.dtype)
                 _require_fit(result, output.type)
             self._bind(output, self._checked(output, result))
+
+    def _fused(self, result: Tensor) -> Tensor:
+        """A bug in a fusion is logged and leaves the trace incomplete, so that the method is traced again without."""
+        try:
+            return self.fuser(result)
+        except (Error, MemoryError):
+            raise
+        except Exception as error:
+            raise UnsupportedError(str(internal_error("looking for a fusion", error))) from error
 
     def _bind(self, value: Value, result: Any) -> None:
         self._values[value] = self.traced[value] = result

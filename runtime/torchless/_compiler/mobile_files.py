@@ -16,7 +16,7 @@ from torchless._errors import InvalidArgumentError, InvalidProgramError, Missing
 from torchless._formats import ptl
 from torchless._formats.limits import require_tensors_within
 from torchless._formats.ptl.bytecode import Function
-from torchless._formats.source import Source, malformed_as, well_typed
+from torchless._formats.source import Source, well_typed
 from torchless._graph.aliasing import functional_form
 from torchless._mobile import schemas
 from torchless._mobile.interpreter import Interpreter
@@ -47,10 +47,9 @@ class MobileFile:
             raise InvalidProgramError("the .ptl file has no methods")
         used = {lowered_name(operator) for function in bytecode.functions.values() for operator in function.operators}
         self.missing: list[Missing] = []
-        with malformed_as("the .ptl file"):
-            self._lowered = {op: count for op in used if (count := count_arguments(op)) is not None}
-            self._interpreter = Interpreter(bytecode, self._lowered)
-            self.signatures = {name: well_typed(self._signature(name, f)) for name, f in methods.items()}
+        self._lowered = {op: count for op in used if (count := count_arguments(op)) is not None}
+        self._interpreter = Interpreter(bytecode, self._lowered)
+        self.signatures = {name: well_typed(self._signature(name, f)) for name, f in methods.items()}
         for function in bytecode.functions.values():
             if function.name.endswith(".__setstate__"):
                 self._check(function, is_needed=True)
@@ -117,7 +116,7 @@ class MobileFile:
                 try:
                     self.bundled[name] = _bundles(program, signature, getter)
                     signature = msgspec.structs.replace(signature, inputs=_with_samples(signature, self.bundled[name]))
-                except (InvalidArgumentError, TypeError, ValueError, MemoryError) as error:
+                except (InvalidArgumentError, ValueError, MemoryError) as error:
                     warnings = (*signature.warnings, f"its bundled inputs cannot be used: {error}")
                     signature = msgspec.structs.replace(signature, warnings=warnings)
                 self.signatures[name] = signature
@@ -126,6 +125,8 @@ class MobileFile:
 def _bundles(program: Program, signature: Signature, getter: str) -> list[Bundle]:
     call = program.call(None, None)
     sets = program.evaluate(call, program.start.copy(call), getter, [])
+    if not isinstance(sets, list | tuple) or not all(isinstance(given, list | tuple) for given in sets):
+        raise InvalidArgumentError("they are not a list of tuples")
     bundles = [Bundle(finished(call, schemas.flat_inputs(program.methods[signature.name], given))) for given in sets]
     for bundle in bundles:
         check_inputs(signature, bundle.inputs)

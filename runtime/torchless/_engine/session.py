@@ -42,6 +42,10 @@ class Session:
         self.providers = names if names == [CPU] else self._active(names)
         _forks.watch(self)
 
+    def moved_to(self, model: Path) -> None:
+        """Notes where its file is now, since a forked child opens that again."""
+        self._model = model
+
     def run(self, outputs: Sequence[str], feed: Mapping[str, Array], options: Any = None) -> list[Array]:
         session = self._session or self._reopen()
         # The public method first checks in Python what this checks again, in a third of a small model's time.

@@ -10,7 +10,7 @@ import zlib
 
 from torchless._errors import InvalidProgramError, UnsupportedError
 from torchless._formats.limits import require_within
-from torchless._formats.source import span
+from torchless._formats.source import malformed_as, span
 
 _MACOS_CLUTTER = re.compile(r"(^|/)(__MACOSX/|\._)")
 # Parsed, JSON or a pickle takes up to this many times its size. A small one is nothing beside the compiler itself.
@@ -28,7 +28,7 @@ class Archive:
         self._contents: dict[zipfile.ZipInfo, memoryview] = {}
         try:
             infos = zipfile.ZipFile(_Reader(data)).infolist()
-        except zipfile.BadZipFile as error:
+        except (zipfile.BadZipFile, NotImplementedError, UnicodeDecodeError) as error:
             raise InvalidProgramError(f"the zip archive is damaged ({error}); is it truncated?") from error
         if sum(info.compress_size for info in infos) > len(data):
             raise InvalidProgramError("the zip archive is damaged: its entries overlap, or it is truncated")
@@ -74,7 +74,8 @@ class Archive:
         lengths = struct.unpack("<HH", span(self._data, info.header_offset + 26, 4, f"the header of {name!r}"))
         data = span(self._data, info.header_offset + 30 + sum(lengths), info.compress_size, f"the entry {name!r}")
         if info.compress_type == zipfile.ZIP_DEFLATED:  # `zipfile` would inflate past the size that the entry declares
-            data = memoryview(zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, info.file_size + 1))
+            with malformed_as(f"the archive's entry {name!r}", zlib.error, OverflowError):
+                data = memoryview(zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, info.file_size + 1))
         elif info.compress_type != zipfile.ZIP_STORED:
             raise UnsupportedError(f"the archive's entry {name!r} is neither stored nor deflated; zip it with deflate")
         if len(data) != info.file_size:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from torchless._errors import InvalidProgramError
 from torchless._formats.archive import Archive
-from torchless._formats.source import malformed_as
 
 _GIT_LFS = b"version https://git-lfs"
 _TORCHSCRIPT = re.compile(r"(.*/)?(bytecode\.pkl|code/__torch__(\.py|/.*))")
@@ -19,8 +18,7 @@ def format_of(program: memoryview) -> str:
     """`pt2`, `pte`, `ptl` or `onnx`."""
     head = bytes(program[:32])
     if head.startswith(b"PK\x03\x04"):
-        with malformed_as("the zip archive"):
-            return "ptl" if any(map(_TORCHSCRIPT.fullmatch, Archive(program).entries)) else "pt2"
+        return "ptl" if any(map(_TORCHSCRIPT.fullmatch, Archive(program).entries)) else "pt2"
     if head[4:8] == b"PTMF":
         return "ptl"
     if head[4:6] in (b"ET", b"BP") and head[6:8].isdigit():

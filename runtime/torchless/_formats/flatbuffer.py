@@ -8,7 +8,7 @@ from typing import Any
 
 from torchless._errors import InvalidProgramError
 from torchless._formats.limits import max_unfolded
-from torchless._formats.source import span
+from torchless._formats.source import malformed_as, require, span
 
 _MAX_SLOTS = 64  # more than any schema has
 
@@ -58,11 +58,12 @@ class Table:
         """The member's number, from 1, and its table. A union takes two slots."""
         table = self.table(slot + 1)
         if table is None:
-            raise ValueError("a union has no value")
+            raise InvalidProgramError("the file is damaged: a flatbuffer's union has no value")
         return self.number(slot, "B"), table
 
     def boxed(self, slot: int, kind: str) -> Any:
         """The number in a union whose member is a struct of one field."""
+        require(self.has(slot), "a flatbuffer's union has no value")
         return self._number(kind, self._follow(self._position + self._offsets[slot]))
 
     def raw(self, slot: int, item_size: int = 1) -> memoryview:
@@ -73,7 +74,7 @@ class Table:
         return span(self._data, start + 4, self._number("I", start) * item_size, "a flatbuffer's vector")
 
     def string(self, slot: int) -> str:
-        return str(self._allowance.spend(self.raw(slot)), "utf-8")
+        return self._text(self.raw(slot))
 
     def numbers(self, slot: int, kind: str = "I") -> list[Any]:
         return [number for (number,) in self.structs(slot, kind)]
@@ -88,7 +89,12 @@ class Table:
 
     def strings(self, slot: int) -> list[str]:
         spans = (span(self._data, at + 4, self._number("I", at), "a flatbuffer's string") for at in self._items(slot))
-        return [str(self._allowance.spend(text), "utf-8") for text in spans]
+        return [self._text(text) for text in spans]
+
+    def _text(self, data: memoryview) -> str:
+        self._allowance.spend(data)
+        with malformed_as("a flatbuffer's string", UnicodeDecodeError):
+            return str(data, "utf-8")
 
     def _items(self, slot: int) -> list[int]:
         offsets = self.numbers(slot)

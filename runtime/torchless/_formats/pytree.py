@@ -5,12 +5,22 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from torchless._formats.limits import MAX_DEPTH
+from torchless._formats.source import malformed_as, require
+
 Path: TypeAlias = tuple[str | int, ...]
+
+
+class _Node(msgspec.Struct):
+    type: str | None
+    context: Any = None
+    children_spec: list["_Node"] = []
 
 
 def leaf_paths(treespec: str, named_tuples: Mapping[str, Any] | None = None) -> list[Path]:
     """The keys that lead to each leaf, in order."""
-    return list(_walk(msgspec.json.decode(treespec)[1], named_tuples or {}))
+    _protocol, root = _decoded(treespec, tuple[int, _Node])
+    return list(_walk(root, named_tuples or {}, 0))
 
 
 def names(paths: Sequence[Path], count: int, prefix: str) -> list[str]:
@@ -25,13 +35,19 @@ def unique(names: Sequence[str]) -> list[str]:
     return list(names) if len(set(names)) == len(names) else [f"{name}_{index}" for index, name in enumerate(names)]
 
 
-def _walk(node: Mapping[str, Any], named_tuples: Mapping[str, Any]) -> Iterator[Path]:
-    if node["type"] is None:
+def _decoded(text: str, kind: Any) -> Any:
+    with malformed_as("the description of the inputs or outputs", msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(text, type=kind)
+
+
+def _walk(node: _Node, named_tuples: Mapping[str, Any], depth: int) -> Iterator[Path]:
+    require(depth <= MAX_DEPTH, "its inputs or outputs are nested too deeply")
+    if node.type is None:
         yield ()
         return
-    children = node["children_spec"]
-    for key, child in zip(_keys(node["context"], len(children), named_tuples), children, strict=True):
-        for path in _walk(child, named_tuples):
+    children = node.children_spec
+    for key, child in zip(_keys(node.context, len(children), named_tuples), children, strict=True):
+        for path in _walk(child, named_tuples, depth + 1):
             yield key, *path
 
 
@@ -39,7 +55,7 @@ def _keys(context: Any, count: int, named_tuples: Mapping[str, Any]) -> Sequence
     if isinstance(context, str) and context in named_tuples:
         context = named_tuples[context]["field_names"]
     elif isinstance(context, str) and context.startswith("["):
-        context = msgspec.json.decode(context)
+        context = _decoded(context, Any)
     if (
         isinstance(context, list) and context and isinstance(context[0], list)
     ):  # a dataclass: (fields, those set to None)

@@ -3,7 +3,8 @@
 from torchless._formats import pt2, pte
 from torchless._formats.detect import format_of
 from torchless._formats.limits import require_tensors_within, require_within
-from torchless._formats.source import Source, malformed_as, well_typed
+from torchless._formats.soundness import require_sound
+from torchless._formats.source import Source, well_typed
 from torchless._graph.ir import Program, values_in
 
 _READERS = {"pt2": pt2.read, "pte": pte.read}
@@ -11,11 +12,11 @@ _READERS = {"pt2": pt2.read, "pte": pte.read}
 
 def read_program(source: Source) -> Program:
     kind = format_of(source.program)
-    with malformed_as(f"the .{kind} file"):
-        program = _READERS[kind](source)
-        for method in program.methods.values():
-            method.signature = well_typed(method.signature)
-        _require_room(program, source.max_bytes)
+    program = _READERS[kind](source)
+    for method in program.methods.values():
+        method.signature = well_typed(method.signature)
+        require_sound(method.body)
+    _require_room(program, source.max_bytes)
     return program
 
 

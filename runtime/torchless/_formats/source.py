@@ -1,19 +1,24 @@
 """The bytes of a program and of its data files."""
 
+import math
 import mmap
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
 
 from torchless._dtypes import Array, DType
-from torchless._errors import Error, InvalidProgramError, LoadError, NotFoundError
+from torchless._errors import InvalidProgramError, NotFoundError
 from torchless._signature import Signature
 
 MAX_RANK = 32
+Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -51,28 +56,54 @@ def strided(
     steps = list(strides)
     if len(steps) != len(sizes) or len(sizes) > MAX_RANK or min(offset, *sizes, *steps, 0) < 0:
         raise InvalidProgramError(f"{what} has sizes {list(sizes)}, strides {steps} and offset {offset}")
+    require_addressable(sizes, dtype, what)
     if 0 in sizes:
         return np.empty(sizes, dtype)
     extent = 1 + sum((size - 1) * step for size, step in zip(sizes, steps, strict=True))
     used = span(data, offset * dtype.itemsize, extent * dtype.itemsize, what)
+    require(max(steps, default=0) * dtype.itemsize < 2**63, f"{what} has the strides {steps}")
     return np.ndarray(sizes, dtype, used, strides=[step * dtype.itemsize for step in steps])
 
 
+def require_addressable(sizes: Sequence[int], dtype: DType, what: str) -> None:
+    """numpy refuses a shape whose bytes would overflow, even for an array that is empty or that repeats one element."""
+    if len(sizes) > MAX_RANK or min(sizes, default=0) < 0 or math.prod(filter(None, sizes)) * dtype.itemsize >= 2**63:
+        raise InvalidProgramError(f"the file is damaged: {what} has the sizes {list(sizes[: MAX_RANK + 1])}")
+
+
+def entry(items: Sequence[_Item], index: int, what: str) -> _Item:
+    """The item at an index that a file gives. `what` is the name of one item."""
+    if not 0 <= index < len(items):
+        raise InvalidProgramError(f"the file is damaged: it refers to {what} {index}, and there are {len(items)}")
+    return items[index]
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise InvalidProgramError(f"the file is damaged: {problem}")
+
+
 @contextmanager
-def malformed_as(what: str) -> Iterator[None]:
-    """Reports the errors that come of trusting a file's structure as damage to the file."""
+def malformed_as(what: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Goes around a call of a library's parser, whose ways of refusing its input are `kinds`.
+
+    It must not go around code of ours, where the same exceptions would be our bugs.
+    """
     try:
         yield
-    except (Error, OSError):
-        raise
-    except RecursionError as error:
-        raise InvalidProgramError(f"{what} is nested too deeply") from error
-    except MemoryError as error:
-        raise LoadError(f"{what} needs more memory than there is; is it damaged?", "OutOfResources") from error
-    except Exception as error:
-        raise InvalidProgramError(f"{what} is damaged ({type(error).__name__}: {str(error)[:200]})") from error
+    except kinds as error:
+        if isinstance(error, RecursionError):
+            raise InvalidProgramError(f"{what} is nested too deeply") from error
+        raise InvalidProgramError(f"{what} is damaged ({str(error)[:200]})") from error
+
+
+def typed(value: object, kind: Any, what: str, strict: bool = True) -> Any:
+    """A value from a file, as the type `kind`. Unless `strict`, a number may be given as text."""
+    with malformed_as(what, msgspec.ValidationError, RecursionError):
+        return msgspec.convert(value, kind, strict=strict)
 
 
 def well_typed(signature: Signature) -> Signature:
     """A reader passes on names and numbers as it finds them. This raises unless the cache can store and read them."""
-    return msgspec.msgpack.decode(msgspec.msgpack.encode(signature), type=Signature)
+    with malformed_as("a method's signature", msgspec.ValidationError, OverflowError, UnicodeError):
+        return msgspec.msgpack.decode(msgspec.msgpack.encode(signature), type=Signature)

@@ -2,14 +2,14 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchless import _dtypes
 from torchless._dtypes import Array, DType
 from torchless._errors import InvalidProgramError, UnsupportedError
 from torchless._formats.archive import Archive
-from torchless._formats.source import strided
-from torchless._formats.unpickling import Unpickler
+from torchless._formats.source import Int64, require, strided, typed
+from torchless._formats.unpickling import Unpickler, fresh
 
 STORAGES = {
     "BoolStorage": _dtypes.BOOL,
@@ -25,19 +25,41 @@ STORAGES = {
 }
 
 
-def _tensor(storage: tuple[DType, memoryview], offset: int, sizes: list[int], strides: list[int], *rest: Any) -> Array:
-    if len(rest) > 2 and any(rest[2].values()):
+class Storage(NamedTuple):
+    """A tuple, which a pickle cannot change."""
+
+    dtype: DType
+    data: memoryview
+
+
+def storage_named(identity: Any) -> tuple[DType, str]:
+    """The dtype and the key in a pickle's persistent id."""
+    match identity:
+        case (_, str(dtype), str(key) | int(key), *_) if dtype in _dtypes.DTYPES:
+            return _dtypes.DTYPES[dtype], str(key)
+    raise InvalidProgramError("the file is damaged: a pickle refers to something that is not a tensor's storage")
+
+
+def rebuild_tensor(storage: Any, offset: Any, sizes: Any, strides: Any, *rest: Any) -> Array:
+    require(isinstance(storage, Storage), "a saved tensor has no storage")
+    offset, sizes, strides = typed((offset, sizes, strides), tuple[Int64, list[Int64], list[Int64]], "a saved tensor")
+    if len(rest) > 2 and any(typed(rest[2], dict[str, Any], "a saved tensor").values()):
         raise UnsupportedError("a saved tensor has its negation or conjugation pending; call resolve_neg() on it")
-    return strided(storage[1], storage[0], sizes, strides, offset, "a saved tensor")
+    return strided(storage.data, storage.dtype, sizes, strides, offset, "a saved tensor")
+
+
+def _rebuild_from_type(rebuild: Any, _type: Any, arguments: Any, _state: Any) -> Any:
+    """A plain tensor with Python attributes. A subclass would have to name its class, which is refused."""
+    require(callable(rebuild) and isinstance(arguments, tuple), "a saved tensor does not say how to rebuild it")
+    return rebuild(*arguments)
 
 
 _CALLABLES: dict[tuple[str, str], Callable[..., Any]] = {
     ("collections", "OrderedDict"): OrderedDict,
-    ("torch._utils", "_rebuild_tensor_v2"): _tensor,
+    ("torch._utils", "_rebuild_tensor_v2"): rebuild_tensor,
     ("torch._utils", "_rebuild_parameter"): lambda tensor, *_: tensor,
     ("torch._utils", "_rebuild_parameter_with_state"): lambda tensor, *_: tensor,
-    # A plain tensor with Python attributes. A subclass would have to name its class, which is refused.
-    ("torch._tensor", "_rebuild_from_type_v2"): lambda rebuild, _type, arguments, _state: rebuild(*arguments),
+    ("torch._tensor", "_rebuild_from_type_v2"): _rebuild_from_type,
     ("torch", "Tensor"): lambda: None,
 }
 
@@ -59,8 +81,8 @@ class _Unpickler(Unpickler):
             return STORAGES[name].name
         if (module, name) not in _CALLABLES:
             raise UnsupportedError(f"a pickle names {module}.{name}, and only plain tensors are read from pickles")
-        return lambda *arguments: _CALLABLES[module, name](*arguments)  # a fresh object, which BUILD may scribble on
+        return fresh(_CALLABLES[module, name])
 
-    def persistent_load(self, identity: Any) -> tuple[DType, memoryview]:
-        _, dtype, key, *_ = identity
-        return _dtypes.DTYPES[dtype], self._archive.read(f"data/{key}")
+    def persistent_load(self, identity: Any) -> Storage:
+        dtype, key = storage_named(identity)
+        return Storage(dtype, self._archive.read(f"data/{key}"))

@@ -1,18 +1,24 @@
 """What both kinds of pickle share. Python's unpickler trusts its input, so the opcodes are looked over first."""
 
+import inspect
 import io
 import pickle
 import pickletools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from torchless._errors import InvalidProgramError
 from torchless._formats.limits import Extent, max_unfolded
+from torchless._formats.source import malformed_as, require
 
 _CHANGES = frozenset("APPEND APPENDS SETITEM SETITEMS ADDITEMS BUILD".split())
 _PUTS, _GETS = frozenset("PUT BINPUT LONG_BINPUT MEMOIZE".split()), frozenset("GET BINGET LONG_BINGET".split())
 # No pickler of torch's writes these. An extension code can name a global without going through `find_class`.
 _UNUSED = frozenset("EXT1 EXT2 EXT4 INST OBJ DUP STRING UNICODE".split())
+# How the unpickler says that an opcode cannot take the values on its stack.
+_REFUSALS = (pickle.UnpicklingError, EOFError, TypeError, ValueError, LookupError, AttributeError, OverflowError)
+_UNDERFLOW = "a pickle takes more values than it has made"
 
 
 class Unpickler(pickle.Unpickler):
@@ -24,8 +30,25 @@ class Unpickler(pickle.Unpickler):
     def load(self) -> Any:
         try:
             return super().load()
-        except pickle.UnpicklingError as error:
-            raise InvalidProgramError(f"a pickle is damaged ({error})") from error
+        except _REFUSALS as error:
+            if error.__traceback__ and error.__traceback__.tb_next:
+                raise  # it comes from a function of ours that the pickle called, and those check their arguments
+            raise InvalidProgramError(f"a pickle is damaged ({str(error)[:200]})") from error
+
+
+def fresh(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function for a pickle to call. It is a new object, since the opcode BUILD may scribble on it."""
+
+    def call(*arguments: Any) -> Any:
+        if isinstance(function, type):
+            with malformed_as("a pickle", TypeError, ValueError):
+                return function(*arguments)
+        signature = inspect.signature(function)
+        with malformed_as("a pickle", TypeError):
+            signature.bind(*arguments)
+        return function(*arguments)
+
+    return call
 
 
 @dataclass(slots=True)
@@ -38,13 +61,15 @@ def _checked(data: bytes) -> bytearray:
     checked, max_size = bytearray(data), max_unfolded(len(data))
     levels: list[list[_Item]] = [[]]
     memo: dict[Any, _Item] = {}
-    for opcode, argument, position in pickletools.genops(data):
+    for opcode, argument, position in _opcodes(data):
         name = opcode.name
         if name in _PUTS:
             if argument is not None and not 0 <= argument <= len(data):  # the unpickler allocates that many entries
                 raise InvalidProgramError(f"a pickle of {len(data)} bytes stores its value number {argument}")
+            require(levels[-1], _UNDERFLOW)
             memo[len(memo) if argument is None else argument] = levels[-1][-1]
         elif name in _GETS:
+            require(argument in memo, "a pickle refers to a value that it has not stored")
             memo[argument].is_shared = True
             levels[-1].append(memo[argument])
         elif name == "MARK":
@@ -57,17 +82,31 @@ def _checked(data: bytes) -> bytearray:
         elif opcode.stack_before:
             _combine(opcode, levels, max_size)
         elif opcode.stack_after:
-            content = argument.encode() if isinstance(argument, str) else argument  # which raises on a lone surrogate
+            content = _encoded(argument) if isinstance(argument, str) else argument
             levels[-1].append(_Item(1 + len(content) // 64 if isinstance(content, bytes) else 1))
     return checked
 
 
+def _opcodes(data: bytes) -> Iterator[tuple[pickletools.OpcodeInfo, Any, int | None]]:
+    with malformed_as("a pickle", ValueError):
+        yield from pickletools.genops(data)
+
+
+def _encoded(text: str) -> bytes:
+    with malformed_as("a pickle", UnicodeEncodeError):  # a lone surrogate
+        return text.encode()
+
+
 def _combine(opcode: pickletools.OpcodeInfo, levels: list[list[_Item]], max_size: int) -> None:
     if pickletools.markobject in opcode.stack_before:
+        require(len(levels) > 1, _UNDERFLOW)
         parts = levels.pop()
     else:
-        parts = [levels[-1].pop() for _ in range(len(opcode.stack_before) - (opcode.name in _CHANGES))]
+        count = len(opcode.stack_before) - (opcode.name in _CHANGES)
+        require(len(levels[-1]) >= count, _UNDERFLOW)
+        parts = [levels[-1].pop() for _ in range(count)]
     if opcode.name in _CHANGES:
+        require(levels[-1], _UNDERFLOW)
         if levels[-1][-1].is_shared:
             raise InvalidProgramError("a pickle has a value that contains itself")
     elif opcode.stack_after:

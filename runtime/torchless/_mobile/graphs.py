@@ -37,6 +37,8 @@ class Graphs:
         self._folder, self._target, self.weights = folder, target, weights
         self._room = max(_MIN_ROOM, _MAX_COPIES_OF_WEIGHTS * sum(weight.nbytes for weight in weights))
         self._kernels: dict[tuple[str, Pattern], Kernel | str] = {}
+        self.warnings: dict[str, None] = {}
+        """What the checks of its stretches had to say, each once."""
         self._folded: dict[object, Array] = {}
         self._runners: OrderedDict[Plan, tuple[Runner, int]] = OrderedDict()
         self._lock = threading.Lock()
@@ -67,7 +69,7 @@ class Graphs:
     ) -> list[Array]:
         if (runner := self._recent(plan)) is None:
             with self._compiling:  # calls that arrive together usually want the same graph
-                runner = self._recent(plan) or self._remember(plan, self._load(plan, compiler, options))
+                runner = self._recent(plan) or self._remember(plan, self._load(plan, feed, compiler, options))
         results = zip(runner.run(feed, [], options), dtypes, strict=True)
         return [np.asarray(from_boundary(np.asarray(result), dtype)) for result, dtype in results]
 
@@ -90,21 +92,29 @@ class Graphs:
                 self._runners.popitem(last=False)
         return runner
 
-    def _load(self, plan: Plan, compiler: Compiler | None, options: Any) -> Runner:
+    def _load(self, plan: Plan, feed: Sequence[Array], compiler: Compiler | None, options: Any) -> Runner:
         path = self._folder / f"stretch-{hashlib.sha256(repr(plan).encode()).hexdigest()[:32]}"
         types = [*(operand for operand, _ in plan.inputs), *(r for kernel, _ in plan.nodes for r in kernel.results)]
         is_small = all(None not in shape and math.prod(shape) <= _SMALL for _, shape in types)
         target = replace(self._target, threads=1) if is_small else self._target
 
-        def stored() -> Runner:
-            return Runner(msgspec.msgpack.decode(path.read_bytes(), type=Graph), self._folder, target)
+        def stored() -> Graph:
+            return msgspec.msgpack.decode(path.read_bytes(), type=Graph)
+
+        def opened(graph: Graph) -> Runner:
+            runner = Runner(graph, self._folder, target)
+            if graph.warning:
+                self.warnings[graph.warning] = None
+            return runner
 
         with suppress(OSError, msgspec.DecodeError, LoadError):
-            return stored()
+            graph = stored()
+            if not graph.timed_out:  # or else it has yet to be checked
+                return opened(graph)
         try:
             with still_cached():
-                run_job(compiler, "compile_stretch", plan, path, target, compiler is not None, options=options)
-                return stored()
+                run_job(compiler, "compile_stretch", plan, path, target, compiler is not None, feed, options=options)
+                return opened(stored())
         except (InternalError, OutOfMemoryError):
             raise
         except LoadError as error:

@@ -1,15 +1,18 @@
 """The layers that hold their weights in an object: XNNPACK's, which `optimize_for_mobile` makes, and quantised ones."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
-from torchless._errors import UnsupportedError
+from torchless._errors import InvalidProgramError, UnsupportedError
+from torchless._formats.source import require, typed
 from torchless._mobile.call import Call
 from torchless._mobile.registry import implements
 from torchless._mobile.values import Tensor
 
 CLASSES = "__torch__.torch.classes."
+_KNOWN = re.compile(r"xnnpack\.(Linear|(Transpose)?Conv2d)OpContext|quantized\.(Linear|Embedding)PackedParamsBase")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,37 +47,45 @@ class Convolution:
 
 def unpacked(call: Call, kind: str, state: Any) -> Any:
     """What stands for an object of one of PyTorch's C++ classes, given its pickled state."""
-    match kind.removeprefix(CLASSES):
-        case "xnnpack.LinearOpContext" | "quantized.LinearPackedParamsBase":
+    match kind.removeprefix(CLASSES), state:
+        case (("xnnpack.LinearOpContext" | "quantized.LinearPackedParamsBase"), [_, *rest]) if len(rest) <= 3:
             return Linear(*state)
-        case "xnnpack.Conv2dOpContext":
-            return prepack_convolution(call, *state)
-        case "xnnpack.TransposeConv2dOpContext":
-            return Convolution(*state)
-        case "quantized.Conv2dPackedParamsBase" | "quantized.Conv3dPackedParamsBase":
+        case "xnnpack.Conv2dOpContext", [*fields] if 6 <= len(fields) <= 8:
+            return prepack_convolution(call, *fields)
+        case "xnnpack.TransposeConv2dOpContext", [*fields] if 7 <= len(fields) <= 9:
+            return Convolution(*fields)
+        case (("quantized.Conv2dPackedParamsBase" | "quantized.Conv3dPackedParamsBase"), _):
             return _quantized_convolution(call, state)
-        case "quantized.EmbeddingPackedParamsBase":
-            return state[1][0]
-        case "rnn.CellParamsBase" if state[0] in ("quantized_dynamic", "quantized_fp16"):
-            return tuple(state[4])
+        case "quantized.EmbeddingPackedParamsBase", [_, [weight, *_], *_]:
+            return weight
+        case "rnn.CellParamsBase", ["quantized_dynamic" | "quantized_fp16", _, _, _, [*weights], *_]:
+            return tuple(weights)
+    require(not _KNOWN.fullmatch(kind.removeprefix(CLASSES)), f"an object of {kind} lacks its parameters")
     return state  # only operators that are not supported can use it
 
 
 def _quantized_convolution(call: Call, state: Any) -> Convolution:
-    def numbers(*tensors: Tensor) -> list[int]:
+    damaged = "a quantised convolution lacks its parameters"
+
+    def numbers(*tensors: Any) -> list[int]:
+        require(all(isinstance(tensor, Tensor) and tensor.dtype.kind in "iu" for tensor in tensors), damaged)
         return [int(number) for array in call.read(*tensors) for number in array.flat]
 
-    if not isinstance(state[0], str | int):  # the first format has no number
-        weight, bias, stride, padding, dilation, groups = state
-        return Convolution(
-            weight, bias, numbers(*stride), numbers(*padding), None, numbers(*dilation), *numbers(groups)
-        )
-    if state[0] == "2":
-        config, weight, bias = numbers(state[1][0]), state[1][1], state[2][0]
-    elif state[0] == 3:
-        config, (_, weight, bias) = state[1:]
-    else:
-        raise UnsupportedError(f"format {state[0]} of a quantised convolution's parameters is not supported")
+    match state:
+        case ["2", [packed_config, weight, *_], [bias, *_], *_]:
+            config = numbers(packed_config)
+        case [3, [*items], [_, weight, bias]]:
+            config = typed(items, list[int], "a quantised convolution")
+        case [str() | int() as version, *_]:
+            raise UnsupportedError(f"format {version} of a quantised convolution's parameters is not supported")
+        case [weight, bias, [*stride], [*padding], [*dilation], groups]:  # the first format has no number
+            require(len(numbers(groups)) == 1, damaged)
+            return Convolution(
+                weight, bias, numbers(*stride), numbers(*padding), None, numbers(*dilation), *numbers(groups)
+            )
+        case _:
+            raise InvalidProgramError(f"the file is damaged: {damaged}")
+    require(len(config) > 3 and len(config) == 4 * config[0] + 3, damaged)
     rank, *sizes, groups, flags = config
     stride, padding, dilation, output_padding = (sizes[start : start + rank] for start in range(0, 4 * rank, rank))
     return Convolution(weight, bias, stride, padding, output_padding if flags & 1 else None, dilation, groups)

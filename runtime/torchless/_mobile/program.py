@@ -31,6 +31,11 @@ class Program:
         except InvalidArgumentError as error:
             raise LoadError(f"the module's __setstate__ failed: {error}", "InvalidProgram") from error
 
+    @property
+    def warnings(self) -> list[str]:
+        """From the checks of the stretches that calls have needed so far."""
+        return list(self._graphs.warnings)
+
     def call(self, shared: State | None, compiler: Compiler | None, options: Any = None) -> Call:
         return Call(self._graphs, compiler, None if shared is None else shared.ids, options)
 
@@ -52,7 +57,7 @@ class Program:
 def _outputs(result: Any, method: str) -> list[Any]:
     try:
         return schemas.leaves(result)
-    except (TypeError, ValueError, RecursionError) as error:
+    except (InvalidArgumentError, ValueError, RecursionError) as error:
         raise InvalidArgumentError(f"the result of {method}: {error}", "NotSupported") from error
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from torchless._errors import InvalidArgumentError
+from torchless._errors import InvalidArgumentError, InvalidProgramError
 from torchless._formats.ptl.annotations import Annotation, parse
 from torchless._formats.ptl.bytecode import Function, Parameter, Weight
 from torchless._mobile.scalars import narrowed, require_room, widened
@@ -35,12 +35,19 @@ def inputs_of(function: Function) -> tuple[list[Spec], str | None]:
         parts = _specs(parameter.name, kind)
         if parts is None and not has_default:
             return [], f"its argument {parameter.name} is a {parameter.type}, which cannot be written as a tagged value"
-        defaults = iter([] if parameter.default is None else leaves(_adopted(parameter.default)))
+        defaults = iter(_default_leaves(parameter) if parts else ())
         for name, tag, nullable in parts or ():
             value = next(defaults, None if nullable else _ONES.get(tag))
             value = None if isinstance(value, Tensor) else value
             specs.append(Spec(name, tag, value=value, nullable=nullable, has_default=has_default))
     return specs, None
+
+
+def _default_leaves(parameter: Parameter) -> list[Any]:
+    try:
+        return [] if parameter.default is None else leaves(_adopted(parameter.default))
+    except InvalidArgumentError as error:
+        raise InvalidProgramError(f"the file is damaged: the default of {parameter.name}: {error}") from error
 
 
 def outputs_of(function: Function) -> list[Spec] | None:
@@ -127,4 +134,4 @@ def _walk(value: Any) -> Iterator[Any]:
     elif isinstance(value, Tensor | Varying) or type(value) in SCALAR_TAGS:
         yield float(value) if isinstance(value, Varying) else widened(value) if isinstance(value, str) else value
     else:
-        raise TypeError(f"a {type(value).__name__} cannot be written as a tagged value")
+        raise InvalidArgumentError(f"a {type(value).__name__} cannot be written as a tagged value")

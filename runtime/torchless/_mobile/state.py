@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from torchless._formats.ptl.bytecode import Bytecode, Object, QuantizedWeight, Weight
+from torchless._formats.source import require
 from torchless._mobile import packed
 from torchless._mobile.call import Call
 from torchless._mobile.interpreter import Interpreter
@@ -37,6 +38,7 @@ class State:
             if value.type.startswith(packed.CLASSES):
                 return packed.unpacked(call, value.type, state)
             if (name := f"{value.type}.__setstate__") not in bytecode.functions:
+                require(isinstance(state, dict), f"an object of {value.type} has neither attributes nor a __setstate__")
                 return Instance(value.type, list(state.values()), tuple(value.state))
             interpreter.run(call, constants, name, [instance := Instance(value.type), state])
             return instance

@@ -13,6 +13,7 @@ from torchless._expressions import CHOICE, FUNCTIONS, Call, Expression, Size, ev
 from torchless._formats.limits import MAX_DEPTH
 from torchless._formats.pt2.schema import Json, text_of
 from torchless._formats.pytree import Path
+from torchless._formats.source import malformed_as
 
 _OPERATORS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
@@ -31,6 +32,8 @@ _CALLS = {name: name for name in FUNCTIONS} | {
     "cast_symbool_to_symint_guardless": "int",
 } | {prefix + name: name for name in FUNCTIONS for prefix in ("OpaqueUnaryFn_", "_sym_")}  # fmt: skip
 _CONSTANTS = {"true": 1, "false": 0, "inf": math.inf, "oo": math.inf, "int_oo": math.inf}
+# How Python's arithmetic says that an expression has no value.
+_NO_VALUE = (ArithmeticError, TypeError, ValueError)
 
 
 class _UnboundError(Exception):
@@ -71,7 +74,7 @@ class Constraints:
 
         try:
             return int(extent(_parse(text, leaf), lambda size: extents[size.input])[1])
-        except (_UnboundError, UnsupportedError, ArithmeticError, ValueError):
+        except (_UnboundError, UnsupportedError, *_NO_VALUE):
             return None
 
     def add_guards(self, code: Sequence[str], inputs: Mapping[Path, int], frozen: set[int]) -> None:
@@ -101,7 +104,9 @@ class Constraints:
                 raise UnsupportedError(f"an input's size is {text}, and no other input gives {root}")
             return None if name is None else value
 
-        return int(evaluate(_parse(text, leaf), lambda _: 0))
+        expression = _parse(text, leaf)
+        with malformed_as(f"the size {text[:80]}", *_NO_VALUE):
+            return int(evaluate(expression, lambda _: 0))
 
     def _symbol(self, node: ast.expr) -> Expression | None:
         if (name := _symbol_name(node)) is not None and name not in self._symbols:
@@ -121,7 +126,7 @@ def is_contiguous(meta: Json) -> bool:
             [evaluate(_parse(str(text_of(item)), leaf), lambda _: 0) for item in meta[key]]
             for key in ("sizes", "strides")
         )
-    except (UnsupportedError, ArithmeticError):
+    except (UnsupportedError, *_NO_VALUE):
         return False
     return all(size == 1 or strides[axis] == math.prod(sizes[axis + 1 :]) for axis, size in enumerate(sizes))
 
@@ -154,7 +159,13 @@ def _source(node: ast.expr, inputs: Mapping[Path, int]) -> Expression | None:
             return None
     path: list[str | int] = []
     while isinstance(node, ast.Subscript | ast.Attribute):
-        path.insert(0, node.attr if isinstance(node, ast.Attribute) else ast.literal_eval(node.slice))
+        match node:
+            case ast.Attribute(attr=key) | ast.Subscript(slice=ast.Constant(value=str(key) | int(key))):
+                path.insert(0, key)
+            case ast.Subscript(slice=ast.UnaryOp(ast.USub(), ast.Constant(value=int(number)))):
+                path.insert(0, -number)
+            case _:
+                return None
         node = node.value
     index = inputs.get(tuple(path), inputs.get(tuple(path[1:])))  # the first key may be the name of `**kwargs`
     return None if index is None else Size(index, axis)
@@ -163,7 +174,7 @@ def _source(node: ast.expr, inputs: Mapping[Path, int]) -> Expression | None:
 def _tree(text: str) -> ast.expr:
     try:
         tree = ast.parse(text, mode="eval").body
-    except (SyntaxError, MemoryError) as error:  # the latter is how the parser says that its stack is full
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:  # the last says that its stack is full
         raise InvalidProgramError(f"{text[:80]!r} is not an expression, or is nested too deeply") from error
     level: list[ast.AST] = [tree]
     for _ in range(MAX_DEPTH):
@@ -184,7 +195,8 @@ def _parse(text: str, leaf: Callable[[ast.expr], Expression | None]) -> Expressi
             case ast.Call(func=ast.Name(id="Integer" | "Identity"), args=[operand]):
                 return read(operand)
             case ast.Call(func=ast.Name(id="Float"), args=[ast.Constant(value=str(digits))]):
-                return float(digits)
+                with malformed_as(f"the expression {text[:80]}", ValueError):
+                    return float(digits)
             case ast.IfExp(condition, chosen, otherwise):
                 return Call(CHOICE, (read(condition), read(chosen), read(otherwise)))
             case ast.Call(ast.Name(id="Where" | "ITE") | ast.Attribute(attr="sym_ite"), [_, _, _] as operands):

@@ -15,6 +15,7 @@ from torchless._formats.pt2.constraints import is_contiguous
 from torchless._formats.pt2.schema import STRIDED, Json, dtype_of, member, tensor_type
 from torchless._formats.pt2.variants import plain_calls
 from torchless._formats.pt2.vmap import as_loops
+from torchless._formats.source import require
 from torchless._graph.aliasing import name_of
 from torchless._graph.ir import COND, LOOP, Argument, Instruction, Node, Region, TensorType, Value
 
@@ -24,8 +25,8 @@ _SCALARS: dict[str, type[int] | type[float] | type[bool]] = {"int": int, "float"
 _PLAIN = {"as_int", "as_ints", "as_bool", "as_bools", "as_string", "as_strings", "as_int_lists", "as_operator"}
 # A GPU's kernels also give workspaces and seeds, whose types depend on the device and on the release of torch.
 _DEVICE_KERNEL = re.compile(r"aten\.(_scaled_dot_product_|_\w+_attention_forward|_thnn_fused_|cudnn_|miopen_)")
-# What these save for their gradients has other types on a GPU than on the CPU.
-_GIVES_STATISTICS = re.compile(r"aten\.\w*(batch_norm|layer_norm|group_norm|rms_norm|embedding_bag|log_sigmoid)")
+# The later results of these have other types on a GPU than on the CPU.
+_GIVES_STATISTICS = re.compile(r"aten\.\w*(batch_norm|layer_norm|group_norm|rms_norm|embedding_bag|log_sigmoid|unique)")
 
 
 @dataclass
@@ -51,6 +52,7 @@ class GraphReader:
     def read(self, inputs: Sequence[Argument]) -> list[Argument]:
         if self.depth > _MAX_DEPTH:
             raise InvalidProgramError("the program's subgraphs are nested too deeply")
+        require(len(inputs) == len(self.graph["inputs"]), "a subgraph is given the wrong number of operands")
         self._values = {argument_name(given): value for given, value in zip(self.graph["inputs"], inputs, strict=True)}
         start = len(self.nodes)
         for node in self.graph["nodes"]:
@@ -109,18 +111,18 @@ class GraphReader:
 
     def _call(self, op: str, args: list[Argument], names: list[str], outputs: list[Value]) -> None:
         match name_of(op), args:
-            case "higher_order.cond", [predicate, then, otherwise, operands]:
+            case "higher_order.cond", [predicate, dict(then), dict(otherwise), list(operands)]:
                 branches = [self._region([], graph, operands) for graph in (then, otherwise)]
                 self._add(COND, [predicate, *branches], outputs)
-            case "higher_order.while_loop", [condition, body, carried, extra]:
+            case "higher_order.while_loop", [dict(condition), dict(body), list(carried), list(extra)]:
                 self._while(condition, body, carried, extra, outputs)
-            case "higher_order.scan", [body, carried, rows, extra]:
+            case "higher_order.scan", [dict(body), list(carried), [_, *_] as rows, list(extra)]:
                 self._scan(body, carried, rows, extra, outputs)
-            case "higher_order.map_impl", [body, rows, extra]:
+            case "higher_order.map_impl", [dict(body), [_, *_] as rows, list(extra)]:
                 self._scan(body, [], rows, extra, outputs)
-            case "higher_order.associative_scan", [combine, rows, extra]:
+            case "higher_order.associative_scan", [dict(combine), [Value(), *_] as rows, list(extra)]:
                 self._associative_scan(combine, rows, extra, outputs)
-            case "unique_consecutive", [Value(type=TensorType(shape=sizes)), *_] if isinstance(
+            case "unique_consecutive", [Value(type=TensorType(shape=sizes)), *_] if outputs and isinstance(
                 recorded := outputs[0].type, TensorType
             ):
                 # With dim=-1, torch 2.13 records the result's sizes followed by all of the input's.
@@ -151,12 +153,14 @@ class GraphReader:
 
     def _wrapped(self, op: str, args: list[Argument]) -> list[Argument]:
         """Inlines a `no_grad` block, an autocast block or a nested compile region."""
-        position = next(index for index, argument in enumerate(args) if isinstance(argument, dict))
+        position = next((index for index, argument in enumerate(args) if isinstance(argument, dict)), -1)
+        require(position >= (3 if "autocast" in op else 0), f"{op} lacks its subgraph or its settings")
         operands = args[position + 1 + ("invoke_subgraph" in op) :]
         autocast = self.autocast.inside(str(args[0]), bool(args[2])) if "autocast" in op else self.autocast
         return replace(self, graph=args[position], autocast=autocast, depth=self.depth + 1).read(operands)
 
     def _while(self, condition: Json, body: Json, carried: list[Any], extra: list[Any], outputs: list[Value]) -> None:
+        require(len(condition["outputs"]) == 1, "a loop does not have one condition")
         (first,) = self._subgraph(condition, self.nodes, _CONDITION_LEVELS).read([*carried, *extra])
         entering = [self._subgraph(body, []).declare(given) for given in body["inputs"][: len(carried)]]
         region = self._region([Value("index", int), *entering], body, [*entering, *extra])
@@ -176,6 +180,7 @@ class GraphReader:
     def _associative_scan(self, combine: Json, rows: list[Value], extra: list[Any], outputs: list[Value]) -> None:
         """Combines from left to right. The first round has nothing to combine with."""
         count, index, is_first = Value("count", int), Value("index", int), Value("is_first", bool)
+        require(all(isinstance(row, Value) for row in rows), "a scan is not over tensors")
         firsts, totals, current, results = ([Value(row.name) for row in rows] for _ in range(4))
         body = Region([index, *totals], [], [True, *results, *results])
         self._add("aten.sym_size.int", [rows[0], 0], [count])

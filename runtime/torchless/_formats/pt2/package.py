@@ -13,8 +13,9 @@ from torchless._dtypes import Array
 from torchless._errors import InvalidProgramError, NotFoundError, UnsupportedError
 from torchless._formats import torch_save
 from torchless._formats.archive import Archive
+from torchless._formats.pt2 import documents
 from torchless._formats.pt2.schema import Json, tensor_type
-from torchless._formats.source import malformed_as, strided
+from torchless._formats.source import malformed_as, require, strided, typed
 from torchless._graph.ir import Layout
 
 _SCHEMAS = range(5, 9)
@@ -59,17 +60,20 @@ def _choose(names: list[str], wanted: str | None) -> str:
     return wanted or ("model" if "model" in names else names[0])
 
 
-def _json(archive: Archive, entry: str) -> Any:
+def _json(archive: Archive, entry: str, kind: Any) -> Any:
     """Only Python's own parser takes the bare `Infinity` that torch has written, and it lets half characters in too."""
-    text = archive.document(entry).decode()
-    document = json.loads(text)
-    if re.search(r"\\u[dD]", text):
-        json.dumps(document, ensure_ascii=False).encode()  # which raises on a lone surrogate
+    data = archive.document(entry)
+    with malformed_as(f"the archive's entry {entry!r}", ValueError, RecursionError):
+        text = data.decode()
+        document = json.loads(text)
+        if re.search(r"\\u[dD]", text):
+            json.dumps(document, ensure_ascii=False).encode()  # which raises on a lone surrogate
+    typed(document, kind, f"the archive's entry {entry!r}")
     return document
 
 
 def _graph(archive: Archive, entry: str) -> Json:
-    program: Json = _json(archive, entry)
+    program: Json = _json(archive, entry, documents.Versioned)
     version = program.get("schema_version", 1)
     major = version["major"] if isinstance(version, dict) else version
     if major < _SCHEMAS[0]:
@@ -80,6 +84,7 @@ def _graph(archive: Archive, entry: str) -> Json:
         raise UnsupportedError(
             f"export schema {major} is newer than this torchless reads ({_SCHEMAS[-1]}); upgrade torchless"
         )
+    typed(program, documents.Program, f"the archive's entry {entry!r}")
     return program
 
 
@@ -87,7 +92,7 @@ def _tensors(archive: Archive, kind: str, model: str) -> dict[str, Array | Unsup
     config = f"data/{kind}/{model}_{kind}_config.json"
     if config not in archive.entries:  # torch 2.8
         return _saved(archive, f"data/{kind}/{model}.pt")
-    payloads = _json(archive, config)["config"]
+    payloads = _json(archive, config, documents.Payloads)["config"]
     tensors: dict[str, Array | UnsupportedError] = {}
     sharing: dict[str, list[Json]] = defaultdict(list)
     for payload in payloads.values():
@@ -108,6 +113,7 @@ def _payload(name: str, payload: Json, archive: Archive, entry: str, is_alone: b
         if not isinstance(tensor, np.ndarray):
             raise UnsupportedError("it is a pickled object, not a tensor")
         return tensor
+    require(payload.get("tensor_meta"), f"the weight {name} has no type")
     meta, data = tensor_type(payload["tensor_meta"]), archive.read(entry)
     if meta.layout is None:
         raise InvalidProgramError(f"the weight {name} has no fixed size")
@@ -146,14 +152,14 @@ def _samples(archive: Archive, entry: str) -> Any:
         return None
     archive.read(entry)  # a wrong checksum still means that the file is damaged
     try:
-        with malformed_as("the sample inputs"):
-            return torch_save.load(archive.inside(entry))
+        return torch_save.load(archive.inside(entry))
     except (InvalidProgramError, UnsupportedError):
         return None
 
 
 def _saved(archive: Archive, entry: str) -> dict[str, Array | UnsupportedError]:
     saved = torch_save.load(archive.inside(entry)) if _has(archive, entry) else {}
+    require(isinstance(saved, dict), f"{entry} holds no tensors by name")
     return {name: tensor for name, tensor in saved.items() if isinstance(tensor, np.ndarray)}
 
 

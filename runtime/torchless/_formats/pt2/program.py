@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from torchless._errors import InvalidProgramError, Missing, UnsupportedError
-from torchless._expressions import Size
+from torchless._expressions import Size, sizes_in
 from torchless._formats import pytree
 from torchless._formats.archive import Archive
 from torchless._formats.limits import identity
@@ -14,7 +14,7 @@ from torchless._formats.pt2.graph import GraphReader, Tally, argument_name
 from torchless._formats.pt2.package import Package, open_package
 from torchless._formats.pt2.samples import read_samples
 from torchless._formats.pt2.schema import Json, hint_of, member, text_of
-from torchless._formats.source import Source
+from torchless._formats.source import Source, entry, require
 from torchless._graph.ir import Argument, Instruction, Method, Node, Program, Region, TensorType, Value
 from torchless._signature import SCALAR_TAGS, Signature, Spec
 
@@ -32,12 +32,16 @@ class _Reader:
         self._package = package
         self._module = package.program["graph_module"]
         self._graph = GraphReader(self._module["graph"], Tally())
-        self._call: Json = self._module["module_call_graph"][0]["signature"]
+        self._call: Json = self._module["module_call_graph"][0].get("signature")
+        require(self._call, "it does not say how its graph is called")
         self._weights: dict[str, Value] = {}
         self._tied: dict[object, Value] = {}
 
     def method(self) -> Method:
         specs = [member(spec) for spec in self._module["signature"]["input_specs"]]
+        require(
+            len(specs) == len(self._module["graph"]["inputs"]), "its signature and its graph differ in their inputs"
+        )
         pairs = list(zip(specs, self._module["graph"]["inputs"], strict=True))
         arguments = [self._input(*spec, given) for spec, given in pairs]
         users = [value for (kind, _), value in zip(specs, arguments, strict=True) if kind.endswith("_input")]
@@ -78,12 +82,15 @@ class _Reader:
     def _outputs(self, results: list[Argument]) -> list[Argument]:
         """The user's outputs. A functional graph also returns its buffers' new values, which are written back."""
         specs = [member(spec) for spec in self._module["signature"]["output_specs"]]
+        require(len(specs) == len(results), "its signature and its graph differ in their outputs")
         if any(kind in ("buffer_mutation", "parameter_mutation") for kind, _ in specs):
             # A result may be a view of a buffer, and must not see the writes.
             results = [self._append("aten.clone.default", r) if _is_tensor(r) else r for r in results]
         for (kind, spec), result in zip(specs, results, strict=True):
             if kind in ("buffer_mutation", "parameter_mutation"):
-                self._append("aten.copy_.default", self._weights[spec[kind.replace("mutation", "name")]], result)
+                name = spec[kind.replace("mutation", "name")]
+                require(name in self._weights, f"it writes to {name}, which it does not have")
+                self._append("aten.copy_.default", self._weights[name], result)
             elif kind not in ("user_output", "user_input_mutation", "token"):
                 raise UnsupportedError("this graph computes gradients; export the model for inference")
         return [result for (kind, _), result in zip(specs, results, strict=True) if kind == "user_output"]
@@ -101,6 +108,10 @@ class _Reader:
         constraints = Constraints(self._varying(inputs), self._package.program["range_constraints"])
         frozen = {index for index, value in enumerate(inputs) if not isinstance(value, Value)}
         constraints.add_guards(self._package.program.get("guards_code", []), _guard_paths(paths), frozen)
+        for size in (size for guard in constraints.guards for size in sizes_in(guard)):
+            value = inputs[size.input]
+            axes = range(len(value.type.shape)) if _is_tensor(value) else [None]
+            require(size.axis in axes or value.type is None, "a guard is about a size that its input does not have")
         input_names = pytree.unique([".".join(map(str, path)) for path in paths])
         output_names = pytree.names(pytree.leaf_paths(self._call["out_spec"], tuples), len(outputs), "output")
 
@@ -119,16 +130,18 @@ class _Reader:
 
     def _by_name(self, path: pytree.Path) -> pytree.Path:
         """A path into `(args, kwargs)`, made to start with the argument's name."""
+        require(len(path) >= 2, "its inputs are not arguments and keyword arguments")
         group, key, *rest = path
         if group == 1 or not isinstance(key, int):
             return key, *rest
         if names := self._call.get("forward_arg_names"):
-            return names[key], *rest
+            return entry(names, key, "argument"), *rest
         # Before torch 2.5 only the placeholders have names, which for a leaf argument is its own. In torch 2.3 one
         # that is not a tensor has none.
         specs = [member(spec) for spec in self._module["signature"]["input_specs"]]
-        names = [s.get("name") or argument_name(s["arg"]) for kind, s in specs if kind.endswith("_input")]
-        name = names[pytree.leaf_paths(self._call["in_spec"]).index(path)]
+        names = [_input_name(kind, spec) for kind, spec in specs if kind.endswith("_input")]
+        paths = pytree.leaf_paths(self._call["in_spec"], self._module.get("treespec_namedtuple_fields"))
+        name = entry(names, paths.index(path), "input")
         return (name or f"input_{key}",)
 
     def _varying(self, inputs: list[Argument]) -> dict[Size, str]:
@@ -137,11 +150,17 @@ class _Reader:
             if _is_tensor(value):
                 dims |= {Size(index, axis): dim for axis, dim in enumerate(value.type.shape)}
             elif isinstance(value, Value):
-                dims[Size(index)] = text_of(self._module["graph"]["sym_int_values"][value.name])
+                sizes = self._module["graph"]["sym_int_values"]
+                if value.name in sizes:
+                    dims[Size(index)] = text_of(sizes[value.name])
+                else:
+                    require(self._graph.tally.missing, f"the graph records no type for its input {value.name}")
         return {size: text for size, text in dims.items() if isinstance(text, str)}
 
     def _spec(self, name: str, value: Argument, constraints: Constraints) -> Spec:
         if not isinstance(value, Value):
+            if type(value) not in SCALAR_TAGS:
+                raise UnsupportedError(f"{name} is neither a tensor nor a scalar")
             return Spec.of_literal(name, value)
         if value.type is None:
             if not self._graph.tally.missing:  # a node that was refused leaves its results without one
@@ -160,6 +179,12 @@ class _Reader:
             sample_shape=layout.sizes if layout else None,
             dim_order=tuple(sorted(range(len(shape)), key=lambda axis: -layout.strides[axis])) if layout else None,
         )
+
+
+def _input_name(kind: str, spec: Json) -> str | None:
+    if kind == "user_input":
+        return argument_name(spec["arg"])
+    return spec["name"] if kind == "constant_input" else None
 
 
 def _guard_paths(paths: Sequence[pytree.Path]) -> dict[pytree.Path, int]:

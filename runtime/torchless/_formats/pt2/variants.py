@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from torchless._errors import UnsupportedError
 from torchless._formats.out_variants import without_out
+from torchless._formats.source import require
 from torchless._graph.aliasing import name_of
 from torchless._graph.ir import Node, TensorType, Value
 
@@ -25,12 +26,14 @@ def plain_calls(node: Node) -> list[Node]:
 
 def _for_each(node: Node) -> list[Node]:
     name = name_of(node.op).removeprefix("_foreach_")
-    if not isinstance(node.args[0], list) or isinstance(node.kwargs.get("scalars"), Value):
+    if not node.args or not isinstance(node.args[0], list) or isinstance(node.kwargs.get("scalars"), Value):
         raise UnsupportedError("this overload is not supported; export with `.run_decompositions()`")
     each = _EACH.get(name.removesuffix("_"), f"{name.removesuffix('_')}.default")
     op = "aten." + (each.replace(".", "_.") if name.endswith("_") else each)
     options = {key: value for key, value in node.kwargs.items() if key in _OPTIONS}
     operands = [*node.args, *(value for key, value in node.kwargs.items() if key not in options)]
+    lengths = {len(operand) for operand in operands if isinstance(operand, list)}
+    require(len(lengths) == 1, f"the lists of {node.op} differ in length")
     return [
         Node(
             op,

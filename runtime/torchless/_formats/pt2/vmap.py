@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from torchless._errors import UnsupportedError
+from torchless._formats.source import require
 from torchless._graph.ir import LOOP, MARK, Node, Region, Value
 
 
@@ -20,6 +21,7 @@ def as_loops(nodes: list[Node]) -> list[Node]:
 
 
 def _loop(opening: Node, nodes: list[Node], closing: Node) -> list[Node]:
+    require(len(opening.args) == 2, "a vmap lacks its size")
     count, randomness = opening.args
     if randomness == "same":
         raise UnsupportedError("vmap with randomness='same' is not supported")
@@ -31,6 +33,7 @@ def _loop(opening: Node, nodes: list[Node], closing: Node) -> list[Node]:
         if node.op == "python.add_batch_dim.default":
             body.nodes.append(replace(node, op="aten.select.int", args=[*node.args[:2], index]))
         elif node.op == "python.remove_batch_dim.default":
+            require(len(node.args) == 4 and isinstance(node.args[0], Value), "a result of vmap is not a tensor")
             row, _level, _count, dim = node.args
             body.outputs.append(row)
             stacked.append(Value(row.name))

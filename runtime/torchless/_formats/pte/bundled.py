@@ -2,7 +2,7 @@
 
 from torchless._formats.flatbuffer import Table
 from torchless._formats.pte.plan import TensorSlot
-from torchless._formats.source import strided
+from torchless._formats.source import require, strided
 from torchless._signature import Bundle, Value
 
 
@@ -17,10 +17,12 @@ def read_bundles(data: memoryview) -> dict[str, list[Bundle]]:
 
 
 def _value(kind: int, table: Table) -> Value:
+    require(1 <= kind <= 4, f"a bundled value is of unknown kind {kind}")
     if kind != 1:
         scalar: Value = table.number(0, {2: "q", 3: "?", 4: "d"}[kind])
         return scalar
     sizes = tuple(table.numbers(1, "i"))
     order = tuple(table.numbers(3, "B") or range(len(sizes)))
+    require(sorted(order) == list(range(len(sizes))), f"a bundled tensor has sizes {sizes} and dim order {order}")
     slot = TensorSlot(table.number(0, "b"), sizes, order, False, 0, None, None, False)
     return strided(table.raw(2), slot.dtype, sizes, slot.layout.strides, 0, "a bundled tensor")

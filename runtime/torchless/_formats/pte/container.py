@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torchless._errors import InvalidProgramError, UnsupportedError
 from torchless._formats.flatbuffer import Table
-from torchless._formats.source import malformed_as, span
+from torchless._formats.source import entry, span
 
 
 @dataclass(frozen=True)
@@ -36,25 +36,28 @@ class Container:
         self._constants = self._subsegments(self.root.table(5))
         self._start_values = self._subsegments(next(iter(self.root.tables(6)), None))
         self._named: dict[str, list[Blob]] = {}
-        for entry in self.root.tables(7):
-            self._named[entry.string(0)] = [Blob("the program", self._segments[entry.number(1)])]
+        for item in self.root.tables(7):
+            self._named[item.string(0)] = [Blob("the program", entry(self._segments, item.number(1), "segment"))]
         for name, content in data_files.items():
-            with malformed_as(name):
-                for key, blob in _named_data(name, content):
-                    self._named.setdefault(key, []).append(blob)
+            for key, blob in _named_data(name, content):
+                self._named.setdefault(key, []).append(blob)
 
     def constant(self, index: int) -> memoryview:
         """From the start of a constant to the end of whatever holds it."""
         segment, offsets = self._constants
-        return segment[offsets[index] :] if offsets else self._inline_constants[index].raw(0)
+        if offsets:
+            return segment[entry(offsets, index, "constant") :]
+        return entry(self._inline_constants, index, "constant").raw(0)
 
     def start_value(self, index: int) -> memoryview:
         segment, offsets = self._start_values
-        return segment[offsets[index] :]
+        return segment[entry(offsets, index, "start value") :]
 
     def delegate_data(self, reference: Table) -> memoryview:
         index: int = reference.number(1)
-        return self._segments[index] if reference.number(0, "b") else self._inline_delegates[index].raw(0)
+        if reference.number(0, "b"):
+            return entry(self._segments, index, "segment")
+        return entry(self._inline_delegates, index, "delegate").raw(0)
 
     def named(self, key: str) -> Blob | None:
         first, *others = self._named.get(key) or [None]  # type: ignore[list-item]
@@ -69,7 +72,9 @@ class Container:
     def _subsegments(self, table: Table | None) -> tuple[memoryview, list[int]]:
         offsets = table.numbers(1, "Q") if table else []
         # Offset 0 is a placeholder, which is written even when there is no segment.
-        return self._segments[table.number(0)] if table and len(offsets) > 1 else memoryview(b""), offsets
+        if table is None or len(offsets) < 2:
+            return memoryview(b""), offsets
+        return entry(self._segments, table.number(0), "segment"), offsets
 
 
 def _require_identifier(data: memoryview, identifier: bytes) -> None:
@@ -94,8 +99,9 @@ def _named_data(name: str, data: memoryview) -> Iterator[tuple[str, Blob]]:
     segments = _segments(data, root.tables(3 if is_old else 1), base)
     for tensor in root.tables(2) if is_old else ():
         layout = tensor.number(1, "b"), tensor.numbers(2, "i"), tensor.numbers(3, "B")
-        yield tensor.string(0), Blob(name, segments[tensor.number(4)][tensor.number(5, "Q") :], layout)
-    for entry in root.tables(4 if is_old else 2):
-        table = entry.table(2)
+        segment = entry(segments, tensor.number(4), "segment")
+        yield tensor.string(0), Blob(name, segment[tensor.number(5, "Q") :], layout)
+    for item in root.tables(4 if is_old else 2):
+        table = item.table(2)
         described = (table.number(0, "b"), table.numbers(1, "i"), table.numbers(2, "B")) if table else None
-        yield entry.string(0), Blob(name, segments[entry.number(1)], described)
+        yield item.string(0), Blob(name, entry(segments, item.number(1), "segment"), described)

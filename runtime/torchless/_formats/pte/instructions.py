@@ -10,6 +10,7 @@ from torchless._formats import xnnpack
 from torchless._formats.pte import operators
 from torchless._formats.pte.plan import Call, DelegateCall, JumpFalse, KernelCall, Move, Plan, TensorSlot
 from torchless._formats.pte.registers import OUT_OF_SCOPE, Memory, Registers
+from torchless._formats.source import entry, require, typed
 from torchless._graph.aliasing import functional_form
 from torchless._graph.ir import COND, LOOP, MARK, Argument, Instruction, Node, Region, Value
 
@@ -102,25 +103,32 @@ class Translator:
 
     def _kernel(self, call: KernelCall) -> None:
         op, (arguments, results) = operators.functional_name(call), operators.split_arguments(call, self.plan)
+        require(min(results, default=0) >= 0, f"a result of {call.name} is None")
         if form := functional_form(op):
             self._in_place(op, arguments, form[1], results)
             return
         args, outputs = [self.registers.read(index) for index in arguments], [self._fresh(index) for index in results]
-        if op == "aten.squeeze_copy.dims" and (source := self._tensor_slot(arguments[0])).dynamic:
+        if op == "aten.squeeze_copy.dims" and (source := self._tensor_slot(entry(arguments, 0, "argument"))).dynamic:
             # Only the file's bounds say which dimensions of a dynamic tensor are always 1.
-            op, args[1] = "executorch_prim.squeeze.default", [dim for dim in args[1] if source.sizes[dim] == 1]
+            dims = typed(entry(args, 1, "argument"), list[int], f"a call of {call.name}")
+            rank = len(source.sizes)
+            require(all(-rank <= dim < rank for dim in dims), f"{call.name} is given the dimensions {dims}")
+            op = "executorch_prim.squeeze.default"
+            args[1] = [dim for dim in dims if source.sizes[dim] == 1]
         if op == "llama.fast_hadamard_transform.default":
-            args.append(self._tensor_slot(results[0]).sizes[-1])
-        dtype = {"dtype": self._tensor_slot(results[0]).dtype} if operators.takes_dtype(op) else {}
+            sizes = self._tensor_slot(entry(results, 0, "result")).sizes
+            args.append(entry(sizes, len(sizes) - 1, "dimension"))
+        dtype = {"dtype": self._tensor_slot(entry(results, 0, "result")).dtype} if operators.takes_dtype(op) else {}
         self._add(op, args, outputs, casts=op != "aten.view.default", **dtype)
         for index, output in zip(results, outputs, strict=True):
             self._store(index, output)
 
     def _in_place(self, op: str, arguments: list[int], position: int, results: list[int]) -> None:
-        target, slot = arguments[position], self._tensor_slot(arguments[position])
+        target = entry(arguments, position, "argument")
+        slot = self._tensor_slot(target)
         if op == "aten.copy_.default" and target not in self.registers.bound and not self.registers.is_state(target):
             # Nothing has read this memory, so whatever was last written at its address is dead.
-            args, first = [self.registers.read(arguments[1])], self._fresh(target)
+            args, first = [self.registers.read(entry(arguments, 1, "argument"))], self._fresh(target)
             if slot.dynamic:
                 self._add("aten.clone.default", args, [first], casts=True)
             else:
@@ -140,6 +148,8 @@ class Translator:
         memory = self.registers.memory
         graph = xnnpack.Graph(memory.container.delegate_data(call.processed), memory.blob)
         slots = [self._tensor_slot(index) for index in call.args]
+        for position in (*graph.input_positions, *graph.output_positions):
+            entry(call.args, position, "a delegate's argument")
         inputs = {position: self.registers.read(call.args[position]) for position in graph.input_positions}
         outputs = {position: self._fresh(call.args[position]) for position in graph.output_positions}
         self.nodes += xnnpack.decode(graph, inputs, outputs, [slot.dim_order for slot in slots], self._instruction)

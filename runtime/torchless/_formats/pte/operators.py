@@ -4,6 +4,7 @@ import re
 
 from torchless._formats.out_variants import without_out
 from torchless._formats.pte.plan import KernelCall, ListSlot, Plan, TensorSlot
+from torchless._formats.source import require
 from torchless._graph.aliasing import functional_form
 
 _FUNCTIONAL = {
@@ -58,6 +59,7 @@ def split_arguments(call: KernelCall, plan: Plan) -> tuple[list[int], list[int]]
         or (op.startswith("aten.") and functional_form(op))
     ):
         return args, [returned]
+    require(args, f"a call of {call.name} has no place for its result")
     slot = plan.values[returned]
     if isinstance(slot, ListSlot):
         is_list_out = isinstance(plan.values[args[-1]], ListSlot)

@@ -6,10 +6,10 @@ import math
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from torchless._dtypes import DType, from_scalar_type
+from torchless._dtypes import FLOAT64, DType, from_scalar_type
 from torchless._errors import InvalidProgramError
 from torchless._formats.flatbuffer import Table
-from torchless._formats.source import MAX_RANK
+from torchless._formats.source import MAX_RANK, entry, require, require_addressable
 from torchless._graph.ir import Layout, TensorType
 from torchless._signature import Literal
 
@@ -99,7 +99,11 @@ class Plan:
         containers = table.table(1)
         self.input_tree, self.output_tree = (containers.string(slot) if containers else "" for slot in (0, 1))
         self.values = [_slot(*value.union(0)) for value in table.tables(2)]
-        self.inputs, self.outputs = table.numbers(3), table.numbers(4)
+        self.inputs = self._checked(table.numbers(3))
+        self.outputs = self._checked(table.numbers(4))
+        for slot in self.values:
+            if isinstance(slot, ListSlot):
+                self._checked([item for item in slot.items if item != -1])
         self.buffer_sizes = tuple(table.numbers(8, "q")[1:])  # entry 0 is reserved
         self._operators = [(operator.string(0), operator.string(1)) for operator in table.tables(6)]
         self.delegates = [(delegate.string(0), delegate.table(1)) for delegate in table.tables(7)]
@@ -109,18 +113,26 @@ class Plan:
             first = len(self.instructions)
             self.instructions += [self._instruction(*item.union(0), first) for item in chain.tables(2)]
 
+    def _checked(self, indices: list[int]) -> list[int]:
+        for index in indices:
+            entry(self.values, index, "value")
+        return indices
+
     def _instruction(self, kind: int, table: Table, first: int) -> Call:
         match kind:
             case 1:
-                name, overload = self._operators[table.number(0)]
-                return KernelCall(name, overload, table.numbers(1))
+                name, overload = entry(self._operators, table.number(0), "operator")
+                args = self._checked(table.numbers(1))
+                require(args, f"a call of {name} has no arguments")
+                return KernelCall(name, overload, args)
             case 2:
-                backend, processed = self.delegates[table.number(0)]
-                return DelegateCall(backend, processed, table.numbers(1))
+                backend, processed = entry(self.delegates, table.number(0), "delegate")
+                return DelegateCall(backend, processed, self._checked(table.numbers(1)))
             case 3:
-                return Move(table.number(0), table.number(1))
+                return Move(*self._checked([table.number(0), table.number(1)]))
             case 4:
-                return JumpFalse(table.number(0), first + table.number(1))
+                (condition,) = self._checked([table.number(0)])
+                return JumpFalse(condition, first + table.number(1))
             case 5:
                 return Free()
         raise InvalidProgramError(f"{self.name} has an instruction of unknown kind {kind}")
@@ -154,6 +166,7 @@ def _tensor(table: Table) -> TensorSlot:
         or table.number(1)
     ):
         raise InvalidProgramError(f"a tensor has sizes {sizes}, dim order {order} and offset {table.number(1, 'i')}")
+    require_addressable(sizes, FLOAT64, "a tensor")
     return TensorSlot(
         scalar_type=table.number(0, "b"),
         sizes=tuple(sizes),

@@ -89,6 +89,8 @@ def _spec(name: str, plan: Plan, index: int, result: Argument = None) -> Spec:
         return _tensor_spec(name, slot)
     if isinstance(slot, ListSlot | list):
         raise InvalidProgramError(f"{name} of {plan.name} is a list, which ExecuTorch never exports there")
+    if isinstance(result, list):
+        raise InvalidProgramError(f"{name} of {plan.name} is a scalar, but a list is moved into it")
     if isinstance(result, Value):
         return Spec(name, SCALAR_TAGS[type(slot)])
     return Spec.of_literal(name, slot if result is None else result)

@@ -4,11 +4,9 @@ from torchless._formats.archive import Archive
 from torchless._formats.limits import require_tensors_within
 from torchless._formats.ptl import flat, pickles
 from torchless._formats.ptl.bytecode import Bytecode
-from torchless._formats.source import malformed_as
 
 
 def read(data: memoryview, max_bytes: int | None = None) -> Bytecode:
-    with malformed_as("the .ptl file"):
-        bytecode = flat.read(data) if data[4:8] == flat.IDENTIFIER else pickles.read(Archive(data, max_bytes))
+    bytecode = flat.read(data) if data[4:8] == flat.IDENTIFIER else pickles.read(Archive(data, max_bytes))
     require_tensors_within(max_bytes, bytecode.weights)
     return bytecode

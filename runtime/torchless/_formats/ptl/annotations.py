@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 
 from torchless._errors import InvalidProgramError
+from torchless._formats.source import require
 
 _MAX_DEPTH = 32
 
@@ -22,6 +23,7 @@ def parse(text: str) -> Annotation:
     """A named tuple, `Name[NamedTuple, [[field, type], ...]]`, comes out as a plain one."""
     levels: list[list[Annotation]] = [[]]
     names = []
+    damaged = f"{text[:80]!r} is not a type"
     for name, bracket in re.findall(r"([\w.]*)\s*([\[\],]|$)", text):
         if bracket == "[":
             names.append(name)
@@ -30,11 +32,15 @@ def parse(text: str) -> Annotation:
                 raise InvalidProgramError(f"a type is nested more than {_MAX_DEPTH} deep")
             continue
         if name:
+            require(name != "Optional", damaged)
             levels[-1].append(Annotation(name))
         if bracket == "]":
+            require(names, damaged)
             items = tuple(levels.pop())
+            require(items or names[-1] != "Optional", damaged)
             if items and items[0].name == "NamedTuple":
+                require(len(items) == 2 and all(len(field.items) == 2 for field in items[1].items), damaged)
                 names[-1], items = "Tuple", tuple(field.items[1] for field in items[1].items)
             levels[-1].append(Annotation(names.pop(), items))
-    ((annotation,),) = levels
-    return annotation
+    require(len(levels) == 1 and len(levels[0]) == 1, damaged)
+    return levels[0][0]

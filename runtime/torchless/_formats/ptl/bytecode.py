@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from torchless._dtypes import Array
 from torchless._errors import UnsupportedError
+from torchless._formats.source import entry
 
 OLDEST, NEWEST = 4, 9
 
@@ -72,6 +73,11 @@ class Function:
     parameters: Sequence[Parameter]
     """The first is `self`."""
     returns: str
+
+    def __post_init__(self) -> None:
+        for opcode, x, _ in self.instructions:
+            if opcode in ("OP", "OPN"):
+                entry(self.operators, x, "operator")
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 from torchless._dtypes import INT8, INT32, UINT8, Array, from_scalar_type
 from torchless._errors import InvalidProgramError, UnsupportedError
 from torchless._formats.flatbuffer import Table
-from torchless._formats.limits import Extent, max_unfolded
+from torchless._formats.limits import MAX_DEPTH, Extent, max_unfolded
 from torchless._formats.ptl.bytecode import (
     Bytecode,
     Function,
@@ -17,7 +17,7 @@ from torchless._formats.ptl.bytecode import (
     Weight,
     require_version,
 )
-from torchless._formats.source import strided
+from torchless._formats.source import entry, malformed_as, require, strided
 
 IDENTIFIER = b"PTMF"
 
@@ -38,7 +38,7 @@ def read(data: memoryview) -> Bytecode:
     require_version(root.number(0))
     reader = _Reader(root, max_unfolded(len(data)))
     values = [reader.value(index) for index in range(root.number(11) or len(reader.ivalues))]
-    if not isinstance(module := values[root.number(3)], Object):
+    if not isinstance(module := entry(values, root.number(3), "value"), Object):
         raise InvalidProgramError("the flatbuffer holds no module")
     functions = {value.name: value for value in values if isinstance(value, Function)}
     return Bytecode(functions, module, reader.weights, root.number(10))
@@ -56,8 +56,9 @@ class _Reader:
 
     def value(self, index: int) -> Any:
         if index not in self._values:
+            require(len(self._open) <= MAX_DEPTH, "its values are nested too deeply, or one contains itself")
             self._open.append(Extent())
-            self._values[index] = self._decode(self.ivalues[index]), self._open.pop()
+            self._values[index] = self._decode(entry(self.ivalues, index, "value")), self._open.pop()
         value, extent = self._values[index]
         if self._open:
             self._open[-1].hold([extent], self._max_size)
@@ -67,7 +68,7 @@ class _Reader:
         return [self.value(index) for index in table.numbers(slot)]
 
     def _decode(self, ivalue: Table) -> Any:
-        kind = _KINDS[ivalue.number(0, "B")]
+        kind = entry(_KINDS, ivalue.number(0, "B"), "the kind of value")
         if kind == "None":
             return None
         if kind in _NUMBERS:
@@ -83,7 +84,7 @@ class _Reader:
             case "Tuple":
                 return tuple(self._several(table, 0))
             case "Dict":
-                return dict(zip(self._several(table, 0), self._several(table, 1), strict=True))
+                return _dict(self._several(table, 0), self._several(table, 1))
             case "Enum":
                 return self.value(table.number(1))
             case "Tensor":
@@ -97,7 +98,7 @@ class _Reader:
     def _tensor(self, table: Table | None) -> Weight | QuantizedWeight:
         if table is None:
             raise InvalidProgramError("a quantised tensor has no scales")
-        code, storage = table.number(1, "b"), self._storages[table.number(0)].raw(0)
+        code, storage = table.number(1, "b"), entry(self._storages, table.number(0), "storage").raw(0)
         dtype = _QUANTIZED.get(code) or from_scalar_type(code)
         layout = table.numbers(3, "i"), table.numbers(4, "i"), table.number(2, "i")
         self.weights.append(strided(storage, dtype, *layout, "a saved tensor"))
@@ -111,21 +112,27 @@ class _Reader:
         )
 
     def _object(self, table: Table) -> Object:
-        kind = self._classes[table.number(0)]
+        kind = entry(self._classes, table.number(0), "class")
         if kind.number(1, "B") == _CLASS_WITH_FIELDS:
-            return Object(kind.string(0), dict(zip(kind.strings(2), self._several(table, 2), strict=True)))
+            return Object(kind.string(0), _dict(kind.strings(2), self._several(table, 2)))
         return Object(kind.string(0), self.value(table.number(1)))
 
     def _function(self, table: Table) -> Function:
         if (schema := table.table(6)) is None:
             raise InvalidProgramError(f"{table.string(0)} has no schema")
-        (returned,) = schema.tables(1)
+        returned = schema.tables(1)
+        require(len(returned) == 1, f"{table.string(0)} does not have one result")
         return Function(
             table.string(0),
-            [Instruction(_OPCODES[code], x, n) for code, n, x in table.structs(1, "BxHi")],
+            [Instruction(entry(_OPCODES, code, "opcode"), x, n) for code, n, x in table.structs(1, "BxHi")],
             [Operator(op.string(0), op.string(1), op.number(2, "i") if op.has(2) else None) for op in table.tables(2)],
             self._several(table, 3),
             table.strings(4),
             [Parameter(p.string(0), p.string(1), self.value(p.number(2))) for p in schema.tables(0)],
-            returned.string(1),
+            returned[0].string(1),
         )
+
+
+def _dict(keys: list[Any], values: list[Any]) -> dict[Any, Any]:
+    with malformed_as("a dict", TypeError, ValueError):  # a key that cannot be hashed, or one without a value
+        return dict(zip(keys, values, strict=True))

@@ -1,9 +1,11 @@
 """The zip form. Its pickles are read as data: a class in them is only a name, and no other global is looked up."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
-from torchless._dtypes import DTYPES, Array, DType
+import msgspec
+
+from torchless._dtypes import Array
 from torchless._errors import InvalidProgramError, UnsupportedError
 from torchless._formats.archive import Archive
 from torchless._formats.ptl.bytecode import (
@@ -17,9 +19,9 @@ from torchless._formats.ptl.bytecode import (
     Weight,
     require_version,
 )
-from torchless._formats.source import strided
-from torchless._formats.torch_save import STORAGES
-from torchless._formats.unpickling import Unpickler
+from torchless._formats.source import Int64, malformed_as, require, typed
+from torchless._formats.torch_save import STORAGES, Storage, rebuild_tensor, storage_named
+from torchless._formats.unpickling import Unpickler, fresh
 
 _NAMES = {name: dtype.name for name, dtype in STORAGES.items()} | {
     "QUInt8Storage": "uint8",
@@ -34,6 +36,40 @@ _CONTAINERS: dict[tuple[str, str], Callable[..., Any]] = {
     **{("torch.jit._pickle", f"build_{kind}list"): list for kind in ("int", "double", "bool", "tensor")},
 }
 
+_NotEmpty = Annotated[list[Any], msgspec.Meta(min_length=1)]
+_Table = list[tuple[str, Any]]
+"""The bytecode has pairs of a name and a value where it might have had a dict."""
+
+
+class _Function(msgspec.Struct, array_like=True):
+    name: str
+    code: _Table
+    schema: _Table = []
+
+
+class _Operator(msgspec.Struct, array_like=True):
+    name: str
+    overload: str
+    given: Int64 = -1
+
+
+class _Code(msgspec.Struct):
+    instructions: list[tuple[str, Int64, Int64]]
+    operators: list[_Operator]
+    constants: list[Any]
+    types: list[str]
+
+
+class _Schema(msgspec.Struct):
+    arguments: list[_Table]
+    returns: tuple[_Table]
+
+
+class _Parameter(msgspec.Struct):
+    name: str
+    type: str
+    default_value: Any = None
+
 
 def read(archive: Archive) -> Bytecode:
     if not archive.enter("bytecode.pkl"):
@@ -42,38 +78,37 @@ def read(archive: Archive) -> Bytecode:
             'torch.jit.load("model.pt")._save_for_lite_interpreter("model.ptl")'
         )
     weights: list[Array] = []
-    version, *functions = _Unpickler(archive, "bytecode", weights).load()
+    version, *functions = typed(_Unpickler(archive, "bytecode", weights).load(), _NotEmpty, "the bytecode")
     require_version(version if isinstance(version, int) else 3)  # which began with its first function
     module = _Unpickler(archive, "data", weights).load()
     if not isinstance(module, Object):
         raise InvalidProgramError("the file's data.pkl holds no module")
-    operator_version = archive.read(".data/version" if ".data/version" in archive.entries else "version")
+    version_text = bytes(archive.read(".data/version" if ".data/version" in archive.entries else "version"))
+    with malformed_as("the file's operator version", ValueError):
+        operator_version = int(version_text)
     return Bytecode(
-        {function.name: function for function in (_function(*parts) for parts in functions)},
-        module,
-        weights,
-        int(bytes(operator_version)),
+        {function.name: function for function in map(_function, functions)}, module, weights, operator_version
     )
 
 
-def _function(name: str, labelled_code: Any, labelled_schema: Any = ()) -> Function:
-    if not labelled_schema:
-        raise UnsupportedError(f"{name} has no schema; save the model again with PyTorch 1.8 or later")
-    code, schema = dict(labelled_code), dict(labelled_schema)
-    (returned,) = map(dict, schema["returns"])
+def _function(parts: Any) -> Function:
+    pickled = typed(parts, _Function, "a function")
+    if not pickled.schema:
+        raise UnsupportedError(f"{pickled.name} has no schema; save the model again with PyTorch 1.8 or later")
+    code = typed(dict(pickled.code), _Code, pickled.name, strict=False)
+    schema = typed(dict(pickled.schema), _Schema, pickled.name)
+    *arguments, returned = (
+        typed(dict(item), _Parameter, pickled.name) for item in (*schema.arguments, *schema.returns)
+    )
     return Function(
-        str(name),
-        [Instruction(str(opcode), int(x), int(n)) for opcode, x, n in code["instructions"]],
-        [_operator(*parts) for parts in code["operators"]],
-        list(code["constants"]),
-        list(map(str, code["types"])),
-        [Parameter(str(p["name"]), str(p["type"]), p["default_value"]) for p in map(dict, schema["arguments"])],
-        str(returned["type"]),
+        pickled.name,
+        [Instruction(*instruction) for instruction in code.instructions],
+        [Operator(op.name, op.overload, None if op.given < 0 else op.given) for op in code.operators],
+        code.constants,
+        code.types,
+        [Parameter(argument.name, argument.type, argument.default_value) for argument in arguments],
+        returned.type,
     )
-
-
-def _operator(name: str, overload: str, given: int = -1) -> Operator:
-    return Operator(str(name), str(overload), None if given < 0 else int(given))
 
 
 class _Pickled(Object):
@@ -99,20 +134,18 @@ class _Unpickler(Unpickler):
             return _NAMES[name]
         if (module, name) not in self._callables:
             raise UnsupportedError(f"a pickle names {module}.{name}, which is not among the data that is read from one")
-        return lambda *arguments: self._callables[module, name](*arguments)  # fresh, as BUILD may scribble on it
+        return fresh(self._callables[module, name])
 
-    def persistent_load(self, identity: Any) -> tuple[DType, memoryview]:
-        _, dtype, key, *_ = identity
+    def persistent_load(self, identity: Any) -> Storage:
+        dtype, key = storage_named(identity)
         name = f"{self._folder}/{key}"
         is_shared = self._folder == "bytecode" and name not in self._archive.entries  # from bytecode 5 on
-        return DTYPES[dtype], self._archive.read(f"constants/{key}" if is_shared else name)
+        return Storage(dtype, self._archive.read(f"constants/{key}" if is_shared else name))
 
-    def _tensor(self, storage: Any, offset: int, sizes: list[int], strides: list[int], *rest: Any) -> Weight:
-        if len(rest) > 2 and any(rest[2].values()):
-            raise UnsupportedError("a saved tensor has its negation or conjugation pending; call resolve_neg() on it")
-        self._weights.append(strided(storage[1], storage[0], sizes, strides, offset, "a saved tensor"))
+    def _tensor(self, storage: Any, offset: Any, sizes: Any, strides: Any, *rest: Any) -> Weight:
+        self._weights.append(rebuild_tensor(storage, offset, sizes, strides, *rest))
         return Weight(len(self._weights) - 1, self._weights[-1])
 
-    def _quantized(self, *arguments: Any) -> QuantizedWeight:
-        _scheme, *parameters = arguments[4]
-        return QuantizedWeight(self._tensor(*arguments[:4]), *parameters)
+    def _quantized(self, storage: Any, offset: Any, sizes: Any, strides: Any, scheme: Any, *_: Any) -> QuantizedWeight:
+        require(isinstance(scheme, tuple) and len(scheme) in (3, 4), "a quantised tensor has no scale and zero point")
+        return QuantizedWeight(self._tensor(storage, offset, sizes, strides), *scheme[1:])

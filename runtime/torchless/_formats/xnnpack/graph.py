@@ -12,7 +12,7 @@ import numpy as np
 from torchless._dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, UINT8, Array, DType
 from torchless._errors import InvalidProgramError, UnsupportedError
 from torchless._formats.flatbuffer import Table
-from torchless._formats.source import span
+from torchless._formats.source import entry, require, require_addressable, span
 
 _EXTERNAL_INPUT, _EXTERNAL_OUTPUT = 1, 2
 _QCINT4, _QDINT8, _QBINT4, _QPINT8 = 8, 9, 10, 11
@@ -59,6 +59,11 @@ class Tensor:
     flags: int
 
 
+class _Tensors(dict[int, Tensor]):
+    def __missing__(self, id_: int) -> Tensor:
+        raise InvalidProgramError(f"the file is damaged: it refers to XNNPACK value {id_}, which it does not have")
+
+
 class Graph:
     """`named_data` finds the constants that are stored outside the blob, or gives None if they were not supplied."""
 
@@ -74,7 +79,7 @@ class Graph:
         root = Table.root(blob)
         self._buffers = root.tables(6 if self._constants is None else 8)
         self.nodes = root.tables(1)
-        self.tensors = dict(self._tensor(*value.union(0)) for value in root.tables(2))
+        self.tensors = _Tensors(self._tensor(*value.union(0)) for value in root.tables(2))
         self.input_positions = {t.position: id_ for id_, t in self.tensors.items() if t.flags & _EXTERNAL_INPUT}
         self.output_positions = {t.position: id_ for id_, t in self.tensors.items() if t.flags & _EXTERNAL_OUTPUT}
 
@@ -85,6 +90,9 @@ class Graph:
         datatype, dims = table.number(0, "h"), table.numbers(2)
         if datatype not in _DTYPES:
             raise UnsupportedError(f"it has a value of XNNPACK datatype {datatype}")
+        require_addressable(dims, FLOAT32, "an XNNPACK value")
+        if datatype in (_QCINT4, _QBINT4):
+            require(len(dims) == 2, f"4-bit weights have the sizes {dims}")
         quantization = None if kind == 1 else self._quantization(*outer.union(1), datatype, dims)
         if table.number(7, "h"):  # the earliest files ask for dynamic quantisation on the float value itself
             quantization = PerToken(1)
@@ -98,39 +106,47 @@ class Graph:
         match kind:
             case 1:
                 axis, index = table.number(1, "i"), table.number(2)
-                scales = (
-                    self._constant(index, FLOAT32, [dims[axis]]) if index else np.frombuffer(table.raw(0, 4), FLOAT32)
-                )
+                count = entry(dims, axis, "a quantised dimension")
+                scales = self._constant(index, FLOAT32, [count]) if index else np.frombuffer(table.raw(0, 4), FLOAT32)
                 if datatype == _QCINT4 and axis != 0:
                     raise UnsupportedError("it has 4-bit weights that are stored transposed")
                 return FourBit(scales.reshape(-1, 1)) if datatype == _QCINT4 else PerChannel(scales, axis)
             case 2:
-                return PerTensor(table.number(0, "f"), table.number(1, "i"))
+                scale = table.number(0, "f")
+                require(0 < scale < math.inf, f"an XNNPACK value has the scale {scale}")
+                return PerTensor(scale, table.number(1, "i"))
             case 3:
                 return PerToken(table.number(0, "i"))
             case 4 if datatype == _QBINT4:
-                return FourBit(self._group_scales(table, [dims[0], dims[1] // table.number(2, "i")]).astype(FLOAT32))
+                group_size = table.number(2, "i")
+                require(group_size > 0, f"4-bit weights are in groups of {group_size}")
+                return FourBit(self._group_scales(table, [dims[0], dims[1] // group_size]).astype(FLOAT32))
         raise UnsupportedError(f"it has quantisation of kind {kind} on XNNPACK datatype {datatype}")
 
     def _group_scales(self, table: Table, shape: list[int]) -> Array:
         if table.number(4):
             return self._constant(table.number(4), BFLOAT16, shape)
         if len(table.raw(3)):
-            return np.frombuffer(table.raw(3, 2), BFLOAT16).reshape(shape)
+            return _shaped(np.frombuffer(table.raw(3, 2), BFLOAT16), shape)
         # Before ExecuTorch 0.7 they were float32, which the runtime scaled up by half a step and cut to bfloat16.
         nudged = np.frombuffer(table.raw(0, 4), FLOAT32) * np.float32(1.00389105)
         cut: Array = (nudged.view(np.uint32) >> 16).astype(np.uint16).view(BFLOAT16)
-        return cut.reshape(shape)
+        return _shaped(cut, shape)
 
     def _constant(self, index: int, dtype: DType, shape: list[int]) -> Array:
-        entry = self._buffers[index]
+        buffer = entry(self._buffers, index, "XNNPACK constant")
         if self._constants is None:
-            data: memoryview | None = entry.raw(0)
-        elif key := entry.string(2):
+            data: memoryview | None = buffer.raw(0)
+        elif key := buffer.string(2):
             data = self._named_data(key)
         else:
-            data = span(self._constants, entry.number(0, "Q"), entry.number(1, "Q"), f"XNNPACK constant {index}")
+            data = span(self._constants, buffer.number(0, "Q"), buffer.number(1, "Q"), f"XNNPACK constant {index}")
         if data is None:
             return np.broadcast_to(np.ones((), dtype), shape)
         data = span(data, 0, math.prod(shape) * dtype.itemsize, f"XNNPACK constant {index}")
         return np.frombuffer(data, dtype).reshape(shape)
+
+
+def _shaped(scales: Array, shape: list[int]) -> Array:
+    require(scales.size == math.prod(shape), f"4-bit weights have {scales.size} scales for {shape} groups")
+    return scales.reshape(shape)

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from torchless._errors import UnsupportedError
 from torchless._formats.flatbuffer import Table
+from torchless._formats.source import require
 from torchless._formats.xnnpack.graph import FourBit, Graph, PerChannel, PerToken
 from torchless._formats.xnnpack.values import NCHW, Order, Values
 from torchless._graph.ir import Instruction, Node, Value
@@ -82,6 +83,7 @@ def _softmax(values: Values, table: Table) -> Result:
 def _transpose(values: Values, table: Table) -> Result:
     permutation, (source, output) = table.numbers(1), _fields(table, 2, first=2)
     order = values.order(source)
+    require(sorted(permutation) == sorted(order), f"an XNNPACK transpose has the permutation {permutation}")
     return output, values.get(source, order), tuple(permutation.index(axis) for axis in order)
 
 
@@ -94,6 +96,7 @@ def _slice(values: Values, table: Table) -> Result:
     source, output = _fields(table, 2, first=3)
     order = values.order(source)
     value, offsets, sizes = values.get(source, order), table.numbers(1), table.numbers(2)
+    require(min(len(offsets), len(sizes)) >= len(order), "an XNNPACK slice leaves out a dimension")
     for dim, axis in enumerate(order):
         if offsets[axis] or sizes[axis] not in (0, values.tensors[source].dims[axis]):
             value = values.call("aten.slice.Tensor", value, dim, offsets[axis], offsets[axis] + sizes[axis])
@@ -103,6 +106,7 @@ def _slice(values: Values, table: Table) -> Result:
 def _pad(values: Values, table: Table) -> Result:
     source, output = _fields(table, 2, first=3)
     order, before, after = values.order(source), table.numbers(0), table.numbers(1)
+    require(min(len(before), len(after)) >= len(order), "an XNNPACK padding leaves out a dimension")
     amounts = [amount for axis in reversed(order) for amount in (before[axis], after[axis])]
     return output, values.call("aten.constant_pad_nd", values.get(source, order), amounts, table.number(2, "f")), order
 
@@ -111,6 +115,7 @@ def _concatenate(count: int, values: Values, table: Table) -> Result:
     axis, *sources, output, _, fifth = _fields(table, 8)
     sources = [*sources, fifth][:count]
     order = values.order(*sources)
+    require(axis in order, f"XNNPACK values of {len(order)} dimensions are joined along dimension {axis}")
     return output, values.call("aten.cat", [values.get(source, order) for source in sources], order.index(axis)), order
 
 
@@ -133,6 +138,7 @@ def _fully_connected(values: Values, table: Table) -> Result:
     source, weight, bias_id, output, flags = _fields(table, 5)
     input_, stored = values.get(source), values.tensors[weight]
     bias = None if bias_id == _ABSENT else values.get(bias_id)
+    require(len(stored.dims) == 2, f"a fully connected XNNPACK node has weights of the sizes {stored.dims}")
     order = (1, 0) if flags & _TRANSPOSED else (0, 1)
     is_dynamic = values.tensors[source].quantization == PerToken(1)
     if isinstance(stored.quantization, FourBit) and stored.data is not None and not flags & _TRANSPOSED:
@@ -182,6 +188,7 @@ def _convolution(kind: str, values: Values, table: Table) -> Result:
     stride, dilation, (_, _, groups), adjustment = rest[0:2], rest[2:4], rest[4:7], rest[7:9]
     source, weight, bias_id, output, flags = rest[9:]
     _require_explicit_padding(flags)
+    require(values.rank(source) == values.rank(weight) == 4, "an XNNPACK convolution is not in two dimensions")
     input_ = _dynamically_rounded(values, source, values.get(source, NCHW))
     bias = None if bias_id == _ABSENT else values.get(bias_id)
     settings = stride, [top, left], [bottom, right], dilation
@@ -216,6 +223,7 @@ def _argmax_pooling(values: Values, table: Table) -> Result:
 def _global_average(values: Values, table: Table) -> Result:
     source, output, flags = _fields(table, 3)
     order, rank = values.order(source), values.rank(source)
+    require(rank >= 3, f"an XNNPACK pooling has an input of {rank} dimensions")
     if not flags & _KEEP_DIMS and values.rank(output) != rank:
         return output, values.call("aten.mean.dim", values.get(source), [-3, -2]), None
     if order == NCHW:

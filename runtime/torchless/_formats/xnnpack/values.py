@@ -13,6 +13,7 @@ import numpy as np
 
 from torchless._dtypes import FLOAT32, HALVES, INTEGERS, DType, limits
 from torchless._errors import InvalidProgramError, UnsupportedError
+from torchless._formats.source import require
 from torchless._formats.xnnpack.graph import FourBit, Graph, PerChannel, PerTensor, PerToken
 from torchless._graph.ir import Argument, Instruction, Node, Value
 
@@ -54,6 +55,7 @@ class Values:
         """The tensor's real values, with dimensions in `order`, which may have leading ones that it broadcasts over."""
         rank = self.rank(id_)
         order = tuple(range(rank)) if order is None else order
+        require(len(order) >= rank, f"XNNPACK value {id_} has {rank} dimensions, where a node takes {len(order)}")
         if order == tuple(range(len(order))):
             order = order[:rank]
         if self.tensors[id_].data is not None:
@@ -70,11 +72,14 @@ class Values:
         return value
 
     def hold(self, id_: int, value: Value, order: Order | None) -> None:
+        rank = self.rank(id_)
+        require(order is None or len(order) == rank, f"XNNPACK value {id_} is given another rank than its {rank}")
         self._held[id_] = Held(value, tuple(range(self.rank(id_))) if order is None else order)
 
     def put(self, id_: int, value: Value, order: Order | None, low: float = -math.inf, high: float = math.inf) -> None:
         """Defines a tensor as `value`, clamped, and rounded as the tensor's type demands."""
         tensor = self.tensors[id_]
+        require(low <= high, f"XNNPACK value {id_} is clamped between {low} and {high}")
         if isinstance(tensor.quantization, PerTensor):
             value = self._rounded(id_, value, low, high)
         elif (low, high) == (0, math.inf):
