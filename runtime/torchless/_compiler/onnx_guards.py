@@ -1,5 +1,6 @@
 """Some of onnxruntime's kernels end the process on odd input. In a user's graph, each gets a guard that fails the call.
 
+So do those that hang on it, and the integer products, which leave a sum of no terms unwritten.
 The tables are what running onnxruntime 1.32's CPU kernels on empty sizes, wrong ranks and extreme values showed.
 """
 
@@ -12,6 +13,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from torchless._compiler.onnx_windows import least_sizes
+
 _END = 2**31 - 1
 # By operator and input, the range of dimensions in which no size may be 0.
 _NOT_EMPTY = {
@@ -19,6 +22,15 @@ _NOT_EMPTY = {
     "LSTM": {0: (1, 2)},
     "DynamicQuantizeLSTM": {0: (1, 2)},
     "ConvTranspose": {0: (2, _END)},
+    "Conv": {1: (2, _END)},
+    "FusedConv": {1: (2, _END)},
+    "ConvInteger": {1: (2, _END)},
+    "QLinearConv": {3: (2, _END)},
+    "MatMulInteger": {1: (-2, -1)},
+    "MatMulIntegerToFloat": {1: (-2, -1)},
+    "DynamicQuantizeMatMul": {1: (-2, -1)},
+    "QLinearMatMul": {3: (-2, -1)},
+    "QGemm": {3: (0, _END)},
     "InstanceNormalization": {0: (2, _END)},
     "STFT": {2: (0, 1)},
     "QAttention": {0: (0, 1)},
@@ -61,10 +73,17 @@ def add_guards(model: onnx.ModelProto) -> None:
 def _guard(graph: Any, typed: onnx.GraphProto, outer: Mapping[str, _Known], opset: int, numbers: Iterator[int]) -> None:
     """`typed` is `graph` after inference, or empty."""
     known, nodes = {**outer, **_known_in(typed)}, []
-    for node, twin in itertools.zip_longest(graph.node, typed.node, fillvalue=onnx.NodeProto()):
+    images = least_sizes(graph.node, lambda name: known.get(name, _Known()).shape)
+    pairs = itertools.zip_longest(graph.node, typed.node, fillvalue=onnx.NodeProto())
+    for position, (node, twin) in enumerate(pairs):
         for body, typed_body in itertools.zip_longest(_bodies(node), _bodies(twin), fillvalue=onnx.GraphProto()):
             _guard(body, typed_body, known, opset, numbers)
-        nodes += [*_Guards(node, known, opset, numbers).nodes, node] if node.op_type in _GUARDED else [node]
+        if node.op_type in _GUARDED or position in images:
+            guards = _Guards(node, known, opset, numbers)
+            if position in images:
+                guards.require_image(images[position])
+            nodes += guards.nodes
+        nodes.append(node)
     if len(nodes) > len(graph.node):
         graph.ClearField("node")
         graph.node.extend(nodes)
@@ -113,6 +132,12 @@ class _Guards:
                 self._refuse(0, self._op("Not", self._op("Equal", *last_two)), "takes only square matrices")
             case "Div", _ if self._inputs.keys() == {0, 1}:
                 self._require_quotient()
+
+    def require_image(self, least: list[int]) -> None:
+        """Sizes are compared as floats, since `Less` takes no integers before opset 9."""
+        sizes = self._sizes(0, -2, _END), self._constant(least)
+        too_small = self._op("Less", *(self._op("Cast", name, to=onnx.TensorProto.FLOAT) for name in sizes))
+        self._refuse(0, too_small, f"cannot take an image under {least[0]} by {least[1]}, which is too small to pool")
 
     def _require_rank(self, index: int, rank: int) -> None:
         if index in self._inputs and len(self._inputs[index].shape or ()) < rank:

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from torchless._dtypes import FLOAT32, INT64
 from torchless._ops.arguments import checked_indices, per_axis
 from torchless._ops.bins import maximum_over, sum_over
-from torchless._ops.patches import batched
+from torchless._ops.patches import batched, require_image
 from torchless._ops.pooling import average_pool, max_pool
 from torchless._ops.promotion import compute_dtype
 from torchless._ops.registry import lowers
-from torchless._trace import Size, Tensor, arange, as_tensor, full, op, where
+from torchless._trace import Size, Tensor, arange, as_tensor, check_sizes, full, op, where
 
 
 def _adaptive_avg_pool(axes: int, self: Tensor, output_size: Sequence[Size]) -> Tensor:
@@ -21,6 +21,7 @@ def _adaptive_avg_pool(axes: int, self: Tensor, output_size: Sequence[Size]) -> 
 
 def _adaptive_max_pool(axes: int, self: Tensor, output_size: Sequence[Size]) -> tuple[Tensor, Tensor]:
     sizes, counts = self.shape[-axes:], per_axis(output_size, axes)
+    require_image(self, [1] * axes)
     values, indices = maximum_over(self, list(map(_table, sizes, counts)))
     if kernel := _even_kernel(sizes, counts):
         values = batched(self, axes, lambda input: max_pool(input, kernel, kernel, [0] * axes, [0] * axes, [1] * axes))
@@ -43,6 +44,7 @@ def max_unpool(
     padding: Sequence[int] = (),
 ) -> Tensor:
     """The stride and the padding have already gone into `output_size`."""
+    require_image(self, output_size)
     planes, area = self.shape[: -len(output_size)], math.prod(output_size)
     flat = [*planes, math.prod(self.shape[len(planes) :])]
     zeros, places = full([*planes, area], 0, self.dtype), checked_indices(indices, area).reshape(flat)
@@ -55,6 +57,7 @@ def _average(input: Tensor, counts: Sequence[Size]) -> Tensor:
         return op.GlobalAveragePool(input)
     if kernel := _even_kernel(sizes, counts):
         return average_pool(input, kernel, kernel, [0] * len(kernel), [0] * len(kernel))
+    check_sizes(input, sizes, "the input is empty")
     areas = as_tensor(1, INT64)
     for start, end in map(_edges, sizes, counts):
         areas = areas.unsqueeze(-1) * (end - start)

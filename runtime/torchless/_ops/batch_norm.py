@@ -13,7 +13,7 @@ from torchless._ops.normalization import (
     widened,
 )
 from torchless._ops.registry import lowers
-from torchless._trace import Tensor, as_tensor, op
+from torchless._trace import Tensor, as_tensor, op, where
 
 
 @lowers("aten.native_batch_norm", "aten._native_batch_norm_legit")
@@ -131,10 +131,12 @@ def running_statistics(
     values, axes = widened(input), [*([] if per_instance else [0]), *range(2, input.ndim)]
     mean, variance = moments(values, axes)
     count = as_tensor(math.prod(input.shape[axis] for axis in axes), values.dtype)
+    has_elements = input.numel > 0
 
     def blend(running: Tensor, observed: Tensor) -> Tensor:
         average = op.ReduceMean(observed, [0]).flatten()
-        return (average * momentum + running.to(values.dtype) * (1 - momentum)).to(running.dtype)
+        blended = (average * momentum + running.to(values.dtype) * (1 - momentum)).to(running.dtype)
+        return blended if has_elements is True else where(has_elements, blended, running)
 
     return blend(running_mean, mean), blend(running_var, variance * (count / (count - 1)))
 

@@ -7,7 +7,7 @@ from torchless._ops.promotion import common, compute_dtype, result_type
 from torchless._ops.reduction import sum as total
 from torchless._ops.registry import lowers
 from torchless._ops.softmax import log_softmax
-from torchless._trace import Scalar, Size, Tensor, arange, as_tensor, check, op, where
+from torchless._trace import Scalar, Size, Tensor, arange, as_tensor, check, op, same_size, where
 
 
 @lowers("aten.nll_loss_forward", "aten.nll_loss2d_forward", promote=common("self", "weight"))
@@ -17,6 +17,8 @@ def nll_loss_forward(
     """The loss, and the total weight of the targets."""
     axis = _class_axis(self)
     target = target.to(INT64).reshape(target.shape if axis else [])
+    for found, wanted in zip(target.shape, (*self.shape[:axis], *self.shape[axis + 1 :]), strict=False):
+        check(same_size(found, wanted), "the targets must have the shape of the scores without their classes")
     ignored = target.eq(ignore_index)
     classes = checked_indices(where(ignored, 0, target), self.shape[axis])
     weights = where(ignored, 0, as_tensor(1, self.dtype) if weight is None else weight.take(0, classes))

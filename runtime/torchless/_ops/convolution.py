@@ -9,7 +9,7 @@ from torchless._ops.arguments import per_axis
 from torchless._ops.fences import convolution_weight
 from torchless._ops.patches import batched, fold, sliding, unfold
 from torchless._ops.registry import lowers
-from torchless._trace import Size, Tensor, matmul, op
+from torchless._trace import Size, Tensor, check_sizes, matmul, op
 
 
 def convolve(
@@ -32,6 +32,7 @@ def convolve(
     if _has_kernel(input, weight, [*stride, *before, *after, *dilation, groups]):
         pads, weight = [*before, *after], convolution_weight(weight)
         return op.Conv(input, weight, bias, strides=stride, pads=pads, dilations=dilation, group=groups, shape=shape)
+    check_sizes(input, weight.shape, "the weight is empty")
     depth = math.prod(weight.shape[1:])
     patches = unfold(input, windows).reshape([batch, groups, depth, math.prod(counts)])
     return _biased(matmul(weight.reshape([groups, channels // groups, depth]), patches).reshape(shape), bias)
@@ -65,6 +66,7 @@ def convolve_transposed(
         settings = {"strides": stride, "pads": [*before, *after], "dilations": dilation, "group": groups}
         shape = [batch, channels, *sizes]
         return op.ConvTranspose(input, weight, bias, output_padding=output_padding, shape=shape, **settings)
+    check_sizes(input, [*weight.shape, *counts, *sizes], "the input or the result is empty")
     depth = weight.shape[0] // groups
     filters = weight.reshape([groups, depth, math.prod(weight.shape[1:])]).transpose(1, 2)
     product = matmul(filters, input.reshape([batch, groups, depth, math.prod(counts)]))

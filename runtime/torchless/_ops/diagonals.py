@@ -9,7 +9,7 @@ from torchless._ops.reduction import sum_whole
 from torchless._ops.registry import lowers
 from torchless._ops.scatter import put, replace_rows
 from torchless._ops.views import movedim
-from torchless._trace import Scalar, Size, Tensor, arange, as_tensor, full, larger, op, smaller
+from torchless._trace import Scalar, Size, Tensor, arange, as_tensor, check, full, larger, op, same_size, smaller
 
 
 @lowers("aten.diagonal", "aten.diagonal_copy")
@@ -25,6 +25,9 @@ def linalg_diagonal(A: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) 
 @lowers("aten.diagonal_scatter")
 def diagonal_scatter(self: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     selection = _select_diagonal(self, offset, dim1, dim2)
+    shape = selection.read().shape
+    for found, wanted in zip(src.shape, shape, strict=False):
+        check(same_size(found, wanted), "src must have the shape of the diagonal")
     return selection.unmerge(replace_rows(selection.merged, -1, selection.positions, src), self.shape)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from torchless._ops.arguments import per_axis
 from torchless._ops.promotion import common
 from torchless._ops.registry import lowers
-from torchless._trace import Operand, Size, Tensor, arange, full, op, pad, smaller, where
+from torchless._trace import Operand, Size, Tensor, arange, check_sizes, full, op, pad, smaller, where
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,11 @@ def batched(input: Tensor, axes: int, function: Callable[[Tensor], Tensor]) -> T
     return function(input) if input.ndim == axes + 2 else function(input.unsqueeze(0)).squeeze(0)
 
 
+def require_image(input: Tensor, counts: Sequence[Size]) -> None:
+    """PyTorch takes an empty batch, but no input without channels or pixels, and gives no result without them."""
+    check_sizes(input, [*input.shape[-len(counts) - 1 :], *counts], "the input is empty, or too small for a result")
+
+
 def take_or_fill(input: Tensor, dim: int, positions: Tensor, fill: Operand) -> Tensor:
     """`input.take(dim, positions)`, with `fill` for the positions that are out of range."""
     return extended(input, dim, fill).take(dim, outside_at_end(positions, input.shape[dim]))
@@ -74,6 +79,7 @@ def outside_at_end(positions: Tensor, size: Size) -> Tensor:
 
 def unfold(input: Tensor, windows: Sequence[Window]) -> Tensor:
     """[batch, channels, *sizes] as [batch, channels, *kernel, *counts], padded with zeros."""
+    require_image(input, [window.count(size) for window, size in zip(windows, input.shape[2:], strict=True)])
     for dim, window in reversed(list(enumerate(windows, 2))):
         input = take_or_fill(input, dim, window.positions(window.count(input.shape[dim])), 0)
     return input.permute([0, 1, *range(2, input.ndim, 2), *range(3, input.ndim, 2)])

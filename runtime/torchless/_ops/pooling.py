@@ -6,7 +6,7 @@ from typing import Any
 
 from torchless._dtypes import FLOAT32, INT8, INT64, UINT8
 from torchless._ops.bins import maximum_over, sum_over
-from torchless._ops.patches import Window, batched, sliding
+from torchless._ops.patches import Window, batched, require_image, sliding
 from torchless._ops.promotion import compute_dtype
 from torchless._ops.registry import lowers
 from torchless._trace import Size, Tensor, as_tensor, branch, op
@@ -46,8 +46,9 @@ def _max_pool_with_indices(
 ) -> tuple[Tensor, Tensor]:
     """The indices are found apart from the values, and cost nothing when they go unused."""
     windows = sliding(axes, kernel_size, stride or kernel_size, padding, padding, dilation, ceil_mode)
+    values = batched(self, axes, lambda input: _maximum(input, windows))
     _, indices = maximum_over(self, _tables(self, windows))
-    return batched(self, axes, lambda input: _maximum(input, windows)), indices
+    return values, indices
 
 
 def _max_pool(
@@ -89,7 +90,8 @@ def _maximum(input: Tensor, windows: Sequence[Window]) -> Tensor:
     def exact() -> list[Tensor]:
         return [maximum_over(values, _tables(values, windows))[0]]
 
-    if values.dtype not in (FLOAT32, INT8, UINT8) or not _has_kernel(windows):
+    if values.dtype not in (FLOAT32, INT8, UINT8) or not _has_kernel(windows) or _may_miss(values, windows):
+        require_image(values, _counts(values, windows))
         return exact()[0].to(input.dtype)
     dilations = [window.dilation for window in windows]
     result = op.MaxPool(values, dilations=dilations, **_settings(values, windows))
@@ -98,6 +100,12 @@ def _maximum(input: Tensor, windows: Sequence[Window]) -> Tensor:
         total = op.ReduceSum(values, keepdims=False)
         result = branch(op.IsNaN(total - total), exact, lambda: [result], shortcut=True)[0].with_shape(result.shape)
     return result.to(input.dtype)
+
+
+def _may_miss(input: Tensor, windows: Sequence[Window]) -> bool:
+    """Whether a dilated window can step over a whole axis, which MaxPool's guard would refuse."""
+    pairs = zip(windows, input.shape[2:], strict=True)
+    return any(window.before != 0 and (size < window.dilation) is True for window, size in pairs)
 
 
 def _follows_convolution(tensor: Tensor) -> bool:
@@ -116,6 +124,7 @@ def _average(input: Tensor, windows: Sequence[Window], count_padding: bool, divi
     values = input.to(compute_dtype(input.dtype))
     if values.dtype == FLOAT32 and divisor is None and _has_kernel(windows):
         return op.AveragePool(values, count_include_pad=count_padding, **_settings(input, windows)).to(input.dtype)
+    require_image(input, _counts(input, windows))
     tables, counts = _tables(input, windows), as_tensor(1, INT64)
     for window, table, size in zip(windows, tables, input.shape[2:], strict=True):
         first, end = (-window.before, size + window.after) if count_padding else (0, size)
@@ -124,6 +133,10 @@ def _average(input: Tensor, windows: Sequence[Window], count_padding: bool, divi
     if input.is_float:
         return (total / by).to(input.dtype)
     return -total if divisor == -1 else total.truncated_div(by)
+
+
+def _counts(input: Tensor, windows: Sequence[Window]) -> list[Size]:
+    return [window.count(size) for window, size in zip(windows, input.shape[2:], strict=True)]
 
 
 def _tables(input: Tensor, windows: Sequence[Window]) -> list[Tensor]:
@@ -141,11 +154,10 @@ def _has_kernel(windows: Sequence[Window]) -> bool:
 
 
 def _settings(input: Tensor, windows: Sequence[Window]) -> dict[str, Any]:
-    counts = [window.count(size) for window, size in zip(windows, input.shape[2:], strict=True)]
     return {
         "kernel_shape": [window.kernel for window in windows],
         "strides": [window.stride for window in windows],
         "pads": [window.before for window in windows] + [window.after for window in windows],
         "ceil_mode": any(window.ceil for window in windows),
-        "shape": [*input.shape[:2], *counts],
+        "shape": [*input.shape[:2], *_counts(input, windows)],
     }

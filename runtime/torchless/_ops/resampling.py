@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from torchless._dtypes import FLOAT32, FLOAT64, INT64, UINT8, DType
+from torchless._ops.patches import require_image
 from torchless._ops.promotion import compute_dtype
 from torchless._ops.registry import lowers
 from torchless._ops.taps import CUBIC, LANCZOS, LINEAR, SMOOTH_CUBIC, SMOOTH_LINEAR, Axis, Filter, resample
@@ -133,6 +134,7 @@ def _axes(input: Tensor, counts: _Sizes | None, scales: Sequence[_Scale] | None,
     sizes = input.shape[2:]
     given = [float(scale) if scale is not None and scale > 0 else None for scale in scales or [None] * len(sizes)]
     counts = counts or [_scaled(size, scale or 0.0) for size, scale in zip(sizes, given, strict=True)]
+    require_image(input, counts)
     return [Axis(*axis, align_corners) for axis in zip(sizes, counts, given, strict=True)]
 
 

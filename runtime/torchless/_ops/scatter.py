@@ -112,7 +112,11 @@ def index_put(self: Tensor, indices: Indices, values: Tensor, accumulate: bool =
         return where(mask, convert(values, self.dtype).reshape([]), self)
     selection = Selection.of(self, indices)
     merged, dim, positions = selection.merged, selection.dim, selection.positions.flatten()
-    rows = copy(selection.read(), values).reshape(resized(merged.shape, dim, positions.numel))
+    selected = selection.read()
+    for size, room in zip(reversed(values.shape), reversed(selected.shape), strict=False):
+        if size != room:  # Expand would broadcast a selection of one to the values
+            check(size <= larger(room, 1), "there are more values than the indices select")
+    rows = copy(selected, values).reshape(resized(merged.shape, dim, positions.numel))
     if accumulate:
         return selection.unmerge(scatter_slices(merged, dim, positions, rows, "sum"), self.shape)
     return selection.unmerge(replace_rows(merged, dim, positions, rows), self.shape)

@@ -8,8 +8,9 @@ import numpy as np
 from torchless._dtypes import BOOL, INT32, INT64, DType
 from torchless._trace.builder import NO_FAILURE
 from torchless._trace.context import current
+from torchless._trace.guards import least_of
 from torchless._trace.operators import op
-from torchless._trace.size import Size, SymInt, broadcast_shapes
+from torchless._trace.size import Size, SymInt, broadcast_shapes, same_size
 from torchless._trace.tensor import SMALL, Operand, Tensor, as_tensor
 
 
@@ -40,6 +41,11 @@ def concat(tensors: Sequence[Tensor], dim: int) -> Tensor:
         min(sizes, key=lambda size: isinstance(size, SymInt)) for sizes in zip(*(t.shape for t in kept), strict=True)
     ]
     shape[dim] = sum(tensor.shape[dim] for tensor in kept)
+    # The kernel does not look at the sizes of an empty input, and leaves that input's part of the result unwritten.
+    for tensor in kept:
+        for axis, size in enumerate(tensor.shape):
+            if axis != dim:
+                check(same_size(size, shape[axis]), "the tensors' sizes differ in a dimension that is not joined")
     return op.Concat(*kept, axis=dim, shape=shape)
 
 
@@ -92,6 +98,11 @@ def made_by(tensor: Tensor, op_type: str) -> list[Tensor]:
 def notes() -> dict[Any, object]:
     """Where one lowering can leave word about a tensor's `value` for another."""
     return current().notes
+
+
+def check_sizes(tensor: Tensor, sizes: Sequence[Size], message: str) -> None:
+    """Fails the call if any of `sizes` is below 1. Those that a guard upstream of `tensor` covers cost nothing."""
+    check(least_of(tensor, sizes) > 0, message)
 
 
 def check(holds: Tensor | bool, message: str) -> None:

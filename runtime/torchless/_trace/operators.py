@@ -5,6 +5,7 @@ from typing import Any
 
 from torchless._dtypes import INT64, DType
 from torchless._trace.context import current
+from torchless._trace.fragile_kernels import FRAGILE, Kernel
 from torchless._trace.old_kernels import REPAIRS
 from torchless._trace.size import Size
 from torchless._trace.tensor import Operand, Tensor, as_tensor, size_vector
@@ -34,6 +35,8 @@ class _Operators:
         tensors = _tensors(inputs)
         if name in REPAIRS and (result := REPAIRS[name](*tensors, shapes=shapes, **attributes)) is not None:
             return [result]
+        if name in FRAGILE and tensors[0] is not None:
+            return FRAGILE[name](tensors[0], Kernel(name, tensors[1:], attributes, shapes))
         return current().emit(name, tensors, attributes, shapes)
 
     def microsoft(

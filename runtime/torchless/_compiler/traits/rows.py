@@ -25,6 +25,7 @@ from torchless._expressions import Call
 from torchless._expressions import Size as InputSize
 from torchless._signature import Signature
 from torchless._trace import Builder, Size
+from torchless._trace.guards import GUARD
 
 SHORTCUT = "torchless.shortcut"
 """On an If of the compiler's: its else-branch is only a faster way to the same results."""
@@ -74,6 +75,9 @@ class _Facts:
     def follow(self, graph: onnx.GraphProto) -> None:
         self._known.update({tensor.name: _constant(tensor) for tensor in graph.initializer})
         for proto in graph.node:
+            if any(entry.key == GUARD for entry in proto.metadata_props):
+                self._known[proto.output[0]] = self._known.get(proto.input[0], "a guard's input is unknown")
+                continue
             is_shortcut = proto.op_type == "If" and any(entry.key == SHORTCUT for entry in proto.metadata_props)
             results: Sequence[Fact | str]
             try:

@@ -29,10 +29,14 @@ def multipliable(weight: Tensor, zero_points: int | Array) -> tuple[Tensor, Tens
     return weight, as_tensor(zero_points, weight.dtype)
 
 
-def _quantize(input: Tensor, scale: Tensor, zero_point: Tensor, quant_min: int, quant_max: int, dtype: DType) -> Tensor:
+def _quantize(
+    input: Tensor, scale: Tensor, zero_point: Tensor, quant_min: Scalar, quant_max: Scalar, dtype: DType
+) -> Tensor:
     steps = op.Round(input.to(FLOAT32) * (1.0 / scale.to(FLOAT32)))
     wide = FLOAT64 if dtype.itemsize > 2 else FLOAT32
-    return op.Clip(steps.to(wide) + zero_point.to(wide), quant_min, quant_max).to(dtype)
+    return op.Clip(steps.to(wide) + zero_point.to(wide), as_tensor(quant_min, wide), as_tensor(quant_max, wide)).to(
+        dtype
+    )
 
 
 def _dequantize(input: Tensor, scale: Tensor, zero_point: Tensor | None, dtype: DType | None) -> Tensor:

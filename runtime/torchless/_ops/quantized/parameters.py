@@ -3,6 +3,7 @@
 import numpy as np
 
 from torchless._dtypes import FLOAT32, FLOAT64, INT64, UINT8, DType
+from torchless._ops.lanes import require_elements
 from torchless._ops.registry import lowers
 from torchless._trace import Tensor, as_tensor, op, where
 
@@ -11,6 +12,7 @@ _SMALLEST_SCALE = float(np.float32(6.1e-5))
 
 def _range(rows: Tensor) -> tuple[Tensor, Tensor]:
     """Of each row, stretched to include 0."""
+    require_elements(rows, [-1])
     return op.Min(op.ReduceMin(rows, [-1]), 0.0), op.Max(op.ReduceMax(rows, [-1]), 0.0)
 
 
@@ -46,6 +48,7 @@ def choose_qparams(input: Tensor, quant_min: int, quant_max: int, eps: float, dt
 def choose_qparams_symmetric(
     input: Tensor, quant_min: int, quant_max: int, eps: float, dtype: DType
 ) -> tuple[Tensor, Tensor]:
+    require_elements(input, range(input.ndim))
     largest = op.ReduceMax(abs(input.flatten()), [-1])
     scale = op.Max((largest / ((quant_max - quant_min) / 2)).to(FLOAT32), eps)
     return scale.to(FLOAT64), as_tensor([128 if dtype == UINT8 else 0], INT64)
