@@ -243,6 +243,7 @@ CASES = [
     Case("batch-norm", first_result(aten._native_batch_norm_legit_no_training, 0.1, 1e-5), *NORM),
     Case("layer-norm-half", first_result(aten.native_layer_norm, [4], None, None, 1e-5), floats(3, 4, dtype=HALF)),
     Case("log-sigmoid", first_result(aten.log_sigmoid_forward), floats(5)),
+    Case("unique-rows", first_result(aten.unique_dim, 0), bools(6, 2)),
     Case(
         "embedding-bag", first_result(aten._embedding_bag), floats(5, 2), torch.tensor([1, 4, 0]), torch.tensor([0, 2])
     ),
