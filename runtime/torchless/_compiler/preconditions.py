@@ -30,6 +30,7 @@ _RANKS: list[tuple[str, str, int, float]] = [
     (r"\w*(cross_entropy|nll)_loss\w*|dequantize_per_channel", "first weight", 1, math.inf),
     (r"bucketize|searchsorted|segment_reduce", "boundaries sorted_sequence lengths", 1, math.inf),
     (r"bincount|embedding_bag", "self offsets", 1, 1),
+    (r"arange|range|full(_like)?|new_full|scalar_tensor", "start end step fill_value s", 0, 0),
     (r"repeat_interleave", "repeats", 0, 1),
     (r"mm|mv|_int_mm|_?pdist\w*", "first", 2, 2),
     (r"bmm|bilinear", "self weight", 3, 3),
@@ -74,6 +75,12 @@ def _holds(size: list[Any], count: Any) -> bool:
     return size.count(-1) == 1 and known > 0 and _divides(known, count)
 
 
+def _broadcasts(source: Tensor, target: Tensor) -> bool:
+    sizes = zip(reversed(source.shape), reversed(target.shape), strict=False)
+    fixed = [(given, wanted) for given, wanted in sizes if isinstance(given, int) and isinstance(wanted, int)]
+    return source.ndim <= target.ndim and all(given in (1, wanted) for given, wanted in fixed)
+
+
 def _can_expand(first: Tensor, size: list[Any]) -> bool:
     added = len(size) - first.ndim
     return added >= 0 and -1 not in size[:added]
@@ -88,6 +95,8 @@ _RULES: list[tuple[str, Callable[..., Any], str]] = [
     (r"linear_dynamic", lambda weight, scales: scales.shape == weight.shape[:1], "each row must have one scale"),
     (r"linear\w*", lambda weight, bias: bias.numel in (1, weight.shape[0]), "the bias does not fit the weight"),
     (r"lstm|gru|rnn_tanh|rnn_relu", lambda params: all(w.ndim == 2 for w in params[:2]), "a weight is no matrix"),
+    (r"copy", lambda first, src: _broadcasts(src, first), "the source does not broadcast to the tensor"),
+    (r"linear_4bit", lambda scales, width: 0 < scales.shape[-1] <= width, "there is no scale for each group"),
     (r"expand_as", lambda first, other: first.ndim <= other.ndim, "it cannot remove dimensions"),
     (r"repeat", lambda first, repeats: first.ndim <= len(repeats), "it cannot remove dimensions"),
     (r"sum_to_size", lambda first, size: len(size) <= first.ndim, "it cannot add dimensions"),
