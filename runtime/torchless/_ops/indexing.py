@@ -103,6 +103,8 @@ def take_along_dim(self: Tensor, indices: Tensor, dim: int | None = None) -> Ten
         return gather(self, dim, indices)
     size = self.shape[dim]
     shape = broadcast_shapes(resized(self.shape, dim, 1), indices.shape)
+    if size == 0 and 0 not in shape:
+        raise InvalidProgramError("cannot take elements along a dimension of size 0")
     positions = op.Mod(indices, size).expand(shape)  # PyTorch wraps every index here, however large
     return op.GatherElements(self.expand(resized(shape, dim, size)), positions, axis=dim, shape=shape)
 

@@ -95,6 +95,8 @@ def fused_rms_norm(
     values, axes = widened(input), range(-len(normalized_shape), 0)
     eps = epsilon(values.dtype) if eps is None else float(eps)
     factor = inverse_deviation(_mean(values * values, axes), eps)
+    if 0 in normalized_shape:  # onnxruntime's mean of nothing is 0, and PyTorch's is NaN
+        return input, full(factor.shape, math.nan, factor.dtype)
     if values.dtype == FLOAT32:
         scale = parameter(weight, normalized_shape, 1)
         result = op.RMSNormalization(values, scale, axis=axes[0], epsilon=eps, shape=input.shape)

@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from torchless._dtypes import BOOL, FLOATS, INT64, Array, DType
-from torchless._errors import UnsupportedError
+from torchless._errors import InvalidProgramError, UnsupportedError
 from torchless._trace.context import current
 from torchless._trace.size import Size, SymInt
 
@@ -94,6 +94,8 @@ class Tensor:
             return self
         varying = [index for index, size in enumerate(sizes) if isinstance(size, SymInt)]
         if self.data is not None and not varying and (self.data.flags.c_contiguous or self.data.size <= SMALL):
+            if math.prod(sizes) != self.data.size:
+                raise InvalidProgramError(f"a tensor of shape {list(self.shape)} cannot take the shape {sizes}")
             return current().constant(self.data.reshape(sizes))
         # With -1 for the only varying size, the shape is a constant and costs no nodes.
         target = [-1 if [index] == varying and 0 not in sizes else size for index, size in enumerate(sizes)]
