@@ -13,14 +13,22 @@ class Case:
 
     `dynamic` is torch.export's `dynamic_shapes`, one entry for each input. `also` has more calls to compare, and
     `invalid` has calls that PyTorch rejects and so must we. `refused` is part of the message of a load that must fail.
-    With `pte`, the case runs as an ExecuTorch program too.
+    With `pte`, the case runs as an ExecuTorch program too, and with `xnnpack`, as one that is delegated to XNNPACK.
     """
 
     name: str
 
-    def __init__(self, name, function, *inputs, dynamic=None, also=(), invalid=(), refused=None, pte=False):
-        self.name, self.function, self.inputs, self.dynamic = name, function, inputs, dynamic
-        self.also, self.invalid, self.refused, self.pte = also, invalid, refused, pte
+    def __init__(
+        self, name, function, *inputs, dynamic=None, also=(), invalid=(), refused=None, pte=False, xnnpack=False
+    ):
+        self.name = name
+        self.function = function
+        self.inputs = inputs
+        self.dynamic = dynamic
+        self.also = also
+        self.invalid = invalid
+        self.refused = refused
+        self.kinds = ["pt2", *["pte"] * pte, *["xnnpack.pte"] * xnnpack]
 
 
 def reseed():

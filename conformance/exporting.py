@@ -5,19 +5,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import ml_dtypes
-import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
+from tests.operators.comparing import assert_same as assert_same
+
 # ExecuTorch's exporter runs the flatc that ships inside its wheel.
 os.environ["PATH"] += os.pathsep + str(Path(find_spec("executorch").submodule_search_locations[0]) / "data/bin")
-
-TOLERANCES = {
-    "float64": (1e-9, 1e-10),
-    "float32": (1e-4, 1e-5),
-    "float16": (5e-3, 5e-3),
-    "bfloat16": (3e-2, 3e-2),
-}
 
 
 class Function(torch.nn.Module):
@@ -75,17 +69,3 @@ def to_numpy(tensor):
 def eager(function, inputs):
     with torch.no_grad():
         return to_values(function(*copied(inputs)))
-
-
-def assert_same(got, want):
-    assert [type(value) for value in got] == [type(value) for value in want]
-    for found, wanted in zip(got, want, strict=True):
-        if not isinstance(wanted, np.ndarray | float):
-            assert found == wanted
-            continue
-        found, wanted = np.asarray(found), np.asarray(wanted)
-        assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
-        if wanted.dtype.name in TOLERANCES:
-            np.testing.assert_allclose(found.astype(float), wanted.astype(float), *TOLERANCES[wanted.dtype.name])
-        else:
-            np.testing.assert_array_equal(found, wanted)
