@@ -6,7 +6,7 @@ PINNED = --quiet --constraint deploy/requirements/cpu.txt
 LOCK = $(UV) pip compile --quiet --upgrade --universal --python-version 3.11 --fork-strategy fewest \
 	--no-annotate --custom-compile-command 'make lock' pyproject.toml
 
-.PHONY: serve test lint soak fuzz fuzz-programs test-image test-ray lock operator-list conformance benchmark fixtures demo-model
+.PHONY: serve test lint soak fuzz fuzz-programs test-gpu-build test-image test-ray lock operator-list conformance benchmark fixtures demo-model
 
 serve: .venv/installed
 	.venv/bin/torchless serve --demo
@@ -27,6 +27,9 @@ fuzz: .fuzz/ready
 	status=0; for parser in pt2 pte xnnpack ptl onnx requests; do \
 		OPENBLAS_NUM_THREADS=1 .fuzz/bin/python -m scripts.fuzz $$parser build/fuzz --minutes 10 || status=1; \
 	done; exit $$status
+
+test-gpu-build: .gpu/ready
+	.gpu/bin/python -m pytest deploy/checks/test_gpu_build.py
 
 test-image: .venv/ready
 	.venv/bin/pytest --capture=no deploy/checks/test_image.py
@@ -59,6 +62,7 @@ benchmark: .venv/ready .oracle/ready
 fixtures: .oracle/ready
 	.oracle/bin/python -m scripts.make_fixtures
 	.oracle/bin/python -m scripts.make_onnx_fixtures
+	.oracle/bin/python -m scripts.make_device_fixtures
 
 demo-model: .oracle/ready
 	.oracle/bin/python -m scripts.train_demo
@@ -81,6 +85,14 @@ demo-model: .oracle/ready
 .fuzz/ready .ray/ready: pyproject.toml deploy/requirements/cpu.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install $(PINNED) --editable . $(TOOLS)
+	touch $@
+
+# The GPU build of onnxruntime, without NVIDIA's libraries.
+.gpu/ready: pyproject.toml deploy/requirements/cuda.txt
+	$(PYTHON) -m venv .gpu
+	grep -v '^nvidia-' deploy/requirements/cuda.txt | .gpu/bin/pip install --quiet --no-deps --requirement /dev/stdin
+	.gpu/bin/pip install --quiet --no-deps --editable .
+	.gpu/bin/pip install --quiet pytest
 	touch $@
 
 .oracle/ready: pyproject.toml conformance/requirements.txt

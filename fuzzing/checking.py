@@ -34,6 +34,7 @@ _DOCUMENTED_REFUSALS = [
 """The start of a format's name, and a part of the message."""
 
 _CRASH = Outcome(Verdict.CRASHED)
+_RUNTIME_CRASH = Outcome(Verdict.EXPORTER_WRONG, "the exporter's own runtime crashed on the file")
 
 
 def check(program: Program, format: str, folder: Path, watch: Watch) -> Outcome:
@@ -47,6 +48,12 @@ def check(program: Program, format: str, folder: Path, watch: Watch) -> Outcome:
     try:
         with watch(_CRASH):
             module = torchless.load(exported.path, threads=2)
+    except torchless.LoadError as error:
+        outcome = _failure(format, "the load", error, calls=0)
+        if error.code != "InvalidProgram":
+            return outcome
+        with watch(_RUNTIME_CRASH):
+            return _fault_of_the_exporter(subject, oracle, exported, 0, None) or outcome
     except Exception as error:
         return _failure(format, "the load", error, calls=0)
     try:
@@ -84,7 +91,7 @@ def _compare(
             if not differences:
                 continue
             outcome = Outcome(Verdict.WRONG, f"call {call}: {'; '.join(differences.values())}", call)
-        with watch(Outcome(Verdict.EXPORTER_WRONG, "the exporter's own runtime crashed on the file", call)):
+        with watch(_RUNTIME_CRASH):
             excuse = _fault_of_the_exporter(subject, oracle, exported, call, found)
         return excuse or outcome
     return Outcome(Verdict.AGREES, calls=len(subject.calls))

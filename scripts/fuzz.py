@@ -20,8 +20,9 @@ from random import Random
 import atheris
 
 with atheris.instrument_imports(include=["torchless", "torchless_service"]):
-    import torchless
     import torchless._compiler.build
+
+    import torchless
     from tests.bodies import bodies
 
 from tests.mutations import SEEDS, no_internal_errors, parts

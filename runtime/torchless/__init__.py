@@ -5,16 +5,16 @@ import os as _os
 # onnxruntime's official wheels upload telemetry unless this is set before their first import. Children inherit it.
 _os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-from torchless._compiling import Compiler
+from torchless._api.compilers import Compiler
+from torchless._api.loading import companions, inspect, load
+from torchless._api.metadata import MethodMeta
+from torchless._api.method import Method
+from torchless._api.module import Module
 from torchless._engine.providers import available_providers
 from torchless._engine.stepper import Step
 from torchless._engine.target import share_threads
 from torchless._errors import Error, InvalidArgumentError, InvalidStateError, LoadError, NotFoundError, TooLargeError
-from torchless._loading import companions, inspect, load
 from torchless._machine import available_cpus
-from torchless._meta import MethodMeta
-from torchless._method import Method
-from torchless._module import Module
 from torchless._signature import Bundle, Value
 from torchless._stop import Stop
 

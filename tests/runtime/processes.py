@@ -22,6 +22,8 @@ import torchless
 from tests.graphs import FLOAT, model
 from tests.programs import FIXTURES, assert_same, calls, counting_program, load, plain
 from torchless import _forks, _running
+from torchless._api.compilers import job_runner
+from torchless._engine.jobs import TryOut
 
 DONE = 7
 SCENARIOS = {}
@@ -192,7 +194,7 @@ def fork_during_a_load(folder):
     """The load reads a manifest that is a named pipe, and so never ends."""
     module = squaring(folder, threads=1)
     os.mkfifo(folder / "manifest")
-    in_daemon(torchless._compiling.run_job, None, "try_out", folder, None)
+    in_daemon(job_runner(None).run, TryOut(folder, None))
     wait_until(lambda: _forks._loading_threads)
 
     def use():

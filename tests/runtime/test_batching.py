@@ -4,7 +4,7 @@ import pytest
 import torchless
 from tests.programs import ROOT, assert_same, calls, load
 from tests.runtime.test_traits import model
-from torchless._batching import run_batch
+from torchless._api.batching import run_batch
 from torchless._engine.inputs import check_inputs
 from torchless._engine.manifest import CompiledMethod, Graph, Traits
 from torchless._engine.session import Session

@@ -11,10 +11,11 @@ from onnx import helper
 import torchless
 from tests.graphs import expanding, model
 from tests.programs import FIXTURES, RUNNABLE, arguments, assert_same, calls, load, program
+from torchless._api.compilers import job_runner
 from torchless._compiler import fusions, lower
 from torchless._compiler.misuse import misuse
-from torchless._compiling import run_job
-from torchless._engine.executable import Runner
+from torchless._engine.jobs import TryOut
+from torchless._engine.runner import Runner
 from torchless._engine.session import Session
 from torchless._engine.target import Target
 from torchless._errors import InvalidProgramError
@@ -118,7 +119,7 @@ def test_arguments_that_pytorch_would_refuse_are_the_files_fault(op, args, messa
 
 def test_the_traceback_of_a_bug_in_the_compilers_child_is_logged_by_the_parent(caplog):
     with torchless.Compiler() as compiler, pytest.raises(torchless.LoadError) as failed:
-        run_job(compiler, "try_out", None, None)
+        job_runner(compiler).run(TryOut(None, None))
     assert_internal(failed.value, caplog)
     assert [record.levelno for record in caplog.records] == [logging.ERROR]
 
@@ -151,7 +152,7 @@ def test_a_graph_that_onnxruntime_rejects_is_its_makers_fault(tmp_path, caplog):
 
 
 def test_a_feed_that_does_not_fit_our_own_graph_is_our_fault(caplog):
-    runner = load("mlp-pt2")._open().runners["forward"]
+    runner = load("mlp-pt2")._executable.runners["forward"]
     with pytest.raises(torchless.Error) as failed:
         runner.session.run(runner.graph.outputs, {runner.graph.inputs[0]: np.zeros(1, np.int8)})
     assert_internal(failed.value, caplog)

@@ -9,7 +9,7 @@ import pytest
 
 import torchless
 from tests.programs import FIXTURES, assert_same, calls, load, program
-from torchless import _loading
+from torchless._api import compilers
 from torchless._engine import cache, digests
 
 _, X, Y = calls("mlp-pt2")[0]
@@ -39,8 +39,15 @@ def listing(folder):
 @pytest.fixture
 def jobs(monkeypatch):
     """The names of the jobs that loads give the compiler."""
-    names, run_job = [], _loading.run_job
-    monkeypatch.setattr(_loading, "run_job", lambda c, job, *rest: (names.append(job), run_job(c, job, *rest))[1])
+    names = []
+    for runner in (compilers._InThisProcess, compilers._InChildren):
+
+        def recorded(self, job, *rest, run=runner.run):
+            if not job.is_for_a_call:
+                names.append(type(job).__name__)
+            return run(self, job, *rest)
+
+        monkeypatch.setattr(runner, "run", recorded)
     return names
 
 
@@ -51,7 +58,7 @@ def test_damage_to_any_file_is_rebuilt(name, damage, empty_cache, jobs):
         stepped(module)
     damage(min(empty_cache.glob(f"*/{name}")))
     module = load("mlp-pt2")
-    assert jobs == ["build", "build"]
+    assert jobs == ["Build", "Build"]
     assert_same(module.forward(*X), Y)
     assert_same(stepped(module), Y)
 
@@ -66,7 +73,7 @@ def test_a_large_file_is_read_again_only_when_it_has_been_touched(empty_cache, j
     assert copy not in read
     copy.touch()
     load("mlp-pt2").close()
-    assert (copy in read, jobs) == (True, ["build"])
+    assert (copy in read, jobs) == (True, ["Build"])
     flip(copy)
     assert_same(load("mlp-pt2").forward(*X), Y)
 
@@ -103,10 +110,10 @@ def test_a_cache_serves_when_it_is_moved_and_read_only(empty_cache, tmp_path, jo
     monkeypatch.setattr(cache, "_is_writable", lambda folder: not folder.is_relative_to(moved))  # root writes anywhere
     assert_same(stepped(load("mlp-pt2", threads=2)), Y)
     assert torchless.load(mobile).verify()["ok"]
-    assert jobs == ["build"] * 2
+    assert jobs == ["Build"] * 2
     for _ in range(2):
         assert_same(load("mlp-pte").forward(*X), calls("mlp-pte")[0][2])
-    assert jobs == ["build"] * 3
+    assert jobs == ["Build"] * 3
     assert listing(moved) == before
 
 
@@ -157,4 +164,4 @@ def test_a_child_tries_out_an_entry_that_was_compiled_without_one(empty_cache, j
     with torchless.Compiler() as compiler:
         for _ in range(2):
             load("mlp-pt2", compiler=compiler).close()
-    assert jobs == ["build", "try_out"]
+    assert jobs == ["Build", "TryOut"]

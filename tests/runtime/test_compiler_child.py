@@ -12,6 +12,7 @@ import pytest
 import torchless
 from tests.programs import load
 from torchless._compiler import worker
+from torchless._engine.jobs import Job
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has these means")
 
@@ -31,8 +32,9 @@ def test_it_dies_with_its_parent_in_the_middle_of_a_job(tmp_path):
     os.mkfifo(pipe := tmp_path / "manifest")
     code = f"""
 import pathlib, torchless
-from torchless._compiling import run_job
-run_job(torchless.Compiler(), "try_out", pathlib.Path({str(tmp_path)!r}), None)
+from torchless._api.compilers import job_runner
+from torchless._engine.jobs import TryOut
+job_runner(torchless.Compiler()).run(TryOut(pathlib.Path({str(tmp_path)!r}), None))
 """
     parent = subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE)
     with parent, pipe.open("wb"):  # which waits for the job to begin
@@ -41,19 +43,20 @@ run_job(torchless.Compiler(), "try_out", pathlib.Path({str(tmp_path)!r}), None)
 
 
 @pytest.mark.parametrize(("error", "code"), [(MemoryError, "OutOfResources"), (AssertionError, "Internal")])
-def test_any_failure_is_a_load_error(error, code):
-    def fail():
+def test_any_failure_is_a_load_error(error, code, monkeypatch):
+    def fail(_):
         raise error
 
-    outcome = worker._outcome(fail, ())
+    monkeypatch.setattr(worker, "perform", fail)
+    outcome = worker._outcome(Job())
     assert isinstance(outcome, torchless.LoadError)
     assert outcome.code == code
 
 
 @linux
-def test_a_job_cannot_allocate_far_past_its_limit():
-    def allocate(max_bytes):
-        return np.empty(2**31, np.uint8).size
-
-    assert worker._outcome(allocate, (2**20,)).code == "OutOfResources"
-    assert worker._outcome(allocate, (None,)) == 2**31
+def test_a_job_cannot_allocate_far_past_its_limit(monkeypatch):
+    monkeypatch.setattr(worker, "perform", lambda _: np.empty(2**31, np.uint8).size)
+    limited = Job()
+    limited.max_bytes = 2**20
+    assert worker._outcome(limited).code == "OutOfResources"
+    assert worker._outcome(Job()) == 2**31

@@ -8,7 +8,7 @@ import torchless
 from tests.graphs import expanding
 from tests.programs import FIXTURES, program, tagged_calls
 from tests.service.process import ready
-from torchless._engine.executable import Runner
+from torchless._engine.runner import Runner
 from torchless_service import Client
 
 

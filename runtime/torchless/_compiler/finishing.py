@@ -12,10 +12,11 @@ from torchless._compiler.checking.running import NoVerdictError, Subject
 from torchless._compiler.checking.samples import Inputs, in_order
 from torchless._compiler.traits import traits_of
 from torchless._compiler.tuning.trials import Trial
-from torchless._engine.executable import Runner
 from torchless._engine.inputs import check_inputs
+from torchless._engine.jobs import Build
 from torchless._engine.manifest import TIMED_OUT, CompiledMethod, Manifest
-from torchless._engine.target import CPU, Target
+from torchless._engine.runner import Runner
+from torchless._engine.target import CPU
 from torchless._errors import InvalidArgumentError, LoadError, NotFoundError, UnsupportedError
 from torchless._samples import HOW_TO_SUPPLY, Sample, Samples
 
@@ -23,26 +24,21 @@ _MAX_SUPPLIED = 16
 _MAX_BUNDLED = 4
 
 
-def finish(
-    folder: Path,
-    manifest: Manifest,
-    fused: Callable[[str], Fused],
-    target: Target,
-    samples: Samples,
-    program: Path,
-    max_bytes: int | None,
-) -> tuple[Manifest, dict[str, Runner]]:
+def finish(job: Build, manifest: Manifest, fused: Callable[[str], Fused]) -> tuple[Manifest, dict[str, Runner]]:
     """The final manifest, and the sessions of the check that are fit to serve. `fused` takes a method's name."""
-    _require_tunable(manifest, samples)
+    folder = job.folder
+    target = job.target
+    program = Path(job.files[0][1].name)
+    _require_tunable(manifest, job.samples)
     methods = {name: replace(method, traits=traits_of(folder, method)) for name, method in manifest.methods.items()}
-    replace(manifest, methods=methods).require_within(max_bytes)  # before any graph is run
+    replace(manifest, methods=methods).require_within(job.max_bytes)  # before any graph is run
 
     runners = {}
     for name, method in methods.items():
         if method.graph.file is None:
             continue
         subject = Subject(method.signature, folder, manifest.state, target.on_cpu())
-        supplied = samples.get(name, ())
+        supplied = job.samples.get(name, ())
         advice = HOW_TO_SUPPLY.format(folder=f"{program.stem}.samples", method=name)
         method, runner = _checked(method, subject, fused(name), supplied, advice)
         trial = functools.cache(functools.partial(Trial, subject, runner, method.bundled, supplied))
@@ -60,7 +56,7 @@ def finish(
 
 def _require_tunable(manifest: Manifest, samples: Samples) -> None:
     request = manifest.request
-    if request.precision != "float32" and manifest.format == "ptl":
+    if request.precision != "float32" and manifest.is_interpreted:
         raise UnsupportedError(f"a .ptl is compiled as it runs, so its {request.precision} cannot be measured at load")
     unknown = samples.keys() - manifest.methods.keys()
     if unknown and request.needs_samples and request.methods is None:

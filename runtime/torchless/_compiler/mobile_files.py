@@ -10,6 +10,7 @@ import numpy as np
 
 from torchless._compiler.weights import WeightStore
 from torchless._engine.inputs import check_inputs
+from torchless._engine.jobs import JobRunner
 from torchless._engine.manifest import CompiledMethod, Graph, Manifest, Request
 from torchless._engine.target import Target
 from torchless._errors import InvalidArgumentError, InvalidProgramError, Missing
@@ -40,7 +41,8 @@ _FEWER_ARGUMENTS = {
 class MobileFile:
     format = "ptl"
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, jobs: JobRunner) -> None:
+        self._jobs = jobs
         self._bytecode = bytecode = ptl.read(source.program, source.max_bytes)
         methods = {name: bytecode.methods[name] for name in source.chosen(bytecode.methods)}
         if not methods:
@@ -110,11 +112,11 @@ class MobileFile:
             return
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "program").write_bytes(source.program)
-            program = Program(Path(folder), Target.of(None, 1), self._lowered, None)
+            program = Program(Path(folder), Target.of(None, 1), self._lowered, self._jobs)
             for name, getter in getters.items():
                 signature = self.signatures[name]
                 try:
-                    self.bundled[name] = _bundles(program, signature, getter)
+                    self.bundled[name] = _bundles(program, signature, getter, self._jobs)
                     signature = msgspec.structs.replace(signature, inputs=_with_samples(signature, self.bundled[name]))
                 except (InvalidArgumentError, ValueError, MemoryError) as error:
                     warnings = (*signature.warnings, f"its bundled inputs cannot be used: {error}")
@@ -122,8 +124,8 @@ class MobileFile:
                 self.signatures[name] = signature
 
 
-def _bundles(program: Program, signature: Signature, getter: str) -> list[Bundle]:
-    call = program.call(None, None)
+def _bundles(program: Program, signature: Signature, getter: str, jobs: JobRunner) -> list[Bundle]:
+    call = program.call(None, jobs)
     sets = program.evaluate(call, program.start.copy(call), getter, [])
     if not isinstance(sets, list | tuple) or not all(isinstance(given, list | tuple) for given in sets):
         raise InvalidArgumentError("they are not a list of tuples")

@@ -2,7 +2,6 @@
 
 import functools
 import secrets
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,20 +12,22 @@ from torchless._compiler.checking import Fused, checked
 from torchless._compiler.checking.running import Subject
 from torchless._compiler.graphs import trace
 from torchless._compiler.lower import Lowerer, to_tensor
+from torchless._compiler.misuse import call_lowering
 from torchless._compiler.tuning import for_providers
 from torchless._compiler.weights import WeightStore
-from torchless._dtypes import DTYPES, Array
+from torchless._dtypes import DTYPES
 from torchless._engine.digests import seal_parts
 from torchless._engine.placement import session_for
-from torchless._engine.target import CPU, Target
-from torchless._errors import Error, UnsupportedError
+from torchless._engine.target import CPU
+from torchless._errors import Error, InternalError, OutOfMemoryError, UnsupportedError
 from torchless._formats import ptl
 from torchless._formats.ptl.bytecode import Bytecode
 from torchless._formats.source import mapped
 from torchless._graph.aliasing import functional_form
 from torchless._graph.functionalize import functionalize
 from torchless._graph.ir import Instruction, Node, Region, TensorType, Value
-from torchless._mobile.plans import Kernel, Operand, Pattern, Plan, filled, operands_in
+from torchless._mobile.jobs import CompileStretch, InferTypes
+from torchless._mobile.plans import Kernel, Operand, Plan, filled, operands_in
 from torchless._ops import LOWERINGS
 from torchless._signature import Signature, Spec
 from torchless._trace import Builder
@@ -35,15 +36,17 @@ _MAX_STORED = 1024
 _MAX_STORED_BYTES = 2**31
 
 
-def infer(op: str, pattern: Pattern) -> Kernel | str:
-    """Traces the lowering alone. Returns why, if it cannot take these arguments."""
+def infer_types(job: InferTypes) -> Kernel | str:
+    """Traces the operator's lowering alone."""
+    op = job.op
+    pattern = job.pattern
     types = list(operands_in(pattern))
+    name = (functional_form(op) or (op,))[0]
     try:
-        lowering = LOWERINGS[(functional_form(op) or (op,))[0]]
         with Builder() as builder:
             lowerer = Lowerer(builder)
             operands = (lowerer.add_input(_value(kind), f"input_{index}") for index, kind in enumerate(types))
-            found = lowering.function(**lowering.bind(filled(pattern, operands), {}))
+            found = call_lowering(name, LOWERINGS[name], filled(pattern, operands), {})
             tensors = map(to_tensor, [] if found is None else found if isinstance(found, list | tuple) else [found])
             results = tuple(
                 Operand(tensor.dtype.name, tuple(size if isinstance(size, int) else None for size in tensor.shape))
@@ -51,17 +54,18 @@ def infer(op: str, pattern: Pattern) -> Kernel | str:
             )
         if any(size is not None and size < 0 for result in results for size in result.shape):
             raise UnsupportedError("its result would have a negative size")
-    except (Error, TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
+    except (InternalError, OutOfMemoryError):
+        raise
+    except Error as error:
         given = ", ".join(f"{kind.dtype}{list(kind.shape)}" for kind in types if kind.dtype)
         return f"it cannot take {given or 'these arguments'}: {error}"
     return Kernel(op, pattern, results, all(None not in result.shape for result in results))
 
 
-def compile_stretch(plan: Plan, path: Path, target: Target, try_out: bool, feed: Sequence[Array] = ()) -> None:
-    """Adds a graph to a finished entry, having checked it on `feed`, which has the inputs of the call that needs it.
-
-    With `try_out` it makes the provider's session too, so that a crash happens here.
-    """
+def compile_stretch(job: CompileStretch) -> None:
+    plan = job.plan
+    path = job.path
+    target = job.target
     folder = path.parent
     program, bytecode = _opened(folder)
     traced = trace(functionalize(_region(plan, bytecode))[0], {}, [])
@@ -71,12 +75,12 @@ def compile_stretch(plan: Plan, path: Path, target: Target, try_out: bool, feed:
     graph = traced.save(Path(f"{draft}.onnx"), WeightStore(Path(f"{draft}.weights"), {"program": program}))
     if graph.file:
         subject = Subject(_signature(plan), folder, (), target.on_cpu())
-        outcome = checked(subject, Fused(graph), [list(feed)], "it was compiled during a call that failed")
+        outcome = checked(subject, Fused(graph), [list(job.feed)], "it was compiled during a call that failed")
         graph = for_providers(outcome.runner.graph, folder, target)
         graph = msgspec.structs.replace(graph, warning=outcome.warning, timed_out=outcome.timed_out)
     seal_parts(draft)
     _trim(path)
-    if try_out and graph.file and target.names != (CPU,):
+    if job.try_out and graph.file and target.names != (CPU,):
         session_for(graph, folder, target)
     draft.write_bytes(msgspec.msgpack.encode(graph))
     draft.replace(path)

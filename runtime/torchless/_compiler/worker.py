@@ -1,14 +1,13 @@
 """The child process of a `Compiler`: runs jobs until its parent closes the connection."""
 
 import fcntl
-import inspect
 import logging
 import os
 import resource
 import select
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
@@ -17,8 +16,8 @@ from typing import Any, cast
 
 import psutil
 
-from torchless._compiler import build
-from torchless._compiling import job_errors
+from torchless._compiler.jobs import perform
+from torchless._engine.jobs import Job, Result, job_errors
 from torchless._errors import Error, log
 
 # Beside the program's own bytes, compiling needs a few copies of them, and room for the graph.
@@ -34,14 +33,13 @@ def serve(connection: Connection) -> None:
     log.addHandler(_ToParent(cast("Any", connection)))
     with suppress(EOFError, ConnectionError):
         while True:
-            job, arguments = connection.recv()
-            connection.send(_outcome(getattr(build, job), arguments))
+            connection.send(_outcome(connection.recv()))
 
 
-def _outcome(job: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+def _outcome(job: Job[Result]) -> Result | Error | OSError:
     try:
-        with job_errors(), _memory_bounded(inspect.signature(job).bind(*arguments).arguments.get("max_bytes")):
-            return job(*arguments)
+        with job_errors(), _memory_bounded(job.max_bytes):
+            return perform(job)
     except (Error, OSError) as error:
         return error
 

@@ -1,134 +1,64 @@
-"""Calls compiled graphs, and commits their changes to state once they have succeeded."""
+"""What the public `Module` needs of a program, whether it was compiled whole or is interpreted."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
 
-import numpy as np
+from torchless._dtypes import Array
+from torchless._engine.jobs import JobRunner
+from torchless._engine.manifest import Manifest
+from torchless._engine.stepper import Stepper
+from torchless._signature import Bundle, Value
 
-from torchless._dtypes import BFLOAT16, Array
-from torchless._engine.cache import Pin
-from torchless._engine.in_place import Caches, cached_in_place, empty_caches
-from torchless._engine.inputs import InputCheck
-from torchless._engine.manifest import FAILURE, CompiledMethod, Graph, Manifest, Stored, boundary_dtype
-from torchless._engine.pages import on_huge_pages
-from torchless._engine.placement import session_for
-from torchless._engine.target import Target
-from torchless._errors import InvalidArgumentError
-from torchless._signature import Spec, Value
+Check: TypeAlias = Callable[[list[Value]], object]
+"""Sees a call's outputs before state changes, and may raise to refuse them."""
 
 
-class Runner:
-    """One graph with its session."""
+@dataclass(frozen=True)
+class MethodStatus:
+    """What is known of a method only once its program is loaded."""
 
-    def __init__(self, graph: Graph, folder: Path, target: Target) -> None:
-        self.graph = graph
-        in_place = cached_in_place([graph])
-        with on_huge_pages() if in_place else nullcontext():
-            self.session = session_for(graph, folder, target) if graph.file else None
-        self._updates = [update for update in graph.updates if not update.in_place]
-        updates = [name for update in self._updates for name in (update.values, update.indices)]
-        names = (*graph.outputs, *updates, *graph.shapes.values(), FAILURE if graph.checks else None)
-        self._fetched = list(dict.fromkeys(filter(None, names)))
-        self._only_outputs = self._fetched == list(graph.outputs)
-        self._state = {name: index for name, index in graph.state.items() if index not in in_place}
-        self._caches = Caches(graph, self.session, self._fetched) if in_place and self.session else None
-
-    def moved_to(self, folder: Path) -> None:
-        if self.session:
-            self.session._model = folder / str(self.graph.file)
-
-    def run(self, inputs: Sequence[Value], state: list[Array], options: Any = None) -> Sequence[Array | None]:
-        """The outputs, with None for those that are frozen. The caller holds whatever lock guards `state`."""
-        if self.session is None:
-            return [None] * len(self.graph.outputs)
-        feed = {name: _feedable(value) for name, value in zip(self.graph.inputs, inputs, strict=True) if name}
-        for name, index in self._state.items():
-            feed[name] = state[index]
-        if self._caches:
-            with self._caches.bound(feed, state) as binding:
-                return self._committed(self.session.run_bound(binding, feed, options), state)
-        fetched = self.session.run(self._fetched, feed, options)
-        return fetched if self._only_outputs else self._committed(fetched, state)
-
-    def _committed(self, fetched: list[Array], state: list[Array]) -> list[Array | None]:
-        graph, results = self.graph, dict(zip(self._fetched, fetched, strict=True))
-        if graph.checks and (failure := int(results[FAILURE])) < len(graph.checks):
-            raise InvalidArgumentError(graph.checks[failure])
-        try:
-            for name, shape in graph.shapes.items():
-                results[name] = results[name].reshape(results[shape])
-        except ValueError as error:
-            raise InvalidArgumentError(f"the method cannot run on these inputs: {error}") from error
-        for update in self._updates:
-            if update.indices is None:
-                state[update.state] = results[update.values]
-            else:
-                state[update.state][(slice(None),) * update.dim + (results[update.indices],)] = results[update.values]
-        return [results[name] if name else None for name in graph.outputs]
+    providers: Sequence[str]
+    is_stateful: bool
+    is_interpreted: bool = False
+    """Its outputs, its warnings and whether it is stateful may come to light only in a call."""
+    is_steppable: bool = False
+    warnings: Sequence[str] = ()
 
 
-class Executable:
-    """A compiled program, shared by all its modules. It holds no state, and is thread-safe.
+class Instance(Protocol):
+    """One state of a program, and the calls on it. Thread-safe: the calls that touch the state take turns.
 
-    `runners` has the sessions that the compiler has just checked, if it ran in this process.
+    Every `method` is one that the manifest has.
     """
 
-    def __init__(
-        self, folder: Path, manifest: Manifest, target: Target, runners: Mapping[str, Runner] | None = None
-    ) -> None:
-        self.folder, self.manifest, self.target = folder, manifest, target
-        self._pin = Pin(folder)  # state's start values, and the graphs for stepping, are read from it later
-        methods = self.manifest.methods
-        made = {name: runner for name, runner in (runners or {}).items() if runner.graph == methods[name].graph}
-        for runner in made.values():
-            runner.moved_to(folder)
-        self.runners = {name: made.get(name) or Runner(m.graph, folder, target) for name, m in methods.items()}
-        self._checks = {name: InputCheck(method.signature) for name, method in methods.items()}
-        self._converted = {name for name, m in methods.items() if any(map(_needs_converting, m.signature.outputs))}
+    def run(self, method: str, inputs: Sequence[Value], options: Any = None, check: Check | None = None) -> list[Value]:
+        """`options` are onnxruntime's RunOptions. State changes only if the call, and then `check`, succeed."""
 
-    def fresh_state(self) -> list[Array]:
-        return start_state(self.manifest.state, self.folder, [runner.graph for runner in self.runners.values()])
+    def attribute(self, method: str, name: str, stepper: Stepper | None = None) -> Array:
+        """A copy of a named tensor, with what `stepper` has written to it so far."""
 
-    def run(
-        self, method: CompiledMethod, inputs: Sequence[Value], state: list[Array], options: Any = None
-    ) -> list[Value]:
-        name = method.signature.name
-        self._checks[name].check(inputs)
-        results = self.runners[name].run(inputs, state, options)
-        if name not in self._converted:
-            return [*results]
-        return [
-            spec.value if result is None else from_boundary(result, spec.dtype)
-            for spec, result in zip(method.signature.outputs, results, strict=True)
-        ]
+    def stepper(self, method: str, inputs: Sequence[Value]) -> Stepper:
+        """A run of one instruction at a time, on a copy of the state as it is now."""
+
+    def commit(self, stepper: Stepper) -> None:
+        """Takes over the state that a finished stepper has written."""
+
+    def reset(self) -> None: ...
+
+    def close(self) -> None:
+        """Waits for the calls that touch the state, and frees it."""
 
 
-def start_state(start: Sequence[Stored], folder: Path, graphs: Sequence[Graph]) -> list[Array]:
-    """State as it starts, in the form that the graphs take it."""
-    caches = empty_caches({index: start[index].shape for index in cached_in_place(graphs) if not start[index].file})
-    arrays = (caches[index] if index in caches else stored.read(folder) for index, stored in enumerate(start))
-    return [array.astype(boundary_dtype(array.dtype), copy=False) for array in arrays]
+class Executable(Protocol):
+    """A loaded program, shared by all its modules. It holds no state, and is thread-safe."""
 
+    @property
+    def manifest(self) -> Manifest: ...
 
-def from_boundary(result: Array, dtype: str | None) -> Value:
-    """A graph's output as a tensor of `dtype`, or with none, as a Python scalar."""
-    if dtype is None:
-        if result.size != 1:
-            raise InvalidArgumentError("the file calls a result a scalar, but it is a tensor", "InvalidProgram")
-        scalar: Value = result.item()
-        return scalar
-    return result.astype(BFLOAT16) if dtype == "bfloat16" else result
+    def status(self, method: str) -> MethodStatus: ...
 
+    def bundled_inputs(self) -> dict[str, list[Bundle]]: ...
 
-def _needs_converting(output: Spec) -> bool:
-    return output.frozen or output.dtype in (None, "bfloat16")
-
-
-def _feedable(value: Value) -> Array:
-    array = np.asarray(value)
-    flags = array.flags
-    if flags.c_contiguous and flags.aligned and array.dtype.type is not BFLOAT16.type:
-        return array
-    return np.array(array, boundary_dtype(array.dtype), order="C")
+    def instantiate(self, jobs: JobRunner) -> Instance:
+        """Fresh state. `jobs` does whatever compiling its calls need."""

@@ -1,5 +1,6 @@
 """Holds a call's inputs to the method's signature, and makes up inputs that satisfy it."""
 
+import itertools
 import math
 import sys
 from collections.abc import Collection, Sequence
@@ -10,6 +11,9 @@ from torchless._dtypes import DTYPES, Array, DType
 from torchless._errors import InvalidArgumentError
 from torchless._expressions import Size, evaluate, sizes_in, spell
 from torchless._signature import SCALAR_TAGS, Signature, Spec, Value
+
+MOST_SIZE = 2**31
+"""The proof that a method is batchable takes every size of an input to lie between 1 and this."""
 
 _REMEMBERED = 64
 
@@ -104,6 +108,12 @@ def example_shape(spec: Spec) -> list[int]:
     unknown = [None] * len(spec.shape)
     choices = zip(spec.shape, spec.sample_shape or unknown, spec.max_shape or unknown, strict=True)
     return [next((size for size in sizes if size is not None and size >= 0), 1) for sizes in choices]
+
+
+def shape_at_bounds(spec: Spec) -> tuple[int, ...]:
+    """An input's shape with each size but the first at its upper bound, if it has one."""
+    sizes = itertools.zip_longest(spec.shape or (), spec.max_shape or ())
+    return tuple(most if axis and most and size == -1 else size for axis, (size, most) in enumerate(sizes))
 
 
 def _allowed(spec: Spec) -> Collection[DType]:

@@ -187,6 +187,16 @@ class Manifest(msgspec.Struct, frozen=True):
     stateful: tuple[str, ...] = ()
     """For mobile bytecode, the methods that set an attribute."""
 
+    @property
+    def is_interpreted(self) -> bool:
+        """Whether the methods are bytecode, and have no graphs until they are called."""
+        return self.format == "ptl"
+
+    def bundled_inputs(self, folder: Path) -> dict[str, list[Bundle]]:
+        """The sets of inputs that the program's file carries, for each method that has any."""
+        bundled = {name: method.bundled for name, method in self.methods.items() if method.bundled}
+        return {name: [bundle.read(folder) for bundle in bundles] for name, bundles in bundled.items()}
+
     def require_within(self, max_bytes: int | None) -> None:
         state = sum(math.prod(stored.shape) * DTYPES[stored.dtype].itemsize for stored in self.state)
         needed = state + max((method.traits.largest_tensor_bytes for method in self.methods.values()), default=0)

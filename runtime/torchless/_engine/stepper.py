@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchless._dtypes import Array
-from torchless._engine.executable import Runner, from_boundary
+from torchless._engine.runner import Runner, from_boundary
 from torchless._engine.script import Copy, Jump, Run, Script
 from torchless._engine.target import Target
 from torchless._signature import Value
@@ -25,8 +25,16 @@ class Step:
 
 class Stepper:
     def __init__(
-        self, script: Script, folder: Path, target: Target, inputs: Sequence[Value], state: Mapping[int, Array]
+        self,
+        script: Script,
+        folder: Path,
+        target: Target,
+        inputs: Sequence[Value],
+        state: Mapping[int, Array],
+        state_version: int,
     ) -> None:
+        self.state_version = state_version
+        """Tells its owner whether the state has changed since `state` was copied from it."""
         self._script, self._folder, self._target = script, folder, target
         self._registers: dict[int, Value] = dict(zip(script.inputs, inputs, strict=True))
         self._registers |= {register: state[index] for index, register in script.state.items()}

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from torchless._compiling import Compiler
 from torchless._dtypes import Array
+from torchless._engine.jobs import JobRunner
 from torchless._errors import InvalidArgumentError
 from torchless._mobile.graphs import Graphs
 from torchless._mobile.plans import Kernel, Operand, Pattern
@@ -38,13 +38,13 @@ class SharedStateError(Exception):
 
 
 class Call:
-    def __init__(self, graphs: Graphs, compiler: Compiler | None, shared: Collection[int] | None, options: Any) -> None:
+    def __init__(self, graphs: Graphs, jobs: JobRunner, shared: Collection[int] | None, options: Any) -> None:
         """`shared` has the ids of the objects that may not be changed, or is None if all may.
 
         `options` are onnxruntime's RunOptions, or None.
         """
         self.steps = 0
-        self._graphs, self._compiler, self._shared = graphs, compiler, shared
+        self._graphs, self._jobs, self._shared = graphs, jobs, shared
         self._began, self._deadline = next(clock), time.monotonic() + _MAX_SECONDS
         self._options = options
         self._stretch = Stretch()
@@ -79,7 +79,7 @@ class Call:
         kernel, operands = self.kernel(op, args)
         namespace, name, _ = op.split(".")
         if name in _SIZE_ARITHMETIC and all(t.memory.is_known and not t.recipe for t in operands):
-            folded = self._graphs.fold(kernel, self.read(*operands), self._compiler, self._options)
+            folded = self._graphs.fold(kernel, self.read(*operands), self._jobs, self._options)
             return [Tensor.of(folded, is_known=True)]
         is_contiguous = namespace == "aten" and name not in _RESTRIDING and all(map(is_row_major, operands))
         return self._record(kernel, operands, is_contiguous)
@@ -103,11 +103,11 @@ class Call:
         """Also returns the tensors among `args`."""
         self.spend(_STEPS_PER_NODE)
         operands: list[Tensor] = []
-        kernel = self._graphs.kernel(op, _pattern(args, operands, lifts_floats=True), self._compiler, self._options)
+        kernel = self._graphs.kernel(op, _pattern(args, operands, lifts_floats=True), self._jobs, self._options)
         if (isinstance(kernel, str) or not kernel.is_static) and any(t.type is _RUN_TIME_FLOAT for t in operands):
             operands = []
             pattern = _pattern(args, operands, lifts_floats=False)
-            kernel = self._graphs.kernel(op, pattern, self._compiler, self._options)
+            kernel = self._graphs.kernel(op, pattern, self._jobs, self._options)
         if isinstance(kernel, str):
             raise InvalidArgumentError(kernel)
         if self._last_writes:
@@ -160,7 +160,7 @@ class Call:
             return []
         plan = stretch.plan(outputs)
         return self._graphs.run(
-            plan, stretch.feed, [output.type.dtype for output in outputs], self._compiler, self._options
+            plan, stretch.feed, [output.type.dtype for output in outputs], self._jobs, self._options
         )
 
     def _require_alone(self, index: int) -> None:

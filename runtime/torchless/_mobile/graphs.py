@@ -14,13 +14,14 @@ import msgspec
 import numpy as np
 
 from torchless import _forks
-from torchless._compiling import Compiler, run_job
 from torchless._dtypes import Array
 from torchless._engine.cache import still_cached
-from torchless._engine.executable import Runner, from_boundary
+from torchless._engine.jobs import JobRunner
 from torchless._engine.manifest import Graph
+from torchless._engine.runner import Runner, from_boundary
 from torchless._engine.target import Target
 from torchless._errors import InternalError, InvalidArgumentError, LoadError, OutOfMemoryError
+from torchless._mobile.jobs import CompileStretch, InferTypes
 from torchless._mobile.plans import Kernel, Pattern, Plan, operands_in
 
 _MAX_ANSWERS = 2**16
@@ -45,15 +46,15 @@ class Graphs:
         self._compiling = threading.Lock()
         _forks.watch(self)
 
-    def kernel(self, op: str, pattern: Pattern, compiler: Compiler | None, options: Any) -> Kernel | str:
+    def kernel(self, op: str, pattern: Pattern, jobs: JobRunner, options: Any) -> Kernel | str:
         """The kernel, or why the operator cannot take these arguments."""
         if (found := self._kernels.get((op, pattern))) is None:
             if len(self._kernels) > _MAX_ANSWERS:
                 self._kernels.clear()
-            found = self._kernels.setdefault((op, pattern), run_job(compiler, "infer", op, pattern, options=options))
+            found = self._kernels.setdefault((op, pattern), jobs.run(InferTypes(op, pattern), options))
         return found
 
-    def fold(self, kernel: Kernel, operands: Sequence[Array], compiler: Compiler | None, options: Any) -> Array:
+    def fold(self, kernel: Kernel, operands: Sequence[Array], jobs: JobRunner, options: Any) -> Array:
         """The result of arithmetic on sizes, which comes out the same on every call with the same shapes."""
         key = (kernel, *(operand.tobytes() for operand in operands))
         if (found := self._folded.get(key)) is None:
@@ -61,15 +62,15 @@ class Graphs:
                 self._folded.clear()
             inputs = tuple((operand, None) for operand in operands_in(kernel.pattern))
             plan = Plan(inputs, ((kernel, tuple(range(-1, -1 - len(inputs), -1))),), (0,))
-            found = self._folded[key] = self.run(plan, operands, [kernel.results[0].dtype], compiler, options)[0]
+            found = self._folded[key] = self.run(plan, operands, [kernel.results[0].dtype], jobs, options)[0]
         return found
 
     def run(
-        self, plan: Plan, feed: Sequence[Array], dtypes: Sequence[str | None], compiler: Compiler | None, options: Any
+        self, plan: Plan, feed: Sequence[Array], dtypes: Sequence[str | None], jobs: JobRunner, options: Any
     ) -> list[Array]:
         if (runner := self._recent(plan)) is None:
             with self._compiling:  # calls that arrive together usually want the same graph
-                runner = self._recent(plan) or self._remember(plan, self._load(plan, feed, compiler, options))
+                runner = self._recent(plan) or self._remember(plan, self._load(plan, feed, jobs, options))
         results = zip(runner.run(feed, [], options), dtypes, strict=True)
         return [np.asarray(from_boundary(np.asarray(result), dtype)) for result, dtype in results]
 
@@ -92,7 +93,7 @@ class Graphs:
                 self._runners.popitem(last=False)
         return runner
 
-    def _load(self, plan: Plan, feed: Sequence[Array], compiler: Compiler | None, options: Any) -> Runner:
+    def _load(self, plan: Plan, feed: Sequence[Array], jobs: JobRunner, options: Any) -> Runner:
         path = self._folder / f"stretch-{hashlib.sha256(repr(plan).encode()).hexdigest()[:32]}"
         types = [*(operand for operand, _ in plan.inputs), *(r for kernel, _ in plan.nodes for r in kernel.results)]
         is_small = all(None not in shape and math.prod(shape) <= _SMALL for _, shape in types)
@@ -113,7 +114,7 @@ class Graphs:
                 return opened(graph)
         try:
             with still_cached():
-                run_job(compiler, "compile_stretch", plan, path, target, compiler is not None, feed, options=options)
+                jobs.run(CompileStretch(plan, path, target, feed, try_out=jobs.is_isolated), options)
                 return opened(stored())
         except (InternalError, OutOfMemoryError):
             raise

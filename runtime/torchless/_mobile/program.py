@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from torchless._compiling import Compiler
+from torchless._engine.jobs import JobRunner
 from torchless._engine.target import Target
 from torchless._errors import Error, InvalidArgumentError, LoadError, unforeseen
 from torchless._formats import ptl
@@ -21,13 +21,13 @@ from torchless._signature import Value
 class Program:
     """Shared by all its modules, and thread-safe. `lowered` is as `operators.link` takes it."""
 
-    def __init__(self, folder: Path, target: Target, lowered: Mapping[str, int], compiler: Compiler | None) -> None:
+    def __init__(self, folder: Path, target: Target, lowered: Mapping[str, int], jobs: JobRunner) -> None:
         bytecode = ptl.read(mapped(folder / "program"))
         self.methods = bytecode.methods
         self._graphs = Graphs(folder, target, bytecode.weights)
         try:
             self._interpreter = Interpreter(bytecode, lowered)
-            self.start = State.load(bytecode, self._interpreter, self.call(None, compiler))
+            self.start = State.load(bytecode, self._interpreter, self.call(None, jobs))
         except InvalidArgumentError as error:
             raise LoadError(f"the module's __setstate__ failed: {error}", "InvalidProgram") from error
 
@@ -36,8 +36,8 @@ class Program:
         """From the checks of the stretches that calls have needed so far."""
         return list(self._graphs.warnings)
 
-    def call(self, shared: State | None, compiler: Compiler | None, options: Any = None) -> Call:
-        return Call(self._graphs, compiler, None if shared is None else shared.ids, options)
+    def call(self, shared: State | None, jobs: JobRunner, options: Any = None) -> Call:
+        return Call(self._graphs, jobs, None if shared is None else shared.ids, options)
 
     def evaluate(self, call: Call, state: State, method: str, inputs: Sequence[Value]) -> Any:
         """What the method returns, with its tensors yet to be computed."""

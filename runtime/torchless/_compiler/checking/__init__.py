@@ -15,8 +15,8 @@ from torchless._compiler.checking.running import NoVerdictError, Subject
 from torchless._compiler.checking.samples import Inputs
 from torchless._compiler.repairs import Repaired
 from torchless._engine import optimizers
-from torchless._engine.executable import Runner
 from torchless._engine.manifest import Graph
+from torchless._engine.runner import Runner
 from torchless._errors import Error
 
 

@@ -14,10 +14,10 @@ from torchless._compiler.checking.running import Series, Subject, shows_anything
 from torchless._compiler.checking.samples import Inputs
 from torchless._compiler.repairs import Repaired
 from torchless._dtypes import Array
-from torchless._engine.executable import Runner
 from torchless._engine.inputs import is_varied
 from torchless._engine.manifest import Graph
 from torchless._engine.optimizers import ALL_OPTIMIZERS, PREPACKING
+from torchless._engine.runner import Runner
 from torchless._errors import Error
 
 TIMEOUT_S = 120.0

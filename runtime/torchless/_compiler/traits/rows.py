@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 import onnx
 
-from torchless._batching import MOST_SIZE
 from torchless._compiler.traits.facts import BOOL, INT32, INT64, NONSENSE, Fact, Node, Role, UnprovenError, require
 from torchless._compiler.traits.folding import LONGEST, folded
 from torchless._compiler.traits.indices import INDEXING, within_rows
 from torchless._compiler.traits.results import results_of
 from torchless._compiler.traits.shaping import SHAPING, reshaped
 from torchless._compiler.traits.sizes import ROWS, at_most, unknown
+from torchless._engine.inputs import MOST_SIZE
 from torchless._engine.manifest import FAILURE, CompiledMethod
 from torchless._expressions import Call
 from torchless._expressions import Size as InputSize

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NoReturn
 
-from torchless._batching import MOST_SIZE
+from torchless._engine.inputs import MOST_SIZE
 from torchless._trace import Size, SymInt, bounds
 from torchless._trace.size import Atom
 

@@ -13,8 +13,8 @@ from torchless._compiler.tuning.sensitivity import sensitive_layers
 from torchless._compiler.tuning.trials import Trial
 from torchless._compiler.weights import WeightStore
 from torchless._dtypes import Array
-from torchless._engine.executable import Runner
 from torchless._engine.manifest import Deviation, Graph
+from torchless._engine.runner import Runner
 from torchless._engine.target import Target
 
 # Real inputs differ from the samples, which may therefore use only a share of the allowed loss.

@@ -8,9 +8,9 @@ from torchless._compiler.checking.running import NoVerdictError, Series, Subject
 from torchless._compiler.checking.samples import Inputs
 from torchless._compiler.tuning.gaps import Gap, calls_lacking, gap_between, has_lone_score
 from torchless._dtypes import Array
-from torchless._engine.executable import Runner
 from torchless._engine.inputs import is_varied
 from torchless._engine.manifest import StoredBundle
+from torchless._engine.runner import Runner
 from torchless._errors import Error, InvalidArgumentError, UnsupportedError
 from torchless._samples import Sample
 from torchless._signature import Value

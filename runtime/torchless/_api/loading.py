@@ -1,30 +1,23 @@
 """`load` and `inspect`."""
 
 import os
-import weakref
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from torchless._compiling import Compiler, run_job
-from torchless._engine import cache
-from torchless._engine.digests import File, is_intact
-from torchless._engine.executable import Executable, Runner
-from torchless._engine.manifest import TIMED_OUT, Request
+from torchless._api.compilers import Compiler, job_runner
+from torchless._api.entries import executable_for
+from torchless._api.metadata import MethodMeta
+from torchless._api.module import Module
+from torchless._engine.jobs import Inspect
+from torchless._engine.manifest import Request
 from torchless._engine.target import CPU, Provider, Target
 from torchless._errors import InvalidArgumentError, LoadError, NotFoundError, UnsupportedError
 from torchless._formats.detect import onnx_companions
-from torchless._module import Module
-from torchless._opening import module_of, open_executable
-from torchless._samples import Samples, digest_of, sample_files, samples_for
+from torchless._samples import sample_files, samples_for
 from torchless._signature import Bundle
 
 StrPath: TypeAlias = str | os.PathLike[str]
-
-_TRIED = "tried"
-
-_executables: weakref.WeakValueDictionary[tuple[Path, int, Target], Executable] = weakref.WeakValueDictionary()
 
 
 def load(
@@ -70,9 +63,9 @@ def load(
     request = Request(data_names, model_name, _names(methods), target.names, precision, threshold)
     try:
         supplied = samples_for(paths[0], samples, strict=request.needs_samples)
-        executable = _executable(paths, request, target, supplied, max_bytes, compiler)
+        executable = executable_for(paths, request, target, supplied, max_bytes, job_runner(compiler))
         executable.manifest.require_within(max_bytes)  # it may have been compiled under another limit
-        return module_of(executable, compiler)
+        return Module(executable, compiler)
     except OSError as error:
         advice = "if it is the cache that is full or unusable, set TORCHLESS_CACHE_DIR"
         raise LoadError(f"{error}; {advice}", "OutOfResources") from error
@@ -88,8 +81,16 @@ def inspect(
     Raises as `load` does if the file cannot be read at all.
     """
     program, *rest = _paths(path, data)
-    report: dict[str, Any] = run_job(None, "inspect", program, rest, model_name, _names(methods))
-    return report
+    found = job_runner(None).run(Inspect(program, rest, model_name, _names(methods)))
+    return {
+        "format": found.format,
+        "runnable": not found.missing,
+        "missing": [{"kind": item.kind, "name": item.name, "reason": item.reason} for item in found.missing],
+        "methods": {
+            name: MethodMeta(signature, None, name in found.stateful) for name, signature in found.signatures.items()
+        },
+        "bundled_inputs": found.bundled_inputs,
+    }
 
 
 def companions(path: StrPath) -> list[Path]:
@@ -122,61 +123,6 @@ def _check_precision(precision: str, min_similarity: float) -> None:
         raise InvalidArgumentError(f"the precision must be float32, int8 or bf16, not {precision!r}")
     if not 0 <= min_similarity <= 1:
         raise InvalidArgumentError(f"min_similarity must be from 0 to 1, not {min_similarity}")
-
-
-def _executable(
-    paths: Sequence[Path],
-    request: Request,
-    target: Target,
-    samples: Samples,
-    max_bytes: int | None,
-    compiler: Compiler | None,
-) -> Executable:
-    files = [(path.resolve(), File.of(path)) for path in paths]
-    digests = [file.digest for _, file in files]
-    key = cache.key_for(digests, request, target.providers, target.library, digest_of(samples))
-
-    runners: dict[str, Runner] = {}
-
-    def build(draft: Path) -> None:
-        if compiler is None:
-            runners.update(run_job(None, "build", draft, files, request, target, samples, max_bytes))
-        else:
-            run_job(compiler, "build_and_try_out", draft, files, request, target, samples, max_bytes)
-            (draft / _TRIED).touch()
-
-    for entry in cache.places_for(key):
-        with suppress(FileNotFoundError, NotADirectoryError):
-            if executable := _from_cache(entry, target, compiler):
-                return executable
-    pin = cache.fill(entry, build)
-    return _shared(entry, pin, target, compiler, runners)
-
-
-def _from_cache(entry: Path, target: Target, compiler: Compiler | None) -> Executable | None:
-    """None if the entry was damaged, or has yet to be checked. Raises FileNotFoundError if there is none."""
-    pin = cache.Pin(entry)
-    if is_intact(entry) and not (entry / TIMED_OUT).exists():
-        _try_out(entry, target, compiler)
-        return _shared(entry, pin, target, compiler, {})
-    del pin
-    cache.discard(entry)
-    return None
-
-
-def _try_out(entry: Path, target: Target, compiler: Compiler | None) -> None:
-    """An entry that was compiled without a child may be the last thing that its process did."""
-    if compiler is not None and not (tried := entry / _TRIED).exists():
-        run_job(compiler, "try_out", entry, target)
-        with suppress(OSError):  # the cache may be read-only
-            tried.touch()
-
-
-def _shared(
-    entry: Path, pin: cache.Pin, target: Target, compiler: Compiler | None, runners: Mapping[str, Runner]
-) -> Executable:
-    key = entry, pin.inode, target
-    return _executables.get(key) or _executables.setdefault(key, open_executable(entry, target, compiler, runners))
 
 
 def _names(methods: Sequence[str] | None) -> tuple[str, ...] | None:

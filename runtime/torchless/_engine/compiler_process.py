@@ -1,50 +1,28 @@
-"""Where compiling happens: in this process, or in a child that may crash without taking it along."""
+"""The client of a child process that does the compiler's jobs."""
 
-import importlib
 import logging
 import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, Self
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 from torchless import _forks
+from torchless._engine.jobs import Job, Result
 from torchless._errors import Error, InvalidArgumentError, InvalidStateError, LoadError, internal_error, log
 
 if TYPE_CHECKING:
     import subprocess
 
-_CALL_TIME_JOBS = ("cut", "infer", "compile_stretch")
 _STOP_CHECK_S = 0.02
 
 
-class Compiler:
-    """A long-lived child process that compiles for `load(..., compiler=...)`, one program at a time.
+class CompilerProcess:
+    """Runs one job at a time in a child whose main module is `worker`. A child that has died is replaced."""
 
-    The child also makes each program's first session and runs it once. If it crashes, or takes longer than
-    `timeout_s`, that load fails and a new child takes the next. What is compiled during a call has a second child,
-    so that no call waits for a load. Each starts when it is first needed. Thread-safe; `close` it, or use `with`.
-    A forked process starts children of its own.
-    """
-
-    def __init__(self, timeout_s: float = 900.0) -> None:
-        self._for_loads, self._for_calls = _Child(timeout_s), _Child(timeout_s)
-
-    def close(self) -> None:
-        self._for_loads.close()
-        self._for_calls.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-class _Child:
-    def __init__(self, timeout_s: float) -> None:
+    def __init__(self, worker: str, timeout_s: float) -> None:
+        self._worker = worker
         self._timeout_s = timeout_s
         self._closed = False
         self._begin()
@@ -81,7 +59,7 @@ class _Child:
         self._connection, theirs = multiprocessing.Pipe()
         with theirs:
             # -P keeps the working directory, which may hold users' files, off the child's import path.
-            command = [sys.executable, "-P", "-m", "torchless._compiler.worker", str(theirs.fileno())]
+            command = [sys.executable, "-P", "-m", self._worker, str(theirs.fileno())]
             self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], stdin=subprocess.PIPE)
 
     def _stop(self) -> int:
@@ -92,16 +70,16 @@ class _Child:
         with self._process:  # closes its standard input, whose end tells a child that its parent has died
             return self._process.wait()
 
-    def run_unless_stopped(self, job: str, arguments: tuple[Any, ...], options: Any) -> Any:
+    def run_unless_stopped(self, job: Job[Result], options: Any) -> Result:
         """A job that has begun goes on without its caller, and what it stores serves the next."""
-        outcome = self._waiter.submit(self.run, job, arguments)
+        outcome = self._waiter.submit(self.run, job)
         while not options.terminate:
             with suppress(TimeoutError):
                 return outcome.result(_STOP_CHECK_S)
         outcome.cancel()
         raise InvalidArgumentError("the method was stopped", "OutOfResources")
 
-    def run(self, job: str, arguments: tuple[Any, ...]) -> Any:
+    def run(self, job: Job[Result]) -> Result:
         with self._lock:
             self._require_open()
             if self._process is None or self._process.poll() is not None:
@@ -109,8 +87,8 @@ class _Child:
                 with _forks.loading():
                     self._start()
             try:
-                self._connection.send((job, arguments))
-                outcome = self._receive()
+                self._connection.send(job)
+                outcome: Result | Error | OSError = self._receive()
             except (EOFError, OSError) as error:
                 status = self._stop()
                 self._require_open()
@@ -136,28 +114,3 @@ class _Child:
     def _require_open(self) -> None:
         if self._closed:
             raise InvalidStateError("the compiler is closed")
-
-
-@contextmanager
-def job_errors() -> Iterator[None]:
-    """Lets a job fail only with an Error, or with the OSError of a cache that cannot be used."""
-    try:
-        yield
-    except (Error, OSError):
-        raise
-    except MemoryError as error:
-        raise LoadError("compiling the program needs more memory than there is", "OutOfResources") from error
-    except Exception as error:
-        raise internal_error("compiling the program", error) from error
-
-
-def run_job(compiler: Compiler | None, job: str, *arguments: Any, options: Any = None) -> Any:
-    """Calls a function of `_compiler.build`, which is imported only here because that takes a second.
-
-    `options` are the RunOptions of the call that needs the job, if it can be stopped.
-    """
-    if compiler is None:
-        with _forks.loading(), job_errors():
-            return getattr(importlib.import_module("torchless._compiler.build"), job)(*arguments)
-    child = compiler._for_calls if job in _CALL_TIME_JOBS else compiler._for_loads
-    return child.run(job, arguments) if options is None else child.run_unless_stopped(job, arguments, options)

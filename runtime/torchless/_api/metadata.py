@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
+
+import msgspec
 
 from torchless._dtypes import DTYPES
-from torchless._engine.manifest import Traits
+from torchless._engine.executable import MethodStatus
+from torchless._engine.manifest import CompiledMethod, Traits
 from torchless._errors import InvalidArgumentError
 from torchless._signature import Signature, Spec
 
@@ -15,6 +18,11 @@ class MethodMeta(dict[str, Any]):
 
     The calls that take an index raise InvalidArgumentError if it is out of range, or is not a tensor's where one is.
     """
+
+    is_interpreted = False
+    """Whether the method's outputs, its warnings and its being stateful may come to light only in a call."""
+    is_steppable = False
+    """Whether `Method.step` works for it."""
 
     def __init__(
         self, signature: Signature, providers: Sequence[str] | None, stateful: bool, traits: Traits | None = None
@@ -41,6 +49,17 @@ class MethodMeta(dict[str, Any]):
             self["uncallable"] = signature.uncallable
         if signature.warnings:
             self["warnings"] = list(signature.warnings)
+
+    @classmethod
+    def _of_loaded(cls, method: CompiledMethod, status: MethodStatus) -> Self:
+        meta = cls(method.signature, status.providers, status.is_stateful, method.traits)
+        meta.is_interpreted = status.is_interpreted
+        meta.is_steppable = status.is_steppable
+        if status.warnings:
+            meta["warnings"] = [*meta.get("warnings", ()), *status.warnings]
+        if method.deviation:
+            meta["precision"] = msgspec.json.decode(msgspec.json.encode(method.deviation))  # with lists for tuples
+        return meta
 
     def name(self) -> str:
         return str(self["name"])

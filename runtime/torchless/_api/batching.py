@@ -1,19 +1,15 @@
 """Runs several calls of one method as one, where that cannot change what any of them gets."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
-from torchless._engine.inputs import check_inputs
+from torchless._engine.inputs import MOST_SIZE, check_inputs, shape_at_bounds
 from torchless._engine.manifest import CompiledMethod
 from torchless._errors import Error
-from torchless._signature import Signature, Spec, Value
-
-MOST_SIZE = 2**31
-"""The proof that a method is batchable takes every size of an input to lie between 1 and this."""
+from torchless._signature import Signature, Value
 
 Call: TypeAlias = Sequence[Value]
 Run: TypeAlias = Callable[[Call], list[Value]]
@@ -28,12 +24,6 @@ def run_batch(method: CompiledMethod, run: Run, calls: Sequence[Call], max_rows:
             joined = _together(method.signature, run, [calls[index] for index in rows], list(rows.values()))
             outcomes.update(zip(rows, joined, strict=True))
     return [outcomes[index] if index in outcomes else _alone(run, call) for index, call in enumerate(calls)]
-
-
-def shape_at_bounds(spec: Spec) -> tuple[int, ...]:
-    """An input's shape with each size but the first at its upper bound, if it has one."""
-    sizes = itertools.zip_longest(spec.shape or (), spec.max_shape or ())
-    return tuple(most if axis and most and size == -1 else size for axis, (size, most) in enumerate(sizes))
 
 
 def _batches(method: CompiledMethod, calls: Sequence[Call], max_rows: int) -> Iterator[dict[int, int]]:

@@ -9,7 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from torchless._dtypes import DTYPES, HALVES
+from torchless._engine.executable import Executable
 from torchless._engine.inputs import described, example_inputs, example_shape
+from torchless._engine.jobs import JobRunner
 from torchless._errors import Error, InvalidArgumentError
 from torchless._signature import Bundle, Signature, Value
 from torchless._stop import Stop
@@ -32,31 +34,38 @@ _ONES_TIMEOUT_S, _ONES_MAX_BYTES = 10.0, 2**30
 
 
 def verify(
-    fresh_module: Callable[[], Run],
-    signatures: Mapping[str, Signature],
-    bundled: Mapping[str, Sequence[Bundle]],
-    supplied: Mapping[str, Sequence[Bundle]],
-    rtol: float | None,
-    atol: float | None,
-    stop: Stop,
+    executable: Executable,
+    jobs: JobRunner,
+    supplied: Mapping[str, Sequence[Bundle]] | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    stop: Stop | None = None,
 ) -> Report:
+    """As `Module.verify` describes it."""
+    signatures = {name: method.signature for name, method in executable.manifest.methods.items()}
+    bundled = executable.bundled_inputs()
+    supplied = supplied or {}
+    stop = stop or Stop()
     if not all(tolerance is None or 0 <= tolerance < math.inf for tolerance in (rtol, atol)):
         raise InvalidArgumentError(f"rtol and atol must be finite and not negative, but are {rtol} and {atol}")
     results = []
     for source, sets in (("bundled", bundled), ("supplied", supplied)):
-        run = fresh_module()
+        run = executable.instantiate(jobs).run
         for method, bundles in sets.items():
             for index, bundle in enumerate(bundles):
                 outcome = _attempt(run, signatures[method], bundle, rtol, atol, stop)
                 results.append({"method": method, "source": source, "index": index} | outcome)
-    run = fresh_module()
+    run = executable.instantiate(jobs).run
     for method, signature in signatures.items():
         if not (bundled.get(method) or supplied.get(method) or signature.is_helper or stop.is_set()):
             source = "ones" if signature.inputs else "no arguments"
             results.append({"method": method, "source": source, "index": 0} | _attempt_ones(run, signature))
     if stop.is_set():
         raise InvalidArgumentError("verifying was stopped")
-    return {"ok": all(result["status"] != "failed" for result in results), "results": results}
+    report: Report = {"ok": all(result["status"] != "failed" for result in results), "results": results}
+    if not bundled and not supplied:
+        report["advice"] = f"The program has no bundled inputs; {HOW_TO_BUNDLE[executable.manifest.format]}."
+    return report
 
 
 def _attempt(

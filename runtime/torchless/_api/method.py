@@ -4,21 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
+from torchless._api.metadata import MethodMeta
 from torchless._dtypes import DTYPES, Array
+from torchless._engine.executable import Instance
 from torchless._engine.inputs import check_guards, check_input, check_inputs, example_shape
 from torchless._engine.stepper import Step, Stepper
 from torchless._errors import InvalidArgumentError, InvalidStateError
-from torchless._meta import MethodMeta
 from torchless._signature import Signature, Value
 
-if TYPE_CHECKING:
-    from torchless._module import Module
-
 _Item = TypeVar("_Item")
+
+
+class _Module(Protocol):
+    """What a method needs of the `Module` that made it."""
+
+    @property
+    def _instance(self) -> Instance: ...
+
+    def method_meta(self, method: str) -> MethodMeta: ...
 
 
 class Method:
@@ -30,14 +37,13 @@ class Method:
     last_step: Step | None = None
     """What the latest `step` ran."""
 
-    def __init__(self, module: Module, signature: Signature) -> None:
+    def __init__(self, module: _Module, signature: Signature) -> None:
         self._module, self._signature = module, signature
         self._inputs: dict[int, Value] = {}
         self._unset = {index for index, spec in enumerate(signature.inputs) if not spec.has_default}
         self._buffers: dict[int, Array] = {}
         self._outputs: list[Value] | None = None
         self._stepper: Stepper | None = None
-        self._state_version = 0
         self._at_end = False
 
     @property
@@ -105,7 +111,7 @@ class Method:
             index = min(self._unset)
             raise InvalidArgumentError(f"input {index} ({self._signature.inputs[index].name}) has not been set")
         self._outputs = None
-        self._deliver(self._module.run(self._signature.name, *self._all_inputs()))
+        self._deliver(self._module._instance.run(self._signature.name, self._all_inputs()))
 
     def step(self) -> bool:
         """Runs one instruction and returns True, or returns False at the end. After an error it stays where it was.
@@ -120,7 +126,7 @@ class Method:
         self._stepper, self.last_step = stepper, step or self.last_step
         if stepper.finished:
             self._at_end, self._stepper = True, None
-            self._module._commit(self._state_version, stepper.updates)
+            self._module._instance.commit(stepper)
             computed = iter(stepper.outputs)
             self._deliver([spec.value if spec.frozen else next(computed) for spec in self._signature.outputs])
         return step is not None
@@ -142,7 +148,7 @@ class Method:
 
     def get_attribute(self, name: str) -> Array:
         """A copy of a named buffer, with the writes of the instructions stepped so far. Raises NotFoundError."""
-        return self._module._attribute(name, self._signature.name, self._stepper.updates if self._stepper else {})
+        return self._module._instance.attribute(self._signature.name, name, self._stepper)
 
     def _all_inputs(self) -> list[Value]:
         return [self.get_input(index) for index in range(len(self._signature.inputs))]
@@ -156,8 +162,7 @@ class Method:
         check_guards(self._signature, inputs)
         fed = [value for value, spec in zip(inputs, self._signature.inputs, strict=True) if not spec.frozen]
         self._outputs = None
-        stepper, self._state_version = self._module._stepper(self._signature.name, fed)
-        return stepper
+        return self._module._instance.stepper(self._signature.name, fed)
 
     def _deliver(self, outputs: list[Value]) -> None:
         for index, buffer in self._buffers.items():

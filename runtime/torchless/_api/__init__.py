@@ -1,0 +1,1 @@
+"""What users call: `load`, and the modules and methods that it gives."""

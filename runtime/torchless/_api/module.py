@@ -1,0 +1,165 @@
+"""A loaded program with state of its own."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
+
+import numpy as np
+
+from torchless._api.batching import run_batch
+from torchless._api.compilers import Compiler, job_runner
+from torchless._api.metadata import MethodMeta
+from torchless._api.method import Method
+from torchless._dtypes import Array
+from torchless._engine.executable import Check, Executable, Instance
+from torchless._engine.inputs import check_inputs, example_inputs
+from torchless._engine.manifest import CompiledMethod
+from torchless._engine.verification import HOW_TO_BUNDLE, Report, verify
+from torchless._errors import Error, InvalidStateError, NotFoundError
+from torchless._signature import Bundle, Value
+from torchless._stop import Stop
+
+
+class Module:
+    """Made by `torchless.load`. Thread-safe: calls that touch state take turns, and the others run side by side.
+
+    Modules of one program share weights and compiled code, never state. Every call raises NotFoundError for an
+    unknown method, and InvalidStateError once the module is closed.
+    """
+
+    def __init__(self, executable: Executable, compiler: Compiler | None) -> None:
+        self._compiler = compiler
+        self._parts: tuple[Executable, Instance] | None = executable, executable.instantiate(job_runner(compiler))
+
+    @property
+    def format(self) -> str:
+        """`pt2`, `pte`, `ptl` or `onnx`."""
+        return self._executable.manifest.format
+
+    @property
+    def method_names(self) -> list[str]:
+        return list(self._executable.manifest.methods)
+
+    def method_meta(self, method: str = "forward") -> MethodMeta:
+        compiled = self._compiled(method)
+        return MethodMeta._of_loaded(compiled, self._executable.status(method))
+
+    def num_outputs(self, method: str = "forward") -> int | None:
+        """None for a method of a `.ptl` that returns a list or a dict."""
+        signature = self._compiled(method).signature
+        return None if signature.outputs_vary else len(signature.outputs)
+
+    def example_inputs(self, method: str = "forward") -> list[Value]:
+        """Tensors of ones, and scalars at their traced values. A size that varies is the export's, or its bound."""
+        return example_inputs(self._compiled(method).signature)
+
+    def forward(self, *inputs: Value) -> list[Value]:
+        return self.run("forward", *inputs)
+
+    def run(self, method: str, *inputs: Value, stop: Stop | None = None, check: Check | None = None) -> list[Value]:
+        """Returns the flat list of outputs. Inputs are never written to.
+
+        Raises InvalidArgumentError, with state as it was, if the inputs do not fit, the method fails on them, or
+        `stop` is set before it ends.
+
+        `check` is given the outputs before state changes, and must not use that state. Whatever it raises is passed
+        on, with state as it was. That costs a copy of the state that the method writes.
+        """
+        self._compiled(method)
+        return self._open()[1].run(method, inputs, stop and stop._options, check)
+
+    def run_batch(
+        self, method: str, calls: Sequence[Sequence[Value]], *, max_rows: int, stop: Stop | None = None
+    ) -> list[list[Value] | Error]:
+        """What `run` would return or raise for each call. Those of a batchable method are joined, up to `max_rows`."""
+        run = functools.partial(self._instance.run, method, options=stop and stop._options)
+        return run_batch(self._compiled(method), run, calls, max_rows)
+
+    def get_attribute(self, name: str, method: str = "forward") -> Array:
+        """A copy of a named buffer as it stands now."""
+        self._compiled(method)
+        return self._instance.attribute(method, name)
+
+    def method(self, name: str = "forward") -> Method:
+        """A new `Method`: ExecuTorch's interface, with inputs that stay set, and stepping."""
+        return Method(self, self._compiled(name).signature)
+
+    def bundled_inputs(self) -> dict[str, list[Bundle]]:
+        """The sets of inputs that the program's file carries, for each method that has any."""
+        return self._executable.bundled_inputs()
+
+    def bundled_tensors(self) -> Iterator[tuple[str, int, Array]]:
+        """Every tensor in those sets, inputs before expected outputs, with its method and the index of its set."""
+        for method, bundles in self.bundled_inputs().items():
+            for index, bundle in enumerate(bundles):
+                values = (*bundle.inputs, *(bundle.expected or ()))
+                yield from ((method, index, value) for value in values if isinstance(value, np.ndarray))
+
+    def run_bundled(self, method: str = "forward") -> list[list[Value]]:
+        """The outputs for each of a method's sets, run in order on fresh state. NotFoundError if it has none."""
+        self.method_meta(method)
+        if not (bundles := self.bundled_inputs().get(method)):
+            raise NotFoundError(f"{method} has no bundled inputs; {HOW_TO_BUNDLE[self.format]}")
+        with self.clone() as scratch:
+            return [scratch.run(method, *bundle.inputs) for bundle in bundles]
+
+    def verify(
+        self,
+        supplied: Mapping[str, Sequence[Bundle]] | None = None,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        stop: Stop | None = None,
+    ) -> Report:
+        """Runs the bundled sets, then the `supplied` ones, then every other method on ones. Each kind has fresh state.
+
+        Returns `{"ok", "results"}`, with a `status` in each result: `passed`, `failed`, `ran` with nothing to
+        compare, or `skipped`. Floats must be within `atol + rtol * |expected|`, and everything else must be equal.
+        """
+        for method, bundles in (supplied or {}).items():
+            for bundle in bundles:
+                check_inputs(self._compiled(method).signature, bundle.inputs)
+        return verify(self._executable, job_runner(self._compiler), supplied, rtol, atol, stop)
+
+    def reset(self) -> None:
+        """Puts state back to its start."""
+        self._instance.reset()
+
+    def clone(self) -> Module:
+        """Another module of the same program, with fresh state."""
+        return Module(self._executable, self._compiler)
+
+    def close(self) -> None:
+        """Frees the state, and the sessions if no other module uses them. Calls in progress finish first."""
+        parts = self._parts
+        if parts is not None:
+            parts[1].close()
+        self._parts = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def _executable(self) -> Executable:
+        return self._open()[0]
+
+    @property
+    def _instance(self) -> Instance:
+        return self._open()[1]
+
+    def _open(self) -> tuple[Executable, Instance]:
+        parts = self._parts
+        if parts is None:
+            raise InvalidStateError("the module is closed")
+        return parts
+
+    def _compiled(self, method: str) -> CompiledMethod:
+        methods = self._open()[0].manifest.methods
+        if method not in methods:
+            raise NotFoundError(f"no method {method!r}; the program has {list(methods)}")
+        return methods[method]

@@ -1,0 +1,143 @@
+"""Does the compiler's jobs, in whichever process this is."""
+
+import secrets
+import shutil
+from pathlib import Path
+from typing import Any, cast
+
+import msgspec
+
+from torchless._compiler.checking import Fused
+from torchless._compiler.finishing import finish
+from torchless._compiler.mobile_files import MobileFile
+from torchless._compiler.onnx_files import OnnxFile
+from torchless._compiler.programs import Translation
+from torchless._compiler.stretches import compile_stretch, infer_types
+from torchless._compiler.weights import WeightStore
+from torchless._engine.compiled import CompiledProgram
+from torchless._engine.digests import SEAL, File, seal, seal_parts
+from torchless._engine.executable import Executable
+from torchless._engine.inputs import described
+from torchless._engine.jobs import Build, CutIntoSteps, Inspect, Inspection, Job, Result, TryOut
+from torchless._engine.manifest import Manifest, Request
+from torchless._engine.runner import Runner
+from torchless._engine.verification import verify
+from torchless._errors import NotFoundError, refusal
+from torchless._formats.detect import format_of
+from torchless._formats.source import Source, mapped
+from torchless._mobile.executable import InterpretedProgram
+from torchless._mobile.jobs import CompileStretch, InferTypes
+from torchless._signature import Bundle
+
+
+def perform(job: Job[Result]) -> Result:
+    result: object = None
+    match job:
+        case Inspect():
+            result = _inspect(job)
+        case Build():
+            result = _build(job)
+        case TryOut():
+            _try_out(job, {})
+        case CutIntoSteps():
+            _cut_into_steps(job)
+        case InferTypes():
+            result = infer_types(job)
+        case CompileStretch():
+            compile_stretch(job)
+        case _:
+            raise TypeError(f"{type(job).__name__} is not one of the compiler's jobs")
+    return cast("Result", result)
+
+
+class _AtOnce:
+    """The `JobRunner` for the calls that the compiler makes itself, as it does to try a `.ptl` out."""
+
+    is_isolated = False
+
+    def run(self, job: Job[Result], options: Any = None) -> Result:
+        return perform(job)
+
+
+def _inspect(job: Inspect) -> Inspection:
+    data = {path.name: mapped(path) for path in job.data}
+    front_end = _front_end(Source(mapped(job.program), data, job.model_name, job.methods))
+    return Inspection(
+        front_end.format,
+        sorted(set(front_end.missing)),
+        front_end.signatures,
+        frozenset(front_end.stateful),
+        {name: [_outline(bundle) for bundle in bundles] for name, bundles in front_end.bundled.items()},
+    )
+
+
+def _outline(bundle: Bundle) -> dict[str, list[str]]:
+    parts = {"inputs": bundle.inputs, "expected": bundle.expected}
+    return {key: [described(value) for value in values] for key, values in parts.items() if values is not None}
+
+
+def _build(job: Build) -> dict[str, Runner]:
+    """It works from copies of the files, which may be overwritten at any time."""
+    folder = job.folder
+    copied = {
+        name: file.copied_to(shutil.copyfile(path, folder / name), path)
+        for name, (path, file) in zip(job.request.files, job.files, strict=True)
+    }
+    source, copies = _read_copies(folder, job.request, job.max_bytes)
+    front_end = _front_end(source)
+    if front_end.missing:
+        raise refusal(sorted(set(front_end.missing)))
+    weights = WeightStore(folder / "weights", copies)
+    manifest = front_end.save(folder, weights, job.request)
+
+    def fused(name: str) -> Fused:
+        graph = manifest.methods[name].graph
+        return front_end.fused(name, graph, folder, weights) if isinstance(front_end, Translation) else Fused(graph)
+
+    finished, runners = finish(job, manifest, fused)
+    finished.write(folder)
+    seal(folder / SEAL, [copied.get(path.name) or File.of(path) for path in folder.iterdir()])
+    if job.try_out:
+        _try_out(TryOut(folder, job.target), runners)
+        return {}
+    return runners
+
+
+def _try_out(job: TryOut, checked: dict[str, Runner]) -> None:
+    manifest = Manifest.read(job.folder)
+    executable: Executable
+    if manifest.is_interpreted:
+        executable = InterpretedProgram(job.folder, manifest, job.target, _AtOnce())
+    else:
+        executable = CompiledProgram(job.folder, manifest, job.target, checked)
+    verify(executable, _AtOnce())
+
+
+def _cut_into_steps(job: CutIntoSteps) -> None:
+    manifest = Manifest.read(job.folder)
+    source, copies = _read_copies(job.folder, manifest.request)
+    prefix = job.folder / f"steps-{secrets.token_hex(8)}"  # another process may be doing the same
+    weights = WeightStore(prefix.with_suffix(".weights"), copies)
+    script = Translation(source).cut(job.method, prefix, weights, manifest.methods[job.method].graph.turned_off)
+    prefix.write_bytes(msgspec.msgpack.encode(script))
+    seal_parts(prefix)
+    prefix.replace(job.script)
+
+
+def _front_end(source: Source) -> Translation | OnnxFile | MobileFile:
+    kind = format_of(source.program)
+    if source.model_name is not None and kind != "pt2":
+        raise NotFoundError(f"there is no model {source.model_name!r}: only a .pt2 archive holds named models")
+    if kind == "onnx":
+        return OnnxFile(source)
+    if kind == "ptl":
+        return MobileFile(source, _AtOnce())
+    return Translation(source)
+
+
+def _read_copies(folder: Path, request: Request, max_bytes: int | None = None) -> tuple[Source, dict[str, memoryview]]:
+    """The entry's copies of the user's files: as a reader takes them, and by their names in the entry."""
+    copies = {name: mapped(folder / name) for name in request.files}
+    program, *data = copies.values()
+    named = dict(zip(request.data_names, data, strict=True))
+    return Source(program, named, request.model_name, request.methods, max_bytes), copies

@@ -1,0 +1,191 @@
+"""A program whose methods were each compiled to one graph: a `.pt2`, a `.pte` or an `.onnx`."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from torchless import _forks
+from torchless._dtypes import DTYPES, Array
+from torchless._engine import cache
+from torchless._engine.executable import Check, MethodStatus
+from torchless._engine.inputs import InputCheck
+from torchless._engine.jobs import CutIntoSteps, JobRunner
+from torchless._engine.manifest import Manifest, Stored
+from torchless._engine.runner import Runner, from_boundary, start_state
+from torchless._engine.script import Script
+from torchless._engine.stepper import Stepper
+from torchless._engine.target import Target
+from torchless._errors import Error, InvalidArgumentError, InvalidStateError, NotFoundError, unforeseen
+from torchless._signature import Bundle, Spec, Value
+
+
+class CompiledProgram:
+    """An `Executable`. `checked` has the sessions that the compiler has just checked, if it ran in this process."""
+
+    def __init__(self, folder: Path, manifest: Manifest, target: Target, checked: Mapping[str, Runner]) -> None:
+        self.folder = folder
+        self.manifest = manifest
+        self.target = target
+        self._pin = cache.Pin(folder)  # state's start values, and the graphs for stepping, are read from it later
+        self.runners: dict[str, Runner] = {}
+        for name, method in manifest.methods.items():
+            if name in checked and checked[name].graph == method.graph:
+                self.runners[name] = checked[name]
+                checked[name].moved_to(folder)
+            else:
+                self.runners[name] = Runner(method.graph, folder, target)
+        signatures = {name: method.signature for name, method in manifest.methods.items()}
+        self._input_checks = {name: InputCheck(signature) for name, signature in signatures.items()}
+        self._converted_outputs = {
+            name: signature.outputs
+            for name, signature in signatures.items()
+            if any(map(_needs_converting, signature.outputs))
+        }
+
+    @property
+    def is_steppable(self) -> bool:
+        return self.manifest.format != "onnx"
+
+    def status(self, method: str) -> MethodStatus:
+        runner = self.runners[method]
+        declined = runner.graph.declined
+        return MethodStatus(
+            providers=runner.session.providers if runner.session else [],
+            is_stateful=bool(runner.graph.state),
+            is_steppable=self.is_steppable,
+            warnings=[f"it runs on the CPU provider: {declined}"] if declined else [],
+        )
+
+    def bundled_inputs(self) -> dict[str, list[Bundle]]:
+        return self.manifest.bundled_inputs(self.folder)
+
+    def instantiate(self, jobs: JobRunner) -> "CompiledInstance":
+        return CompiledInstance(self, jobs)
+
+    def fresh_state(self) -> list[Array]:
+        return start_state(self.manifest.state, self.folder, [runner.graph for runner in self.runners.values()])
+
+    def run(self, method: str, inputs: Sequence[Value], state: list[Array], options: Any) -> list[Value]:
+        try:
+            self._input_checks[method].check(inputs)
+            results = self.runners[method].run(inputs, state, options)
+            if method not in self._converted_outputs:
+                return [*results]
+            pairs = zip(self._converted_outputs[method], results, strict=True)
+            return [spec.value if result is None else from_boundary(result, spec.dtype) for spec, result in pairs]
+        except Error:
+            raise
+        except Exception as error:
+            raise unforeseen("running the method", error) from error
+
+
+class CompiledInstance:
+    """An `Instance`, whose state is a list of arrays that calls write in place."""
+
+    def __init__(self, program: CompiledProgram, jobs: JobRunner) -> None:
+        self._program = program
+        self._jobs = jobs
+        self._state: list[Array] | None = program.fresh_state()
+        self._num_writes = 0
+        self._is_torn = False
+        self._lock = threading.Lock()
+        _forks.watch(self)
+
+    def run(self, method: str, inputs: Sequence[Value], options: Any = None, check: Check | None = None) -> list[Value]:
+        graph = self._program.runners[method].graph
+        if not graph.state:
+            outputs = self._program.run(method, inputs, [], options)
+            if check is not None:
+                check(outputs)
+            return outputs
+        with self._lock:
+            state = self._whole_state()
+            if check is not None:
+                written = {update.state for update in graph.updates}
+                state = [array.copy() if index in written else array for index, array in enumerate(state)]
+            outputs = self._program.run(method, inputs, state, options)
+            if check is not None:
+                check(outputs)
+            self._state = state
+            self._num_writes += bool(graph.updates)
+            return outputs
+
+    def attribute(self, method: str, name: str, stepper: Stepper | None = None) -> Array:
+        attributes = self._program.manifest.methods[method].attributes
+        if name not in attributes:
+            raise NotFoundError(f"{method} has no attribute {name!r}; it has {list(attributes)[:20]}")
+        place = attributes[name]
+        if isinstance(place, Stored):
+            return place.read(self._program.folder)
+        pending = stepper.updates if stepper else {}
+        with self._lock:
+            return np.array(pending.get(place, self._whole_state()[place]), self._dtype(place), order="C")
+
+    def stepper(self, method: str, inputs: Sequence[Value]) -> Stepper:
+        program = self._program
+        if not program.is_steppable:
+            raise InvalidArgumentError("an .onnx program has no instructions to step through", "NotSupported")
+        with cache.still_cached():
+            folder = cache.writable(program.folder)
+            script = self._script(folder, method)
+        with self._lock:
+            state = self._whole_state()
+            copies = {index: state[index].astype(self._dtype(index), order="C") for index in script.state}
+            num_writes = self._num_writes
+        return Stepper(script, folder, program.target.on_cpu(), inputs, copies, num_writes)
+
+    def commit(self, stepper: Stepper) -> None:
+        updates = stepper.updates
+        with self._lock:
+            state = self._whole_state()
+            if updates and stepper.state_version != self._num_writes:
+                raise InvalidStateError("another call changed the module's state during this run, which is discarded")
+            for index, value in updates.items():
+                state[index] = np.array(value, state[index].dtype)
+            self._num_writes += bool(updates)
+
+    def reset(self) -> None:
+        with self._lock:
+            self._is_torn = False
+            self._whole_state()
+            self._state = self._program.fresh_state()
+            self._num_writes += 1
+
+    def close(self) -> None:
+        with self._lock:
+            self._state = None
+
+    def _script(self, folder: Path, method: str) -> Script:
+        """The method for stepping, which is compiled when it is first needed."""
+        path = folder / f"script-{list(self._program.manifest.methods).index(method)}"
+        try:
+            return msgspec.msgpack.decode(path.read_bytes(), type=Script)
+        except (FileNotFoundError, msgspec.DecodeError):
+            self._jobs.run(CutIntoSteps(folder, method, path))
+            return msgspec.msgpack.decode(path.read_bytes(), type=Script)
+
+    def _dtype(self, index: int) -> np.dtype[Any]:
+        return DTYPES[self._program.manifest.state[index].dtype]
+
+    def _whole_state(self) -> list[Array]:
+        """The caller holds the lock."""
+        if self._state is None:
+            raise InvalidStateError("the module is closed")
+        if self._is_torn:
+            raise InvalidStateError(
+                "this process was forked while another thread was using the module's state; reset() or clone() it"
+            )
+        return self._state
+
+    def _after_fork(self) -> None:
+        """A call that held the lock may have been half-way through writing the state."""
+        self._is_torn |= self._lock.locked()
+        self._lock = threading.Lock()
+
+
+def _needs_converting(output: Spec) -> bool:
+    return output.frozen or output.dtype in (None, "bfloat16")

@@ -1,0 +1,92 @@
+"""Calls compiled graphs, and commits their changes to state once they have succeeded."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torchless._dtypes import BFLOAT16, Array
+from torchless._engine.in_place import Caches, cached_in_place, empty_caches
+from torchless._engine.manifest import FAILURE, Graph, Stored, boundary_dtype
+from torchless._engine.pages import on_huge_pages
+from torchless._engine.placement import session_for
+from torchless._engine.target import Target
+from torchless._errors import InvalidArgumentError
+from torchless._signature import Value
+
+
+class Runner:
+    """One graph with its session."""
+
+    def __init__(self, graph: Graph, folder: Path, target: Target) -> None:
+        self.graph = graph
+        in_place = cached_in_place([graph])
+        with on_huge_pages() if in_place else nullcontext():
+            self.session = session_for(graph, folder, target) if graph.file else None
+        self._updates = [update for update in graph.updates if not update.in_place]
+        updates = [name for update in self._updates for name in (update.values, update.indices)]
+        names = (*graph.outputs, *updates, *graph.shapes.values(), FAILURE if graph.checks else None)
+        self._fetched = list(dict.fromkeys(filter(None, names)))
+        self._only_outputs = self._fetched == list(graph.outputs)
+        self._state = {name: index for name, index in graph.state.items() if index not in in_place}
+        self._caches = Caches(graph, self.session, self._fetched) if in_place and self.session else None
+
+    def moved_to(self, folder: Path) -> None:
+        if self.session:
+            self.session.moved_to(folder / str(self.graph.file))
+
+    def run(self, inputs: Sequence[Value], state: list[Array], options: Any = None) -> Sequence[Array | None]:
+        """The outputs, with None for those that are frozen. The caller holds whatever lock guards `state`."""
+        if self.session is None:
+            return [None] * len(self.graph.outputs)
+        feed = {name: _feedable(value) for name, value in zip(self.graph.inputs, inputs, strict=True) if name}
+        for name, index in self._state.items():
+            feed[name] = state[index]
+        if self._caches:
+            with self._caches.bound(feed, state) as binding:
+                return self._committed(self.session.run_bound(binding, feed, options), state)
+        fetched = self.session.run(self._fetched, feed, options)
+        return fetched if self._only_outputs else self._committed(fetched, state)
+
+    def _committed(self, fetched: list[Array], state: list[Array]) -> list[Array | None]:
+        graph, results = self.graph, dict(zip(self._fetched, fetched, strict=True))
+        if graph.checks and (failure := int(results[FAILURE])) < len(graph.checks):
+            raise InvalidArgumentError(graph.checks[failure])
+        try:
+            for name, shape in graph.shapes.items():
+                results[name] = results[name].reshape(results[shape])
+        except ValueError as error:
+            raise InvalidArgumentError(f"the method cannot run on these inputs: {error}") from error
+        for update in self._updates:
+            if update.indices is None:
+                state[update.state] = results[update.values]
+            else:
+                state[update.state][(slice(None),) * update.dim + (results[update.indices],)] = results[update.values]
+        return [results[name] if name else None for name in graph.outputs]
+
+
+def start_state(start: Sequence[Stored], folder: Path, graphs: Sequence[Graph]) -> list[Array]:
+    """State as it starts, in the form that the graphs take it."""
+    caches = empty_caches({index: start[index].shape for index in cached_in_place(graphs) if not start[index].file})
+    arrays = (caches[index] if index in caches else stored.read(folder) for index, stored in enumerate(start))
+    return [array.astype(boundary_dtype(array.dtype), copy=False) for array in arrays]
+
+
+def from_boundary(result: Array, dtype: str | None) -> Value:
+    """A graph's output as a tensor of `dtype`, or with none, as a Python scalar."""
+    if dtype is None:
+        if result.size != 1:
+            raise InvalidArgumentError("the file calls a result a scalar, but it is a tensor", "InvalidProgram")
+        scalar: Value = result.item()
+        return scalar
+    return result.astype(BFLOAT16) if dtype == "bfloat16" else result
+
+
+def _feedable(value: Value) -> Array:
+    array = np.asarray(value)
+    flags = array.flags
+    if flags.c_contiguous and flags.aligned and array.dtype.type is not BFLOAT16.type:
+        return array
+    return np.array(array, boundary_dtype(array.dtype), order="C")
