@@ -23,7 +23,7 @@ from tests.operators.store import families
 EXCUSES = {
     "PyTorch's answer is an accident: unwritten memory, another dtype or shape for nothing, or a placeholder": """
         aten.multilabel_margin_loss_forward aten.bincount aten._native_multi_head_attention llama.update_cache
-        associative-scan-pointwise aten._grouped_mm aten._unsafe_masked_index""",
+        associative-scan-pointwise aten._grouped_mm aten._unsafe_masked_index aten.pixel_unshuffle""",
     "PyTorch's kernel does not check that its operands' sizes agree": """
         aten._scaled_dot_product_flash_attention_for_cpu llama.custom_sdpa""",
     "An operand that the result does not depend on may have any size": """

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from torchless._dtypes import FLOAT32, FLOAT64, INT64
+from torchless._errors import InvalidProgramError
 from torchless._ops import reduction
 from torchless._ops.calculus import diff
 from torchless._ops.promotion import compute_dtype
@@ -96,6 +97,8 @@ def bin_edges(
     weight: Tensor | None = None,
     density: bool = False,
 ) -> list[Tensor]:
+    _require_coordinates(self, len(bins))
+
     def evenly(axis: int, count: int) -> Tensor:
         low, high = (as_tensor(end, self.dtype) for end in (range[2 * axis : 2 * axis + 2] if range else (0, 1)))
         if not range:
@@ -108,6 +111,7 @@ def bin_edges(
 @lowers("aten._histogramdd_from_bin_tensors")
 def counts_between(self: Tensor, bins: Sequence[Tensor], weight: Tensor | None = None, density: bool = False) -> Tensor:
     """A bin includes its left edge, and the last one its right edge too."""
+    _require_coordinates(self, len(bins))
     dtype, shape = compute_dtype(self.dtype), [edges.numel - 1 for edges in bins]
     amounts = full([math.prod(self.shape[:-1])], 1, FLOAT64) if weight is None else weight.flatten().to(FLOAT64)
     cells, volumes = as_tensor(0, INT64), as_tensor(1, dtype)
@@ -118,6 +122,11 @@ def counts_between(self: Tensor, bins: Sequence[Tensor], weight: Tensor | None =
         volumes = volumes.unsqueeze(-1) * diff(edges.to(dtype))
     counts = _tally(cells, amounts, math.prod(shape)).reshape(shape).to(dtype)
     return (counts / reduction.sum(counts) / volumes if density else counts).to(self.dtype)
+
+
+def _require_coordinates(points: Tensor, count: int) -> None:
+    if isinstance(points.shape[-1], int) and points.shape[-1] != count:
+        raise InvalidProgramError(f"there are bins for {count} dimensions, but the points have {points.shape[-1]}")
 
 
 def _tally(bins: Tensor, amounts: Tensor, length: Size) -> Tensor:
