@@ -32,7 +32,8 @@ EXCUSES = {
         aten.select_scatter aten.slice_scatter aten._transformer_encoder_layer_fwd
         quantized_decomposed.quantize_per_channel quantized_decomposed.dequantize_per_channel
         quantized_decomposed.quantize_per_channel_group quantized_decomposed.embedding_2bit
-        quantized_decomposed.embedding_4bit batched-sums addmm-scaled linear matmul-broadcast cdist""",
+        quantized_decomposed.embedding_4bit batched-sums addmm-scaled linear matmul-broadcast cdist
+        transposed-times-vector cache""",
     "PyTorch rejects a sum or a set of nothing, which has a value": """
         aten.bilinear bilinear aten.multi_margin_loss aten.multilabel_margin_loss aten._chunk_cat aten.unique_dim
         aten.unique_consecutive aten._native_batch_norm_legit aten._native_batch_norm_legit_functional
