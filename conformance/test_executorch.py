@@ -20,7 +20,7 @@ from torchless._formats.pte import operators
 from torchless._formats.pte.plan import KernelCall
 from torchless._graph.aliasing import functional_form
 from torchless._ops import LOWERINGS
-from torchless._ops.registry import PLACEMENT
+from torchless._ops.support.registry import PLACEMENT
 
 UNSUPPORTED = {
     "preprocess::tile_crop.out": "image preprocessing of one model family",

@@ -16,11 +16,11 @@ import torchless
 from conformance import mobile_models as models
 from conformance.exporting import assert_same, copied, to_values
 from conformance.test_schemas import schema_of
-from torchless._compiler.mobile_files import count_arguments
+from torchless._compiler.front_ends.mobile import count_arguments
 from torchless._formats.ptl.bytecode import Operator
-from torchless._mobile.operators import RETURNS_LIST, link, lowered_name
-from torchless._mobile.registry import IMPLEMENTATIONS
 from torchless._ops import LOWERINGS
+from torchless._script.operators import RETURNS_LIST, link, lowered_name
+from torchless._script.registry import IMPLEMENTATIONS
 
 LENGTHS = torch.tensor([3, 5, 3])
 CASES = {

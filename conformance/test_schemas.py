@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from torchless._ops import LOWERINGS
-from torchless._ops.registry import PLACEMENT
+from torchless._ops.support.registry import PLACEMENT
 
 
 def schema_of(name):

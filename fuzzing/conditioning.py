@@ -14,7 +14,8 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from conformance.exporting import TOLERANCES, copied, to_values
+from conformance.exporting import copied, to_values
+from tests.operators.comparing import TOLERANCES
 
 Results: TypeAlias = list[list[np.ndarray]]
 """The outputs of each call."""

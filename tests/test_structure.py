@@ -1,4 +1,6 @@
 import ast
+import functools
+import graphlib
 import os
 import re
 import subprocess
@@ -11,14 +13,82 @@ from scripts.list_operators import page
 from tests.programs import ROOT, load, program
 from torchless_service._cli.serve import serve
 
+PACKAGES = {"torchless": ROOT / "runtime/torchless", "torchless_service": ROOT / "service/torchless_service"}
+
+LAYERS = {
+    "torchless": {
+        "_core": "",
+        "_graph": "_core",
+        "_formats": "_core _graph",
+        "_trace": "_core",
+        "_ops": "_core _trace",
+        "_engine": "_core",
+        "_script": "_core _graph _formats _engine",
+        "_compiler": "_core _graph _formats _trace _ops _engine _script",
+        "_api": "_core _formats _engine _script _compiler",
+    },
+}
+"""What each part of a package may import from the rest of it."""
+
+
+def module_name(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts[1:]).removesuffix(".__init__")
+
+
+MODULES = {module_name(path): path for folder in PACKAGES.values() for path in folder.rglob("*.py")}
+
+
+@functools.cache
+def names_used(path, with_type_checking=True):
+    """What a file imports, inside functions too, and the modules that it names in a string."""
+    tree = ast.parse(path.read_text())
+    if not with_type_checking:
+        tree.body = [
+            node for node in tree.body if "TYPE_CHECKING" not in ast.unparse(getattr(node, "test", ast.Pass()))
+        ]
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            names |= {f"{node.module}.{alias.name}" for alias in node.names}
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            names |= set(re.findall(r"^(torchless\w*\._[\w.]+)", node.value))
+    return names
+
 
 def imports(folder):
-    for path in (ROOT / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+    return {name for path in (ROOT / folder).rglob("*.py") for name in names_used(path)}
+
+
+def modules_used(module):
+    # A size, a tensor and their builder name one another's types, though at run time they import one way.
+    names = names_used(MODULES[module], with_type_checking=not module.startswith("torchless._trace"))
+    used = {name if name in MODULES else name.rpartition(".")[0] for name in names}
+    return used & MODULES.keys() - {module}
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    order = graphlib.TopologicalSorter({module: modules_used(module) for module in MODULES}).static_order()
+    assert len(list(order)) == len(MODULES)
+
+
+@pytest.mark.parametrize(("package", "part"), [(package, part) for package in LAYERS for part in LAYERS[package]])
+def test_a_layer_uses_only_those_below_it(package, part):
+    members = [module for module in MODULES if module.split(".")[:2] == [package, part]]
+    used = {other for module in members for other in modules_used(module) if other.startswith(f"{package}.")}
+    assert members
+    assert {other.split(".")[1] for other in used} - {part, *LAYERS[package][part].split()} == set()
+
+
+def test_the_operators_support_uses_no_family():
+    used = {name for name in imports("runtime/torchless/_ops/support") if name.startswith("torchless._ops.")}
+    assert {name.split(".")[2] for name in used} == {"support"}
+
+
+@pytest.mark.parametrize("folder", [*PACKAGES.values(), PACKAGES["torchless"] / "_ops"], ids=lambda path: path.name)
+def test_a_root_has_few_loose_modules(folder):
+    assert len(list(folder.glob("*.py"))) <= 5
 
 
 @pytest.mark.parametrize(
@@ -26,16 +96,11 @@ def imports(folder):
     [
         ("service", "torch executorch onnx onnx_ir onnxruntime"),
         ("runtime", "torch executorch torchless_service fastapi starlette uvicorn pydantic http"),
-        ("runtime/torchless/_graph", "torchless._formats torchless._ops torchless._trace torchless._engine"),
-        ("runtime/torchless/_formats", "torchless._ops torchless._trace torchless._compiler torchless._engine"),
-        ("runtime/torchless/_trace", "torchless._formats torchless._graph torchless._ops torchless._compiler"),
-        ("runtime/torchless/_ops", "torchless._formats torchless._graph torchless._compiler torchless._engine"),
-        ("runtime/torchless/_mobile", "onnx onnx_ir torchless._ops torchless._trace torchless._compiler"),
-        ("runtime/torchless/_engine", "onnx onnx_ir torchless._graph torchless._ops torchless._compiler"),
+        *((f"runtime/torchless/{part}", "onnx onnx_ir") for part in ("_core", "_engine", "_script", "_api")),
     ],
 )
-def test_dependencies_run_one_way(folder, forbidden):
-    assert [name for name in imports(folder) for root in forbidden.split() if f"{name}.".startswith(f"{root}.")] == []
+def test_libraries_stay_where_they_belong(folder, forbidden):
+    assert {name.partition(".")[0] for name in imports(folder)} & set(forbidden.split()) == set()
 
 
 def test_the_service_uses_only_the_public_runtime():

@@ -10,13 +10,20 @@ from torchless._api.loading import companions, inspect, load
 from torchless._api.metadata import MethodMeta
 from torchless._api.method import Method
 from torchless._api.module import Module
+from torchless._core.errors import (
+    Error,
+    InvalidArgumentError,
+    InvalidStateError,
+    LoadError,
+    NotFoundError,
+    TooLargeError,
+)
+from torchless._core.machine import available_cpus
+from torchless._core.signature import Bundle, Value
 from torchless._engine.providers import available_providers
 from torchless._engine.stepper import Step
+from torchless._engine.stop import Stop
 from torchless._engine.target import share_threads
-from torchless._errors import Error, InvalidArgumentError, InvalidStateError, LoadError, NotFoundError, TooLargeError
-from torchless._machine import available_cpus
-from torchless._signature import Bundle, Value
-from torchless._stop import Stop
 
 __all__ = [
     "Bundle",

@@ -15,7 +15,7 @@ from tests.operators.comparing import assert_near, assert_same
 from tests.operators.isolation import Died, isolated
 from tests.operators.store import Array, Call, Recording, unpacked
 from torchless._ops import LOWERINGS
-from torchless._ops.registry import Lowering
+from torchless._ops.support.registry import Lowering
 
 _NAMES = {id(lowering): name for name, lowering in LOWERINGS.items()}
 

@@ -21,8 +21,8 @@ import pytest
 import torchless
 from tests.graphs import FLOAT, model
 from tests.programs import FIXTURES, assert_same, calls, counting_program, load, plain
-from torchless import _forks, _running
 from torchless._api.compilers import job_runner
+from torchless._core import forks, running
 from torchless._engine.jobs import TryOut
 
 DONE = 7
@@ -167,7 +167,7 @@ def fork_while_state_is_locked(folder):
 def start_endless_call(folder):
     module = torchless.load(counting_program(folder / "counting.onnx"), threads=1)
     in_daemon(module.forward, *FOREVER)
-    wait_until(lambda: _running.threads)
+    wait_until(lambda: running.threads)
     return module
 
 
@@ -195,7 +195,7 @@ def fork_during_a_load(folder):
     module = squaring(folder, threads=1)
     os.mkfifo(folder / "manifest")
     in_daemon(job_runner(None).run, TryOut(folder, None))
-    wait_until(lambda: _forks._loading_threads)
+    wait_until(lambda: forks._loading_threads)
 
     def use():
         check_square(module)
@@ -215,16 +215,16 @@ def exit_during_short_calls(folder):
 
     for _ in range(3):
         in_daemon(call_forever)
-    wait_until(lambda: _running.threads)
+    wait_until(lambda: running.threads)
 
 
 @scenario
 def exit_during_an_endless_call(folder):
     """An `atexit` function can still make calls, even if it runs after the other threads have been stopped."""
     module = start_endless_call(folder)
-    atexit.unregister(_running._at_exit)
+    atexit.unregister(running._at_exit)
     atexit.register(module.forward, np.array(3), FOREVER[1])
-    atexit.register(_running._at_exit)
+    atexit.register(running._at_exit)
 
 
 if __name__ == "__main__":

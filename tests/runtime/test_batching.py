@@ -5,11 +5,11 @@ import torchless
 from tests.programs import ROOT, assert_same, calls, load
 from tests.runtime.test_traits import model
 from torchless._api.batching import run_batch
+from torchless._core.expressions import Call, Size
+from torchless._core.manifest import CompiledMethod, Graph, Traits
+from torchless._core.signature import Signature, Spec
 from torchless._engine.inputs import check_inputs
-from torchless._engine.manifest import CompiledMethod, Graph, Traits
 from torchless._engine.session import Session
-from torchless._expressions import Call, Size
-from torchless._signature import Signature, Spec
 
 
 @pytest.fixture

@@ -12,13 +12,14 @@ import torchless
 from tests.graphs import expanding, model
 from tests.programs import FIXTURES, RUNNABLE, arguments, assert_same, calls, load, program
 from torchless._api.compilers import job_runner
-from torchless._compiler import fusions, lower
-from torchless._compiler.misuse import misuse
+from torchless._compiler import fusions
+from torchless._compiler.lowering import lowerer
+from torchless._compiler.lowering.misuse import misuse
+from torchless._core.errors import InvalidProgramError
 from torchless._engine.jobs import TryOut
 from torchless._engine.runner import Runner
 from torchless._engine.session import Session
 from torchless._engine.target import Target
-from torchless._errors import InvalidProgramError
 from torchless._ops import LOWERINGS
 from torchless._trace import Builder
 
@@ -85,14 +86,14 @@ def test_a_bug_in_a_fusion_is_logged_and_costs_only_the_fusion(monkeypatch, capl
 @pytest.mark.parametrize("name", [name for name in RUNNABLE if "onnx" not in name])
 def test_no_call_in_a_real_export_counts_as_misuse(name, monkeypatch):
     """If one did, a bug in that lowering would be blamed on the file."""
-    call_lowering = lower.call_lowering
+    call_lowering = lowerer.call_lowering
     problems = []
 
     def judged(op, lowering, args, kwargs):
         problems.append((op, misuse(op, lowering, lowering.bind(args, kwargs))))
         return call_lowering(op, lowering, args, kwargs)
 
-    monkeypatch.setattr(lower, "call_lowering", judged)
+    monkeypatch.setattr(lowerer, "call_lowering", judged)
     torchless.inspect(program(name), **arguments(name))
     assert problems
     assert [(op, problem) for op, problem in problems if problem] == []
@@ -114,7 +115,7 @@ def test_arguments_that_pytorch_would_refuse_are_the_files_fault(op, args, messa
     with Builder() as builder:
         given = [builder.input(np.dtype("f"), list(item)) if isinstance(item, tuple) else item for item in args]
         with pytest.raises(InvalidProgramError, match=message):
-            lower.call_lowering(op, LOWERINGS[op], given, {})
+            lowerer.call_lowering(op, LOWERINGS[op], given, {})
 
 
 def test_the_traceback_of_a_bug_in_the_compilers_child_is_logged_by_the_parent(caplog):

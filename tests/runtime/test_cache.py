@@ -121,7 +121,7 @@ def test_a_load_from_the_cache_imports_only_what_it_needs():
     load("mlp-pt2")
     code = f"import sys, torchless; torchless.load({str(program('mlp-pt2'))!r}); print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"torchless._mobile", "torchless._compiler", "multiprocessing"} & {*imported}
+    assert not {"torchless._script", "torchless._compiler", "multiprocessing"} & {*imported}
 
 
 def test_a_users_own_folders_are_left_alone(empty_cache, monkeypatch):

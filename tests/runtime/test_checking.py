@@ -11,8 +11,9 @@ import torchless
 from tests.compiled import operator_counts
 from tests.onnx_faults import ONNX_FAULTS, stored_calls
 from tests.programs import assert_same, calls, load, program
-from torchless._compiler import checking, fusions, programs, repairs
+from torchless._compiler import checking, fusions, repairs
 from torchless._compiler.checking import comparing, reference
+from torchless._compiler.front_ends import exported
 from torchless._engine import optimizers
 from torchless._engine.session import Session
 from torchless._trace import where
@@ -111,14 +112,14 @@ def test_a_fusion_that_is_right_only_at_the_samples_size_is_found(monkeypatch, e
 
 
 def test_the_branch_for_single_tokens_is_checked_too(monkeypatch):
-    def bad_specialise(traced):
-        next(node for node in traced.model.graph if node.op_type == "Gelu").op_type = "Relu"
-        for node in traced.model.graph:
+    def bad_specialise(model, *_):
+        next(node for node in model.graph if node.op_type == "Gelu").op_type = "Relu"
+        for node in model.graph:
             if node.op_type == "Relu":
                 node.attributes.clear()
         return True
 
-    monkeypatch.setattr(programs, "specialise", bad_specialise)
+    monkeypatch.setattr(exported, "specialise", bad_specialise)
     module = load("decoder-pte")
     assert warnings_of(module)[0].startswith("the fusion of single tokens is turned off")
     assert operator_counts(module)["GroupQueryAttention"] == 1

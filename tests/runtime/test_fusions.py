@@ -4,7 +4,8 @@ import pytest
 import torchless
 from tests.compiled import operator_counts
 from tests.programs import assert_same, calls, load
-from torchless._compiler import fusions, programs
+from torchless._compiler import fusions
+from torchless._compiler.front_ends import exported
 
 KERNELS = "Attention GroupQueryAttention RotaryEmbedding LayerNormalization RMSNormalization Gelu Softmax".split()
 
@@ -38,7 +39,7 @@ def test_batch_norm_goes_into_the_convolution(name):
 
 
 def test_other_providers_get_only_standard_operators(empty_cache, monkeypatch):
-    monkeypatch.setattr(programs, "CPU", "another provider")
+    monkeypatch.setattr(exported, "CPU", "another provider")
     module = load("decoder-pte")
     assert kernels(module) == {"Attention": 1, "RotaryEmbedding": 2, "RMSNormalization": 1, "Gelu": 1}
     assert_answers(module, "decoder-pte")

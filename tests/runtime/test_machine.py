@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from torchless._machine import available_cpus
+from torchless._core.machine import available_cpus
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ def test_a_call_that_cannot_be_answered_says_why(call, message):
 
 
 def test_an_endless_loop_is_stopped(monkeypatch):
-    monkeypatch.setattr("torchless._mobile.call.MAX_STEPS", 100_000)
+    monkeypatch.setattr("torchless._script.call.MAX_STEPS", 100_000)
     module = load("methods")
     assert_same(module.run("spin", ROW, 100), [ROW])
     with pytest.raises(torchless.InvalidArgumentError, match="stopped after 100,000 steps"):

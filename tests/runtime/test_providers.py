@@ -13,8 +13,8 @@ import torchless
 from tests.programs import RUNNABLE, assert_same, calls, load
 from torchless._compiler import tuning
 from torchless._compiler.tuning import openvino
+from torchless._core.manifest import Graph
 from torchless._engine import providers, target
-from torchless._engine.manifest import Graph
 from torchless._engine.runner import Runner
 from torchless._engine.target import Target
 from torchless._trace import kernel_table

@@ -2,7 +2,7 @@
 
 import pytest
 
-from torchless._expressions import Size, evaluate
+from torchless._core.expressions import Size, evaluate
 from torchless._formats.pt2.constraints import Constraints
 
 SIZES = range(2, 11)

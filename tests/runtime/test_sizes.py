@@ -8,7 +8,7 @@ import onnxruntime
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from torchless._dtypes import FLOAT32, INT64
+from torchless._core.dtypes import FLOAT32, INT64
 from torchless._trace import Builder, as_tensor, bounds, larger, smaller
 
 FUNCTIONS = {

@@ -11,8 +11,8 @@ import pytest
 
 import torchless
 from torchless._compiler.traits import traits_of
-from torchless._engine.manifest import CompiledMethod, Graph
-from torchless._signature import Signature, Spec
+from torchless._core.manifest import CompiledMethod, Graph
+from torchless._core.signature import Signature, Spec
 
 PRELUDE = """
     zero = Constant<value_int = 0>() one = Constant<value_int = 1>() two = Constant<value_int = 2>()

@@ -30,7 +30,7 @@ def test_a_bug_in_a_call_is_a_500(client, served, monkeypatch, caplog):
 
 
 def test_a_bug_in_a_load_is_a_500_and_to_the_client_a_load_error(client, monkeypatch, caplog):
-    monkeypatch.setattr("torchless._mobile.program.Interpreter", fail)
+    monkeypatch.setattr("torchless._script.program.Interpreter", fail)
     answer = client.post("/v1/modules", json={"path": str(FIXTURES / "mobile/quantized.ptl")})
     assert_internal(answer, caplog)
     monkeypatch.setattr(httpx2.Client, "request", lambda *_, **__: answer)

@@ -6,10 +6,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from torchless._core.errors import Error
+from torchless._core.manifest import CompiledMethod
+from torchless._core.signature import Signature, Value
 from torchless._engine.inputs import MOST_SIZE, check_inputs, shape_at_bounds
-from torchless._engine.manifest import CompiledMethod
-from torchless._errors import Error
-from torchless._signature import Signature, Value
 
 Call: TypeAlias = Sequence[Value]
 Run: TypeAlias = Callable[[Call], list[Value]]
@@ -40,12 +40,15 @@ def _batches(method: CompiledMethod, calls: Sequence[Call], max_rows: int) -> It
         if place := seen[outline]:
             groups[place[0]].append((index, place[1]))
     for group in groups.values():
-        batch, total = dict[int, int](), 0
+        batch = dict[int, int]()
+        total = 0
         for index, rows in group:
             if batch and total + rows > most:
                 yield batch
-                batch, total = {}, 0
-            batch[index], total = rows, total + rows
+                batch = {}
+                total = 0
+            batch[index] = rows
+            total = total + rows
         yield batch
 
 
@@ -73,7 +76,8 @@ def _together(signature: Signature, run: Run, calls: Sequence[Call], rows: Seque
         outcomes: list[Outcome] = []
         end = 0
         for count in rows:
-            start, end = end, end + count
+            start = end
+            end = end + count
             outcomes.append([value[start:end] if isinstance(value, np.ndarray) else value for value in outputs])
         return outcomes
     if _accepts(signature, joined):  # it failed on someone's data

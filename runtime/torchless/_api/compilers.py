@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from torchless import _forks
+from torchless._core import forks
 from torchless._engine.compiler_process import CompilerProcess
 from torchless._engine.jobs import Job, JobRunner, Result, job_errors
 
@@ -55,7 +55,7 @@ class _InThisProcess:
     is_isolated = False
 
     def run(self, job: Job[Result], options: Any = None) -> Result:
-        with _forks.loading(), job_errors():
+        with forks.loading(), job_errors():
             # Importing the compiler takes a second, which a load from the cache must not spend.
             from torchless._compiler.jobs import perform
 

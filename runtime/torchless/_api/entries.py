@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from torchless import _forks
+from torchless._core import forks
+from torchless._core.errors import Error, unforeseen
+from torchless._core.manifest import TIMED_OUT, Manifest, Request
 from torchless._engine import cache
 from torchless._engine.compiled import CompiledProgram
 from torchless._engine.digests import File, is_intact
 from torchless._engine.executable import Executable
 from torchless._engine.jobs import Build, JobRunner, TryOut
-from torchless._engine.manifest import TIMED_OUT, Manifest, Request
 from torchless._engine.runner import Runner
+from torchless._engine.samples import Samples, digest_of
 from torchless._engine.target import Target
-from torchless._errors import Error, unforeseen
-from torchless._samples import Samples, digest_of
 
 _TRIED = "tried"
 """An entry that has this file has been run in a child process, which survived."""
@@ -68,12 +68,12 @@ def _shared(entry: Path, pin: cache.Pin, target: Target, jobs: JobRunner, checke
 
 def _open(entry: Path, target: Target, jobs: JobRunner, checked: Mapping[str, Runner]) -> Executable:
     try:
-        with _forks.loading():
+        with forks.loading():
             manifest = Manifest.read(entry)
             if not manifest.is_interpreted:
                 return CompiledProgram(entry, manifest, target, checked)
             # The interpreter is slow to import, and most programs do not need it.
-            from torchless._mobile.executable import InterpretedProgram
+            from torchless._script.executable import InterpretedProgram
 
             return InterpretedProgram(entry, manifest, target, jobs)
     except (Error, OSError):

@@ -9,13 +9,13 @@ from torchless._api.compilers import Compiler, job_runner
 from torchless._api.entries import executable_for
 from torchless._api.metadata import MethodMeta
 from torchless._api.module import Module
+from torchless._core.errors import InvalidArgumentError, LoadError, NotFoundError, UnsupportedError
+from torchless._core.manifest import Request
+from torchless._core.signature import Bundle
 from torchless._engine.jobs import Inspect
-from torchless._engine.manifest import Request
+from torchless._engine.samples import must_be_usable, sample_files, samples_for
 from torchless._engine.target import CPU, Provider, Target
-from torchless._errors import InvalidArgumentError, LoadError, NotFoundError, UnsupportedError
 from torchless._formats.detect import onnx_companions
-from torchless._samples import sample_files, samples_for
-from torchless._signature import Bundle
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -56,13 +56,15 @@ def load(
         TooLargeError: It is past `max_bytes`.
     """
     _check_precision(precision, min_similarity)
-    target, paths = Target.of(providers, threads, bf16=precision == "bf16"), _paths(path, data)
+    target = Target.of(providers, threads, bf16=precision == "bf16")
+    paths = _paths(path, data)
     if precision == "int8" and target.names != (CPU,):
         raise UnsupportedError(f"int8 runs on the provider cpu only, and not on {target.names[0]}")
-    data_names, threshold = tuple(item.name for item in paths[1:]), None if precision == "float32" else min_similarity
+    data_names = tuple(item.name for item in paths[1:])
+    threshold = None if precision == "float32" else min_similarity
     request = Request(data_names, model_name, _names(methods), target.names, precision, threshold)
     try:
-        supplied = samples_for(paths[0], samples, strict=request.needs_samples)
+        supplied = samples_for(paths[0], samples, strict=must_be_usable(request))
         executable = executable_for(paths, request, target, supplied, max_bytes, job_runner(compiler))
         executable.manifest.require_within(max_bytes)  # it may have been compiled under another limit
         return Module(executable, compiler)

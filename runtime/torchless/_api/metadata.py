@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import msgspec
 
-from torchless._dtypes import DTYPES
+from torchless._core.dtypes import DTYPES
+from torchless._core.errors import InvalidArgumentError
+from torchless._core.manifest import CompiledMethod, Traits
+from torchless._core.signature import Signature, Spec
 from torchless._engine.executable import MethodStatus
-from torchless._engine.manifest import CompiledMethod, Traits
-from torchless._errors import InvalidArgumentError
-from torchless._signature import Signature, Spec
 
 
 class MethodMeta(dict[str, Any]):

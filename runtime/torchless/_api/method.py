@@ -9,12 +9,12 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from torchless._api.metadata import MethodMeta
-from torchless._dtypes import DTYPES, Array
+from torchless._core.dtypes import DTYPES, Array
+from torchless._core.errors import InvalidArgumentError, InvalidStateError
+from torchless._core.signature import Signature, Value
 from torchless._engine.executable import Instance
 from torchless._engine.inputs import check_guards, check_input, check_inputs, example_shape
 from torchless._engine.stepper import Step, Stepper
-from torchless._errors import InvalidArgumentError, InvalidStateError
-from torchless._signature import Signature, Value
 
 _Item = TypeVar("_Item")
 
@@ -38,7 +38,8 @@ class Method:
     """What the latest `step` ran."""
 
     def __init__(self, module: _Module, signature: Signature) -> None:
-        self._module, self._signature = module, signature
+        self._module = module
+        self._signature = signature
         self._inputs: dict[int, Value] = {}
         self._unset = {index for index, spec in enumerate(signature.inputs) if not spec.has_default}
         self._buffers: dict[int, Array] = {}
@@ -123,9 +124,11 @@ class Method:
             return False
         stepper = self._stepper or self._begin()
         step = stepper.step()
-        self._stepper, self.last_step = stepper, step or self.last_step
+        self._stepper = stepper
+        self.last_step = step or self.last_step
         if stepper.finished:
-            self._at_end, self._stepper = True, None
+            self._at_end = True
+            self._stepper = None
             self._module._instance.commit(stepper)
             computed = iter(stepper.outputs)
             self._deliver([spec.value if spec.frozen else next(computed) for spec in self._signature.outputs])

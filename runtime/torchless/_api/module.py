@@ -12,14 +12,14 @@ from torchless._api.batching import run_batch
 from torchless._api.compilers import Compiler, job_runner
 from torchless._api.metadata import MethodMeta
 from torchless._api.method import Method
-from torchless._dtypes import Array
+from torchless._core.dtypes import Array
+from torchless._core.errors import Error, InvalidStateError, NotFoundError
+from torchless._core.manifest import CompiledMethod
+from torchless._core.signature import Bundle, Value
 from torchless._engine.executable import Check, Executable, Instance
 from torchless._engine.inputs import check_inputs, example_inputs
-from torchless._engine.manifest import CompiledMethod
+from torchless._engine.stop import Stop
 from torchless._engine.verification import HOW_TO_BUNDLE, Report, verify
-from torchless._errors import Error, InvalidStateError, NotFoundError
-from torchless._signature import Bundle, Value
-from torchless._stop import Stop
 
 
 class Module:

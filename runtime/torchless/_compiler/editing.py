@@ -12,7 +12,7 @@ import onnx.inliner
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from torchless._dtypes import Array
+from torchless._core.dtypes import Array
 
 _ONNX_ERRORS = (RuntimeError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
 

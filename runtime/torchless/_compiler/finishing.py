@@ -12,13 +12,13 @@ from torchless._compiler.checking.running import NoVerdictError, Subject
 from torchless._compiler.checking.samples import Inputs, in_order
 from torchless._compiler.traits import traits_of
 from torchless._compiler.tuning.trials import Trial
+from torchless._core.errors import InvalidArgumentError, LoadError, NotFoundError, UnsupportedError
+from torchless._core.manifest import TIMED_OUT, CompiledMethod, Manifest
 from torchless._engine.inputs import check_inputs
 from torchless._engine.jobs import Build
-from torchless._engine.manifest import TIMED_OUT, CompiledMethod, Manifest
 from torchless._engine.runner import Runner
+from torchless._engine.samples import HOW_TO_SUPPLY, Sample, Samples, must_be_usable
 from torchless._engine.target import CPU
-from torchless._errors import InvalidArgumentError, LoadError, NotFoundError, UnsupportedError
-from torchless._samples import HOW_TO_SUPPLY, Sample, Samples
 
 _MAX_SUPPLIED = 16
 _MAX_BUNDLED = 4
@@ -59,7 +59,7 @@ def _require_tunable(manifest: Manifest, samples: Samples) -> None:
     if request.precision != "float32" and manifest.is_interpreted:
         raise UnsupportedError(f"a .ptl is compiled as it runs, so its {request.precision} cannot be measured at load")
     unknown = samples.keys() - manifest.methods.keys()
-    if unknown and request.needs_samples and request.methods is None:
+    if unknown and must_be_usable(request) and request.methods is None:
         raise NotFoundError(f"there are samples for {sorted(unknown)}, but the methods are {list(manifest.methods)}")
 
 

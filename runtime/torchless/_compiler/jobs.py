@@ -9,25 +9,25 @@ import msgspec
 
 from torchless._compiler.checking import Fused
 from torchless._compiler.finishing import finish
-from torchless._compiler.mobile_files import MobileFile
-from torchless._compiler.onnx_files import OnnxFile
-from torchless._compiler.programs import Translation
-from torchless._compiler.stretches import compile_stretch, infer_types
+from torchless._compiler.front_ends.exported import Translation
+from torchless._compiler.front_ends.mobile import MobileFile
+from torchless._compiler.front_ends.onnx_file import OnnxFile
+from torchless._compiler.front_ends.stretches import compile_stretch, infer_types
 from torchless._compiler.weights import WeightStore
+from torchless._core.errors import NotFoundError, refusal
+from torchless._core.manifest import Manifest, Request
+from torchless._core.signature import Bundle
 from torchless._engine.compiled import CompiledProgram
 from torchless._engine.digests import SEAL, File, seal, seal_parts
 from torchless._engine.executable import Executable
 from torchless._engine.inputs import described
 from torchless._engine.jobs import Build, CutIntoSteps, Inspect, Inspection, Job, Result, TryOut
-from torchless._engine.manifest import Manifest, Request
 from torchless._engine.runner import Runner
 from torchless._engine.verification import verify
-from torchless._errors import NotFoundError, refusal
 from torchless._formats.detect import format_of
 from torchless._formats.source import Source, mapped
-from torchless._mobile.executable import InterpretedProgram
-from torchless._mobile.jobs import CompileStretch, InferTypes
-from torchless._signature import Bundle
+from torchless._script.executable import InterpretedProgram
+from torchless._script.jobs import CompileStretch, InferTypes
 
 
 def perform(job: Job[Result]) -> Result:
@@ -118,10 +118,10 @@ def _cut_into_steps(job: CutIntoSteps) -> None:
     source, copies = _read_copies(job.folder, manifest.request)
     prefix = job.folder / f"steps-{secrets.token_hex(8)}"  # another process may be doing the same
     weights = WeightStore(prefix.with_suffix(".weights"), copies)
-    script = Translation(source).cut(job.method, prefix, weights, manifest.methods[job.method].graph.turned_off)
-    prefix.write_bytes(msgspec.msgpack.encode(script))
+    plan = Translation(source).cut(job.method, prefix, weights, manifest.methods[job.method].graph.turned_off)
+    prefix.write_bytes(msgspec.msgpack.encode(plan))
     seal_parts(prefix)
-    prefix.replace(job.script)
+    prefix.replace(job.plan)
 
 
 def _front_end(source: Source) -> Translation | OnnxFile | MobileFile:

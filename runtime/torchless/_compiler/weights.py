@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from torchless._dtypes import Array
-from torchless._engine.manifest import Stored, StoredBundle
-from torchless._signature import Bundle
+from torchless._core.dtypes import Array
+from torchless._core.manifest import Stored, StoredBundle
+from torchless._core.signature import Bundle
 from torchless._trace.tensor import SMALL
 
 _ALIGNMENT = 64

@@ -17,11 +17,12 @@ from typing import Any, cast
 import psutil
 
 from torchless._compiler.jobs import perform
+from torchless._core.errors import Error, log
 from torchless._engine.jobs import Job, Result, job_errors
-from torchless._errors import Error, log
 
 # Beside the program's own bytes, compiling needs a few copies of them, and room for the graph.
-_COPIES, _WORKING_BYTES = 4, 2**30
+_COPIES = 4
+_WORKING_BYTES = 2**30
 
 
 def serve(connection: Connection) -> None:

@@ -11,13 +11,13 @@ import tempfile
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import onnxruntime
 import platformdirs
 
-from torchless._errors import InvalidArgumentError, InvalidStateError
+from torchless._core.errors import InvalidArgumentError
 
 PREFIX = "torchless-"
 """Of all that is written to the cache's folder, which may hold a user's own files too."""
@@ -54,15 +54,6 @@ def writable(entry: Path) -> Path:
     if not copy.exists():
         fill(copy, lambda draft: [shutil.copyfile(file, draft / file.name) for file in entry.iterdir()])
     return copy
-
-
-@contextmanager
-def still_cached() -> Iterator[None]:
-    """For a loaded module's use of its entry. A pin does not keep a person from deleting that."""
-    try:
-        yield
-    except FileNotFoundError as error:
-        raise InvalidStateError("the program's files have been deleted from the cache; load it again") from error
 
 
 class Pin:

@@ -8,19 +8,19 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from torchless import _forks
-from torchless._dtypes import DTYPES, Array
+from torchless._core import forks
+from torchless._core.dtypes import DTYPES, Array
+from torchless._core.errors import Error, InvalidArgumentError, InvalidStateError, NotFoundError, unforeseen
+from torchless._core.manifest import Manifest, Stored, still_cached
+from torchless._core.signature import Bundle, Spec, Value
 from torchless._engine import cache
 from torchless._engine.executable import Check, MethodStatus
 from torchless._engine.inputs import InputCheck
 from torchless._engine.jobs import CutIntoSteps, JobRunner
-from torchless._engine.manifest import Manifest, Stored
 from torchless._engine.runner import Runner, from_boundary, start_state
-from torchless._engine.script import Script
+from torchless._engine.step_plan import StepPlan
 from torchless._engine.stepper import Stepper
 from torchless._engine.target import Target
-from torchless._errors import Error, InvalidArgumentError, InvalidStateError, NotFoundError, unforeseen
-from torchless._signature import Bundle, Spec, Value
 
 
 class CompiledProgram:
@@ -93,7 +93,7 @@ class CompiledInstance:
         self._num_writes = 0
         self._is_torn = False
         self._lock = threading.Lock()
-        _forks.watch(self)
+        forks.watch(self)
 
     def run(self, method: str, inputs: Sequence[Value], options: Any = None, check: Check | None = None) -> list[Value]:
         graph = self._program.runners[method].graph
@@ -129,14 +129,14 @@ class CompiledInstance:
         program = self._program
         if not program.is_steppable:
             raise InvalidArgumentError("an .onnx program has no instructions to step through", "NotSupported")
-        with cache.still_cached():
+        with still_cached():
             folder = cache.writable(program.folder)
-            script = self._script(folder, method)
+            plan = self._plan(folder, method)
         with self._lock:
             state = self._whole_state()
-            copies = {index: state[index].astype(self._dtype(index), order="C") for index in script.state}
+            copies = {index: state[index].astype(self._dtype(index), order="C") for index in plan.state}
             num_writes = self._num_writes
-        return Stepper(script, folder, program.target.on_cpu(), inputs, copies, num_writes)
+        return Stepper(plan, folder, program.target.on_cpu(), inputs, copies, num_writes)
 
     def commit(self, stepper: Stepper) -> None:
         updates = stepper.updates
@@ -159,14 +159,14 @@ class CompiledInstance:
         with self._lock:
             self._state = None
 
-    def _script(self, folder: Path, method: str) -> Script:
+    def _plan(self, folder: Path, method: str) -> StepPlan:
         """The method for stepping, which is compiled when it is first needed."""
-        path = folder / f"script-{list(self._program.manifest.methods).index(method)}"
+        path = folder / f"plan-{list(self._program.manifest.methods).index(method)}"
         try:
-            return msgspec.msgpack.decode(path.read_bytes(), type=Script)
+            return msgspec.msgpack.decode(path.read_bytes(), type=StepPlan)
         except (FileNotFoundError, msgspec.DecodeError):
             self._jobs.run(CutIntoSteps(folder, method, path))
-            return msgspec.msgpack.decode(path.read_bytes(), type=Script)
+            return msgspec.msgpack.decode(path.read_bytes(), type=StepPlan)
 
     def _dtype(self, index: int) -> np.dtype[Any]:
         return DTYPES[self._program.manifest.state[index].dtype]

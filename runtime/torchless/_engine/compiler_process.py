@@ -8,9 +8,9 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from torchless import _forks
+from torchless._core import forks
+from torchless._core.errors import Error, InvalidArgumentError, InvalidStateError, LoadError, internal_error, log
 from torchless._engine.jobs import Job, Result
-from torchless._errors import Error, InvalidArgumentError, InvalidStateError, LoadError, internal_error, log
 
 if TYPE_CHECKING:
     import subprocess
@@ -26,7 +26,7 @@ class CompilerProcess:
         self._timeout_s = timeout_s
         self._closed = False
         self._begin()
-        _forks.watch(self)
+        forks.watch(self)
 
     def _begin(self) -> None:
         from concurrent.futures import ThreadPoolExecutor
@@ -84,7 +84,7 @@ class CompilerProcess:
             self._require_open()
             if self._process is None or self._process.poll() is not None:
                 self._stop()
-                with _forks.loading():
+                with forks.loading():
                     self._start()
             try:
                 self._connection.send(job)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import msgspec
 
+from torchless._core.errors import InvalidStateError
 from torchless._engine.cache import PREFIX, cache_folder
-from torchless._errors import InvalidStateError
 
 SEAL = "entry.seal"
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
-from torchless._dtypes import Array
+from torchless._core.dtypes import Array
+from torchless._core.manifest import Manifest
+from torchless._core.signature import Bundle, Value
 from torchless._engine.jobs import JobRunner
-from torchless._engine.manifest import Manifest
 from torchless._engine.stepper import Stepper
-from torchless._signature import Bundle, Value
 
 Check: TypeAlias = Callable[[list[Value]], object]
 """Sees a call's outputs before state changes, and may raise to refuse them."""

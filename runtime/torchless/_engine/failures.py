@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from torchless._core.errors import Error, InvalidArgumentError, OutOfMemoryError, UnsupportedError, internal_error
 from torchless._engine.providers import CPU
-from torchless._errors import Error, InvalidArgumentError, OutOfMemoryError, UnsupportedError, internal_error
 
 _OUT_OF_MEMORY = re.compile(r"failed to allocate|bad_alloc|out of memory|_ALLOC_FAILED", re.IGNORECASE)
 _STOPPED = "Exiting due to terminate flag"
@@ -68,9 +68,7 @@ def _reason(error: Exception, model: Path | None = None) -> str:
     text = re.sub(
         r"\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned | Name:'[^']*' Status Message", "", text
     )
-    of_check, of_method = (
-        r".*?\)( const)?( \[with .*?\])? (?=.* was false)",
-        r"(\S+ ){0,2}?\S+::\w+\([^()]*\)( const)? ",
-    )
+    of_check = r".*?\)( const)?( \[with .*?\])? (?=.* was false)"
+    of_method = r"(\S+ ){0,2}?\S+::\w+\([^()]*\)( const)? "
     text = re.sub(rf"\S+\.(cc|h|cpp):\d+ ({of_check}|{of_method}|\S+ )", "", text)
     return " ".join(text.split())[:500]

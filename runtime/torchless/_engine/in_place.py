@@ -12,11 +12,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from torchless import _forks
-from torchless._dtypes import FLOAT32, Array
-from torchless._engine.manifest import Graph, Span
+from torchless._core import forks
+from torchless._core.dtypes import FLOAT32, Array
+from torchless._core.errors import InvalidArgumentError
+from torchless._core.manifest import Graph, Span
 from torchless._engine.session import Binding, Session
-from torchless._errors import InvalidArgumentError
 
 
 def cached_in_place(graphs: Sequence[Graph]) -> set[int]:
@@ -26,7 +26,8 @@ def cached_in_place(graphs: Sequence[Graph]) -> set[int]:
 
 def empty_caches(shapes: Mapping[int, tuple[int, ...]]) -> dict[int, Array]:
     """Zeros of each shape, which take no memory until they are written."""
-    alike, caches = defaultdict[tuple[int, ...], list[int]](list), dict[int, Array]()
+    alike = defaultdict[tuple[int, ...], list[int]](list)
+    caches = dict[int, Array]()
     for index, shape in shapes.items():
         alike[shape].append(index)
     for (batch, tokens, heads, width), indices in alike.items():
@@ -45,12 +46,13 @@ class Caches:
     """The part of state that one graph updates in place."""
 
     def __init__(self, graph: Graph, session: Session, fetched: Sequence[str]) -> None:
-        self._session, self._fetched = session, fetched
+        self._session = session
+        self._fetched = fetched
         inputs = {index: name for name, index in graph.state.items()}
         self._spans = {update.state: update.in_place for update in graph.updates if update.in_place}
         self._names = {u.state: (inputs[u.state], u.values) for u in graph.updates if u.in_place}
         self._bound: dict[tuple[int, ...], _Bound] = {}
-        _forks.watch(self)
+        forks.watch(self)
 
     @contextmanager
     def bound(self, feed: Mapping[str, Array], state: list[Array]) -> Iterator[Binding]:
@@ -67,7 +69,7 @@ class Caches:
 
     def _after_fork(self) -> None:
         for bound in list(self._bound.values()):
-            _forks.leak(bound.binding)
+            forks.leak(bound.binding)
         self._bound.clear()
 
     def _identity(self, state: list[Array]) -> tuple[int, ...]:
@@ -88,7 +90,8 @@ class Caches:
 
 
 def _is_in_block(cache: Array) -> bool:
-    block, heads_first = cache.base, cache.swapaxes(1, 2)
+    block = cache.base
+    heads_first = cache.swapaxes(1, 2)
     return isinstance(block, np.ndarray) and block.shape[1:] == heads_first.shape and heads_first.flags.c_contiguous
 
 

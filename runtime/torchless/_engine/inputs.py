@@ -7,10 +7,10 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from torchless._dtypes import DTYPES, Array, DType
-from torchless._errors import InvalidArgumentError
-from torchless._expressions import Size, evaluate, sizes_in, spell
-from torchless._signature import SCALAR_TAGS, Signature, Spec, Value
+from torchless._core.dtypes import DTYPES, Array, DType
+from torchless._core.errors import InvalidArgumentError
+from torchless._core.expressions import Size, evaluate, sizes_in, spell
+from torchless._core.signature import SCALAR_TAGS, Signature, Spec, Value
 
 MOST_SIZE = 2**31
 """The proof that a method is batchable takes every size of an input to lie between 1 and this."""

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
+from torchless._core.errors import Error, LoadError, Missing, internal_error
+from torchless._core.manifest import Request
+from torchless._core.signature import Signature
 from torchless._engine.digests import File
-from torchless._engine.manifest import Request
 from torchless._engine.runner import Runner
+from torchless._engine.samples import Samples
 from torchless._engine.target import Target
-from torchless._errors import Error, LoadError, Missing, internal_error
-from torchless._samples import Samples
-from torchless._signature import Signature
 
 Result = TypeVar("Result")
 
@@ -80,13 +80,13 @@ class TryOut(Job[None]):
 
 @dataclass(frozen=True)
 class CutIntoSteps(Job[None]):
-    """Adds a method's instructions to a finished entry, each as a graph of its own, and then writes `script`."""
+    """Adds a method's instructions to a finished entry, each as a graph of its own, and then writes `plan`."""
 
     is_for_a_call = True
 
     folder: Path
     method: str
-    script: Path
+    plan: Path
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from typing import Any
 
 import onnxruntime
 
-from torchless._errors import UnsupportedError
-from torchless._machine import has_bfloat16
+from torchless._core.errors import UnsupportedError
+from torchless._core.machine import has_bfloat16
 
 CPU, CUDA, TENSORRT, OPENVINO = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt", "OpenVINO"))
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from torchless._dtypes import BFLOAT16, Array
+from torchless._core.dtypes import BFLOAT16, Array
+from torchless._core.errors import InvalidArgumentError
+from torchless._core.manifest import FAILURE, Graph, Stored, boundary_dtype
+from torchless._core.signature import Value
+from torchless._engine.huge_pages import on_huge_pages
 from torchless._engine.in_place import Caches, cached_in_place, empty_caches
-from torchless._engine.manifest import FAILURE, Graph, Stored, boundary_dtype
-from torchless._engine.pages import on_huge_pages
 from torchless._engine.placement import session_for
 from torchless._engine.target import Target
-from torchless._errors import InvalidArgumentError
-from torchless._signature import Value
 
 
 class Runner:
@@ -51,7 +51,8 @@ class Runner:
         return fetched if self._only_outputs else self._committed(fetched, state)
 
     def _committed(self, fetched: list[Array], state: list[Array]) -> list[Array | None]:
-        graph, results = self.graph, dict(zip(self._fetched, fetched, strict=True))
+        graph = self.graph
+        results = dict(zip(self._fetched, fetched, strict=True))
         if graph.checks and (failure := int(results[FAILURE])) < len(graph.checks):
             raise InvalidArgumentError(graph.checks[failure])
         try:

@@ -8,12 +8,12 @@ from typing import Any
 
 import onnxruntime
 
-from torchless import _forks, _running
-from torchless._dtypes import Array
+from torchless._core import forks, running
+from torchless._core.dtypes import Array
+from torchless._core.errors import InvalidStateError, UnsupportedError
 from torchless._engine import optimizers
 from torchless._engine.failures import load_failure, run_failure
 from torchless._engine.target import CPU, Target
-from torchless._errors import InvalidStateError, UnsupportedError
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Session:
         self._session: Any = self._open()
         names = list(target.names)
         self.providers = names if names == [CPU] else self._active(names)
-        _forks.watch(self)
+        forks.watch(self)
 
     def moved_to(self, model: Path) -> None:
         """Notes where its file is now, since a forked child opens that again."""
@@ -73,17 +73,17 @@ class Session:
 
     def _enter(self, run: Callable[..., Any], outputs: object, feed: Mapping[str, Array], options: Any) -> Any:
         thread = get_ident()
-        options = options or _running.default_options
+        options = options or running.default_options
         try:
-            _running.threads[thread] = options
-            if _running.exiting:
-                _running.end_thread_if_exiting()
+            running.threads[thread] = options
+            if running.exiting:
+                running.end_thread_if_exiting()
             return run(outputs, feed, options)
         except Exception as error:  # onnxruntime's errors have no common base
-            _running.end_thread_if_exiting()
+            running.end_thread_if_exiting()
             raise run_failure(error, self._model) from error
         finally:
-            _running.threads.pop(thread, None)
+            running.threads.pop(thread, None)
 
     def _open(self) -> Any:
         options = self._target.session_options()
@@ -92,24 +92,24 @@ class Session:
         if names != [CPU]:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         disabled = optimizers.configure(options, names, self._turned_off)
-        with _forks.loading():
+        with forks.loading():
             providers = self._target.attach(options)
             try:
-                _running.threads[get_ident()] = _running.default_options
-                _running.end_thread_if_exiting()
+                running.threads[get_ident()] = running.default_options
+                running.end_thread_if_exiting()
                 return onnxruntime.InferenceSession(
                     self._model, options, providers, enable_fallback=False, disabled_optimizers=disabled
                 )
             except Exception as error:
                 raise load_failure(error, self._model, names) from error
             finally:
-                _running.threads.pop(get_ident(), None)
+                running.threads.pop(get_ident(), None)
 
     def _after_fork(self) -> None:
         """A session that needs no threads of its own is kept, so that the child shares its repacked weights."""
         self._reopening = Lock()
-        if self._session is not None and (_running.forked_during_run or not self._target.survives_fork()):
-            _forks.leak(self._session)
+        if self._session is not None and (running.forked_during_run or not self._target.survives_fork()):
+            forks.leak(self._session)
             self._session = None
 
     def _reopen(self) -> Any:

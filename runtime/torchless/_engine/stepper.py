@@ -1,15 +1,15 @@
-"""Runs a script one instruction at a time."""
+"""Runs a plan one instruction at a time."""
 
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchless._dtypes import Array
+from torchless._core.dtypes import Array
+from torchless._core.signature import Value
 from torchless._engine.runner import Runner, from_boundary
-from torchless._engine.script import Copy, Jump, Run, Script
+from torchless._engine.step_plan import Copy, Jump, Run, StepPlan
 from torchless._engine.target import Target
-from torchless._signature import Value
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Step:
 class Stepper:
     def __init__(
         self,
-        script: Script,
+        plan: StepPlan,
         folder: Path,
         target: Target,
         inputs: Sequence[Value],
@@ -35,30 +35,32 @@ class Stepper:
     ) -> None:
         self.state_version = state_version
         """Tells its owner whether the state has changed since `state` was copied from it."""
-        self._script, self._folder, self._target = script, folder, target
-        self._registers: dict[int, Value] = dict(zip(script.inputs, inputs, strict=True))
-        self._registers |= {register: state[index] for index, register in script.state.items()}
+        self._plan = plan
+        self._folder = folder
+        self._target = target
+        self._registers: dict[int, Value] = dict(zip(plan.inputs, inputs, strict=True))
+        self._registers |= {register: state[index] for index, register in plan.state.items()}
         self._next = 0
-        self._needed_until = _lifetimes(script)
+        self._needed_until = _lifetimes(plan)
         self._settle()
 
     @property
     def finished(self) -> bool:
-        return self._next == len(self._script.operations)
+        return self._next == len(self._plan.operations)
 
     @property
     def outputs(self) -> list[Value]:
-        return [self._registers[register] for register in self._script.outputs]
+        return [self._registers[register] for register in self._plan.outputs]
 
     @property
     def updates(self) -> dict[int, Value]:
         """The state that has been written so far."""
-        return {index: self._registers[at] for index, at in self._script.updates.items() if at in self._registers}
+        return {index: self._registers[at] for index, at in self._plan.updates.items() if at in self._registers}
 
     def step(self) -> Step | None:
         """Runs the next instruction, or gives None at the end. If it fails, it is still the next."""
         self._settle()
-        operation = None if self.finished else self._script.operations[self._next]
+        operation = None if self.finished else self._plan.operations[self._next]
         if not isinstance(operation, Run):
             return None
         step = self._run(operation)
@@ -68,7 +70,7 @@ class Stepper:
     def _settle(self) -> None:
         """Does whatever lies between two instructions."""
         while not self.finished:
-            operation = self._script.operations[self._next]
+            operation = self._plan.operations[self._next]
             if isinstance(operation, Run):
                 if operation.index is not None:
                     break
@@ -86,7 +88,8 @@ class Stepper:
 
     def _run(self, run: Run) -> Step:
         # The session is not kept: a large model has thousands of them, each with threads and repacked weights.
-        runner, inputs = Runner(run.graph, self._folder, self._target), [self._registers[at] for at in run.reads]
+        runner = Runner(run.graph, self._folder, self._target)
+        inputs = [self._registers[at] for at in run.reads]
         start = time.perf_counter()
         results = runner.run(inputs, [])
         seconds = time.perf_counter() - start
@@ -96,12 +99,12 @@ class Stepper:
         return Step(run.index or 0, run.operator, inputs, outputs, seconds)
 
 
-def _lifetimes(script: Script) -> dict[int, int]:
+def _lifetimes(plan: StepPlan) -> dict[int, int]:
     """The last position at which each register may be read."""
     last: dict[int, int] = {}
-    for position, operation in enumerate(script.operations):
+    for position, operation in enumerate(plan.operations):
         looped = isinstance(operation, Jump) and operation.target <= position
-        for earlier in script.operations[operation.target : position] if isinstance(operation, Jump) and looped else ():
+        for earlier in plan.operations[operation.target : position] if isinstance(operation, Jump) and looped else ():
             last.update(dict.fromkeys(earlier.reads, position))
         last.update(dict.fromkeys(operation.reads, position))
-    return last | dict.fromkeys([*script.outputs, *script.updates.values()], len(script.operations))
+    return last | dict.fromkeys([*plan.outputs, *plan.updates.values()], len(plan.operations))

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 import onnxruntime
 
-from torchless import _forks, _running
+from torchless._core import forks, running
+from torchless._core.errors import InvalidArgumentError, InvalidStateError
+from torchless._core.machine import available_cpus
 from torchless._engine.providers import CPU, is_plug_in, plug_in_devices, prepared, require_bf16, resolve
-from torchless._errors import InvalidArgumentError, InvalidStateError
-from torchless._machine import available_cpus
 
 __all__ = ["CPU", "Provider", "Target", "share_threads"]
 
@@ -64,9 +64,9 @@ class Target:
         if _shared_threads is None:
             options.intra_op_num_threads = self.threads
             options.add_session_config_entry("session.force_spinning_stop", "1")  # no CPU is used between calls
-        elif _shared_threads > 1 and _running.forked_during_run:
+        elif _shared_threads > 1 and running.forked_during_run:
             # The pool cannot be replaced. One that was at rest leaves all the work to the calling thread.
-            raise InvalidStateError(f"this process was forked while its shared threads were at work; {_forks.ADVICE}")
+            raise InvalidStateError(f"this process was forked while its shared threads were at work; {forks.ADVICE}")
         else:
             options.use_per_session_threads = False
         return options

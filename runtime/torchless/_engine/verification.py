@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from torchless._dtypes import DTYPES, HALVES
+from torchless._core.dtypes import DTYPES, HALVES
+from torchless._core.errors import Error, InvalidArgumentError
+from torchless._core.signature import Bundle, Signature, Value
 from torchless._engine.executable import Executable
 from torchless._engine.inputs import described, example_inputs, example_shape
 from torchless._engine.jobs import JobRunner
-from torchless._errors import Error, InvalidArgumentError
-from torchless._signature import Bundle, Signature, Value
-from torchless._stop import Stop
+from torchless._engine.stop import Stop
 
 Report: TypeAlias = dict[str, Any]
 Run: TypeAlias = Callable[[str, Sequence[Value], Any], list[Value]]
@@ -28,9 +28,11 @@ HOW_TO_BUNDLE = {
 }
 
 # As (rtol, atol). Kernels that add in another order differ by this much after a few dozen layers.
-_TOLERANCE, _HALF_TOLERANCE = (1e-3, 1e-4), (3e-2, 3e-2)
+_TOLERANCE = (1e-3, 1e-4)
+_HALF_TOLERANCE = (3e-2, 3e-2)
 # Ones are a guess: they may send a loop round for ever, and an upper bound may be far beyond real use.
-_ONES_TIMEOUT_S, _ONES_MAX_BYTES = 10.0, 2**30
+_ONES_TIMEOUT_S = 10.0
+_ONES_MAX_BYTES = 2**30
 
 
 def verify(
@@ -137,14 +139,16 @@ def _largest_difference(
     got: Value, expected: Value, rtol: float | None, atol: float | None
 ) -> tuple[int, Report] | None:
     """How many elements are out of tolerance, and the worst of those, or if there are none, of all."""
-    found, wanted = np.asarray(got), np.asarray(expected)
+    found = np.asarray(got)
+    wanted = np.asarray(expected)
     if got is None or isinstance(got, str) or not found.size:
         return None
     if is_exact := found.dtype.kind in "biu":
         close = same = found == wanted
     else:
         relative, absolute = _HALF_TOLERANCE if found.dtype in HALVES else _TOLERANCE
-        found, wanted = found.astype(np.float64), wanted.astype(np.float64)
+        found = found.astype(np.float64)
+        wanted = wanted.astype(np.float64)
         same = (found == wanted) | (np.isnan(found) & np.isnan(wanted))
         close = same | np.isclose(found, wanted, relative if rtol is None else rtol, absolute if atol is None else atol)
     with np.errstate(all="ignore"):

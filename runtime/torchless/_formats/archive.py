@@ -8,13 +8,14 @@ import struct
 import zipfile
 import zlib
 
-from torchless._errors import InvalidProgramError, UnsupportedError
+from torchless._core.errors import InvalidProgramError, UnsupportedError
 from torchless._formats.limits import require_within
 from torchless._formats.source import malformed_as, span
 
 _MACOS_CLUTTER = re.compile(r"(^|/)(__MACOSX/|\._)")
 # Parsed, JSON or a pickle takes up to this many times its size. A small one is nothing beside the compiler itself.
-_PARSED_GROWTH, _SMALL_DOCUMENT = 32, 2**21
+_PARSED_GROWTH = 32
+_SMALL_DOCUMENT = 2**21
 
 
 class Archive:
@@ -24,7 +25,8 @@ class Archive:
     """
 
     def __init__(self, data: memoryview, max_bytes: int | None = None, outer: Archive | None = None) -> None:
-        self._data, self._max_bytes = data, max_bytes
+        self._data = data
+        self._max_bytes = max_bytes
         self._contents: dict[zipfile.ZipInfo, memoryview] = {}
         try:
             infos = zipfile.ZipFile(_Reader(data)).infolist()
@@ -89,7 +91,8 @@ class _Reader(io.RawIOBase):
     """`io.BytesIO` without its copy."""
 
     def __init__(self, data: memoryview) -> None:
-        self._data, self._position = data, 0
+        self._data = data
+        self._position = 0
 
     def seekable(self) -> bool:
         return True

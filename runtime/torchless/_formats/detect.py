@@ -4,14 +4,15 @@ import os
 import re
 from pathlib import Path
 
-from torchless._errors import InvalidProgramError
+from torchless._core.errors import InvalidProgramError
 from torchless._formats.archive import Archive
 
 _GIT_LFS = b"version https://git-lfs"
 _TORCHSCRIPT = re.compile(r"(.*/)?(bytecode\.pkl|code/__torch__(\.py|/.*))")
 # An entry of a tensor's `external_data` in protobuf's encoding: the key, then the value's length.
 _ONNX_LOCATION = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x01-\x7f])")
-_CHUNK, _LONGEST_LOCATION = 2**22, 2**15
+_CHUNK = 2**22
+_LONGEST_LOCATION = 2**15
 
 
 def format_of(program: memoryview) -> str:

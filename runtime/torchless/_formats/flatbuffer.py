@@ -6,7 +6,7 @@ import struct
 from dataclasses import dataclass
 from typing import Any
 
-from torchless._errors import InvalidProgramError
+from torchless._core.errors import InvalidProgramError
 from torchless._formats.limits import max_unfolded
 from torchless._formats.source import malformed_as, require, span
 
@@ -30,7 +30,9 @@ class Table:
     """Types are spelled as `struct` does. An absent field reads as zero, empty or None."""
 
     def __init__(self, data: memoryview, position: int, allowance: _Allowance) -> None:
-        self._data, self._position, self._allowance = data, position, allowance
+        self._data = data
+        self._position = position
+        self._allowance = allowance
         vtable = position - self._number("i", position)
         count = max(self._number("H", vtable) // 2 - 2, 0)
         offsets = span(data, vtable + 4, 2 * count, "a flatbuffer's vtable")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from torchless._dtypes import Array
-from torchless._errors import InvalidProgramError, TooLargeError
+from torchless._core.dtypes import Array
+from torchless._core.errors import InvalidProgramError, TooLargeError
 
 MAX_DEPTH = 128
 

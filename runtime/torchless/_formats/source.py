@@ -11,9 +11,9 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 import numpy as np
 
-from torchless._dtypes import Array, DType
-from torchless._errors import InvalidProgramError, NotFoundError
-from torchless._signature import Signature
+from torchless._core.dtypes import Array, DType
+from torchless._core.errors import InvalidProgramError, NotFoundError
+from torchless._core.signature import Signature
 
 MAX_RANK = 32
 Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]

@@ -4,24 +4,24 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from torchless import _dtypes
-from torchless._dtypes import Array, DType
-from torchless._errors import InvalidProgramError, UnsupportedError
+from torchless._core import dtypes
+from torchless._core.dtypes import Array, DType
+from torchless._core.errors import InvalidProgramError, UnsupportedError
 from torchless._formats.archive import Archive
 from torchless._formats.source import Int64, require, strided, typed
 from torchless._formats.unpickling import Unpickler, fresh
 
 STORAGES = {
-    "BoolStorage": _dtypes.BOOL,
-    "ByteStorage": _dtypes.UINT8,
-    "CharStorage": _dtypes.INT8,
-    "ShortStorage": _dtypes.INT16,
-    "IntStorage": _dtypes.INT32,
-    "LongStorage": _dtypes.INT64,
-    "HalfStorage": _dtypes.FLOAT16,
-    "BFloat16Storage": _dtypes.BFLOAT16,
-    "FloatStorage": _dtypes.FLOAT32,
-    "DoubleStorage": _dtypes.FLOAT64,
+    "BoolStorage": dtypes.BOOL,
+    "ByteStorage": dtypes.UINT8,
+    "CharStorage": dtypes.INT8,
+    "ShortStorage": dtypes.INT16,
+    "IntStorage": dtypes.INT32,
+    "LongStorage": dtypes.INT64,
+    "HalfStorage": dtypes.FLOAT16,
+    "BFloat16Storage": dtypes.BFLOAT16,
+    "FloatStorage": dtypes.FLOAT32,
+    "DoubleStorage": dtypes.FLOAT64,
 }
 
 
@@ -35,8 +35,8 @@ class Storage(NamedTuple):
 def storage_named(identity: Any) -> tuple[DType, str]:
     """The dtype and the key in a pickle's persistent id."""
     match identity:
-        case (_, str(dtype), str(key) | int(key), *_) if dtype in _dtypes.DTYPES:
-            return _dtypes.DTYPES[dtype], str(key)
+        case (_, str(dtype), str(key) | int(key), *_) if dtype in dtypes.DTYPES:
+            return dtypes.DTYPES[dtype], str(key)
     raise InvalidProgramError("the file is damaged: a pickle refers to something that is not a tensor's storage")
 
 

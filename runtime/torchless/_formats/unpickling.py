@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from torchless._errors import InvalidProgramError
+from torchless._core.errors import InvalidProgramError
 from torchless._formats.limits import Extent, max_unfolded
 from torchless._formats.source import malformed_as, require
 
 _CHANGES = frozenset("APPEND APPENDS SETITEM SETITEMS ADDITEMS BUILD".split())
-_PUTS, _GETS = frozenset("PUT BINPUT LONG_BINPUT MEMOIZE".split()), frozenset("GET BINGET LONG_BINGET".split())
+_PUTS = frozenset("PUT BINPUT LONG_BINPUT MEMOIZE".split())
+_GETS = frozenset("GET BINGET LONG_BINGET".split())
 # No pickler of torch's writes these. An extension code can name a global without going through `find_class`.
 _UNUSED = frozenset("EXT1 EXT2 EXT4 INST OBJ DUP STRING UNICODE".split())
 # How the unpickler says that an opcode cannot take the values on its stack.
@@ -58,7 +59,8 @@ class _Item(Extent):
 
 def _checked(data: bytes) -> bytearray:
     """Runs the pickle on the extents of its values. `levels` is its stack, cut at each mark."""
-    checked, max_size = bytearray(data), max_unfolded(len(data))
+    checked = bytearray(data)
+    max_size = max_unfolded(len(data))
     levels: list[list[_Item]] = [[]]
     memo: dict[Any, _Item] = {}
     for opcode, argument, position in _opcodes(data):

@@ -2,7 +2,7 @@
 
 import math
 
-from torchless._errors import UnsupportedError
+from torchless._core.errors import UnsupportedError
 from torchless._graph.ir import Layout, Node, TensorType, Value
 
 RESHAPING_VIEWS = frozenset(
@@ -55,7 +55,8 @@ def functional_form(op: str) -> tuple[str, int] | None:
     """For an in-place operator: the one that returns what it would write, and which argument it writes."""
     if op in _WRITTEN_ARGUMENT:
         return op, _WRITTEN_ARGUMENT[op]
-    name, overload = name_of(op), op.rpartition(".")[2]
+    name = name_of(op)
+    overload = op.rpartition(".")[2]
     if not op.startswith("aten."):
         return None
     if name.startswith("__i") and name.endswith("__"):
@@ -114,7 +115,9 @@ def _sums(equation: str) -> bool:
 
 
 def _copies(node: Node) -> bool:
-    name, before, after = name_of(node.op), node.args[0].type, node.outputs[0].type
+    name = name_of(node.op)
+    before = node.args[0].type
+    after = node.outputs[0].type
     if name in DROPOUTS:
         return bool(node.argument(2, "train") and node.argument(1, "p"))
     if not isinstance(before, TensorType) or not isinstance(after, TensorType):

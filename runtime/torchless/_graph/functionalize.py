@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from torchless._errors import UnsupportedError
+from torchless._core.errors import UnsupportedError
 from torchless._graph import aliasing
 from torchless._graph.ir import COND, LOOP, REFUSED, Argument, Instruction, Node, Region, TensorType, Value, map_values
 
@@ -53,7 +53,10 @@ class _Rewriter:
         taken_from: dict[Value, Value],
         renamed: dict[Value, Value],
     ) -> None:
-        self.views, self.latest, self.taken_from, self.renamed = views, latest, taken_from, renamed
+        self.views = views
+        self.latest = latest
+        self.taken_from = taken_from
+        self.renamed = renamed
         self.written: dict[Value, None] = {}
         self.nodes: list[Node] = []
         self.instruction = Instruction(0, "")
@@ -133,14 +136,17 @@ class _Rewriter:
 
     def _write(self, target: Value, new: Value) -> None:
         while (view := self.views.get(target)) is not None:
-            target, new = view.parent, self._put_back(view, new)
+            target = view.parent
+            new = self._put_back(view, new)
         self.latest[target] = new
         self.written[target] = None
 
     def _put_back(self, view: _View, new: Value) -> Value:
         """The parent of `view` with `new` in the view's place."""
         aliasing.require_certain(view.node)
-        old, call, name = self._read(view.parent), view.node, aliasing.name_of(view.node.op)
+        old = self._read(view.parent)
+        call = view.node
+        name = aliasing.name_of(view.node.op)
         if call.op == "aten.view.dtype":
             raise UnsupportedError("writing through a view of another dtype is not supported")
         if name in aliasing.RESHAPING_VIEWS | aliasing.RESHAPES | aliasing.CONVERSIONS | aliasing.DROPOUTS:
@@ -157,7 +163,8 @@ class _Rewriter:
 
     def _on_storage(self, node: Node) -> Node:
         """Points `as_strided`, which addresses its argument's whole storage, at that storage in memory order."""
-        seen, owner = aliasing.layout_of(node.args[0]), self._owner(node.args[0])
+        seen = aliasing.layout_of(node.args[0])
+        owner = self._owner(node.args[0])
         layout = aliasing.layout_of(owner)
         if seen is None or layout is None or not isinstance(owner.type, TensorType):
             if owner is not node.args[0]:
@@ -181,7 +188,8 @@ class _Rewriter:
 
     def _track_statistics(self, node: Node) -> None:
         flag = _TRACKS_STATISTICS[node.op]
-        mean, variance = node.argument(3, "running_mean"), node.argument(4, "running_var")
+        mean = node.argument(3, "running_mean")
+        variance = node.argument(4, "running_var")
         if mean is None or variance is None or (flag and not node.argument(5, flag)):
             return
         momentum = node.argument(6 if flag else 5, "momentum", node.kwargs.get("exponential_average_factor"))
@@ -230,8 +238,11 @@ class _Rewriter:
 
     def _loop(self, node: Node) -> None:
         count, condition, carried, body = node.args
-        written, nested, split = self._written_outside(body), self._nested(), len(carried)
-        entering, results = [owner.like() for owner in written], [owner.like() for owner in written]
+        written = self._written_outside(body)
+        nested = self._nested()
+        split = len(carried)
+        entering = [owner.like() for owner in written]
+        results = [owner.like() for owner in written]
         nested.latest.update(zip(written, entering, strict=True))
         outputs = [*body.outputs[: 1 + split], *written, *body.outputs[1 + split :]]
         body = nested.rewrite(Region(body.inputs + entering, body.nodes, outputs))

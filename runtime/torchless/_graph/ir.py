@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from torchless._dtypes import Array, DType
-from torchless._errors import Missing
-from torchless._signature import Bundle, Signature
+from torchless._core.dtypes import Array, DType
+from torchless._core.errors import Missing
+from torchless._core.signature import Bundle, Signature
 
 COND = "control.cond"
 """`(predicate, then: Region, otherwise: Region)`. The regions have no inputs."""

@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from torchless._ops.registry import LOWERINGS, Lowering
+from torchless._ops.support.registry import LOWERINGS, Lowering
 
 for _family in pkgutil.walk_packages(__path__, f"{__name__}."):
     importlib.import_module(_family.name)

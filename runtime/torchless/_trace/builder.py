@@ -14,7 +14,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
-from torchless._dtypes import INT64, Array, DType
+from torchless._core.dtypes import INT64, Array, DType
 from torchless._trace import inference, kernels
 from torchless._trace.context import BUILDER
 from torchless._trace.size import Atom, Size, SymInt, broadcast_shapes

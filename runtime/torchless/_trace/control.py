@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from torchless._dtypes import BOOL, INT64
-from torchless._errors import UnsupportedError
+from torchless._core.dtypes import BOOL, INT64
+from torchless._core.errors import UnsupportedError
 from torchless._trace.builder import NO_FAILURE
 from torchless._trace.context import current
 from torchless._trace.size import Atom, Size, SymInt
@@ -24,7 +24,9 @@ def branch(
 
     With `shortcut`, `otherwise` is only a quicker way to what `then` would give, and the node is marked so.
     """
-    builder, graphs, results = current(), [], []
+    builder = current()
+    graphs = []
+    results = []
     messages = len(builder.messages)
     for body in (then, otherwise):
         with builder.nested() as scope:
@@ -54,16 +56,19 @@ def loop(
     A carried value may change its sizes from round to round, but not its rank or dtype.
     """
     builder = current()
-    messages, shapes = len(builder.messages), [list[Size | None](tensor.shape) for tensor in carried]
+    messages = len(builder.messages)
+    shapes = [list[Size | None](tensor.shape) for tensor in carried]
     earlier = set(builder.atoms.values())
     while True:
         del builder.messages[messages:]
         with builder.nested() as scope:
-            index, _ = builder.input(INT64, []), builder.input(BOOL, [])
+            index = builder.input(INT64, [])
+            _ = builder.input(BOOL, [])
             entering = [builder.input(tensor.dtype, shape) for tensor, shape in zip(carried, shapes, strict=True)]
             builder.input(INT64, [])
             again, leaving, stacked = body(index, entering)
-            failure, again = builder.first_failure(), as_tensor(again, BOOL).reshape([])
+            failure = builder.first_failure()
+            again = as_tensor(again, BOOL).reshape([])
             for result in (again & failure.eq(NO_FAILURE) if scope.failures else again, *leaving, failure, *stacked):
                 builder.output(result)
         stable = [

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from torchless._dtypes import BOOL, INT32, INT64, DType
+from torchless._core.dtypes import BOOL, INT32, INT64, DType
 from torchless._trace.builder import NO_FAILURE
 from torchless._trace.context import current
 from torchless._trace.guards import least_of

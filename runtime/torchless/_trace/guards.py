@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from torchless._dtypes import INT64
-from torchless._errors import InvalidProgramError
+from torchless._core.dtypes import INT64
+from torchless._core.errors import InvalidProgramError
 from torchless._trace.context import current
 from torchless._trace.size import Size, bounds, smaller
 from torchless._trace.tensor import Tensor, as_tensor

@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from torchless._dtypes import INT64, DType
-from torchless._errors import InvalidProgramError
+from torchless._core.dtypes import INT64, DType
+from torchless._core.errors import InvalidProgramError
 from torchless._trace.kernels import OPSETS
 from torchless._trace.size import Size, SymInt
 from torchless._trace.tensor import Tensor

@@ -8,8 +8,8 @@ from typing import TypeAlias
 import onnx
 from onnxruntime.capi import _pybind_state as onnxruntime_internals
 
+from torchless._core.machine import IS_OLD_ONNXRUNTIME
 from torchless._engine.providers import CPU, available_providers
-from torchless._machine import IS_OLD_ONNXRUNTIME
 
 OPSET = 23
 

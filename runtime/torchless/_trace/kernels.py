@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import onnx
 
-from torchless._dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, DType
-from torchless._errors import UnsupportedError
+from torchless._core.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, DType
+from torchless._core.errors import UnsupportedError
 from torchless._trace.kernel_table import OPSET, Table, cpu_kernels
 
 OPSETS = {"": OPSET, "com.microsoft": 1}
@@ -29,9 +29,11 @@ def widening(
     name: str, dtypes: Sequence[DType | None], outputs: int, table: Table | None = None
 ) -> tuple[list[DType | None], list[DType | None]]:
     """For a standard operator: the dtype to give each input, and the one to cast each output back to, if any."""
-    schema, kernel = onnx.defs.get_schema(name, OPSETS[""]), (table or cpu_kernels()).get(name)
+    schema = onnx.defs.get_schema(name, OPSETS[""])
+    kernel = (table or cpu_kernels()).get(name)
     variables = [schema.inputs[min(index, len(schema.inputs) - 1)].type_str for index in range(len(dtypes))]
-    wanted, restored = list(dtypes), {}
+    wanted = list(dtypes)
+    restored = {}
     for index, (variable, dtype) in enumerate(zip(variables, dtypes, strict=True)):
         # An operator without a kernel is a function of other operators, which we only trust in float32.
         supported = kernel.get(variable) if kernel else {_spelling(FLOAT32)} if index == 0 else None

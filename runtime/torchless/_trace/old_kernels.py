@@ -7,8 +7,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from torchless._dtypes import BOOL, INT64, UINT8
-from torchless._machine import IS_OLD_ONNXRUNTIME
+from torchless._core.dtypes import BOOL, INT64, UINT8
+from torchless._core.machine import IS_OLD_ONNXRUNTIME
 from torchless._trace.context import current
 from torchless._trace.tensor import Tensor
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torchless._dtypes import INT64, DType
+from torchless._core.dtypes import INT64, DType
 from torchless._trace.context import current
 from torchless._trace.fragile_kernels import FRAGILE, Kernel
 from torchless._trace.old_kernels import REPAIRS

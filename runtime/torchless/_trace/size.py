@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
 import numpy as np
 
-from torchless._errors import UnsupportedError
+from torchless._core.errors import UnsupportedError
 from torchless._trace.context import current
 
 if TYPE_CHECKING:
@@ -154,7 +154,8 @@ def bounds(size: Size) -> tuple[float, float]:
         for atom in atoms:
             products = [a * b if a and b else 0.0 for a in ends for b in (atom.low, atom.high)]
             ends = [min(products), max(products)]
-        low, high = low + min(ends), high + max(ends)
+        low = low + min(ends)
+        high = high + max(ends)
     return low, high
 
 
@@ -223,7 +224,8 @@ def _floor_divide(a: Size, b: Size) -> Size:
     if len(divisor := _terms(b)) != 1 or b == 0:
         return _quotient(a, b)
     ((factors, scale),) = divisor.items()
-    whole, rest = Counter[tuple[Atom, ...]](), {}
+    whole = Counter[tuple[Atom, ...]]()
+    rest = {}
     for atoms, n in _terms(a).items():
         if n % scale == 0 and Counter(factors) <= Counter(atoms):
             whole[tuple(sorted((Counter(atoms) - Counter(factors)).elements()))] += n // scale
@@ -236,11 +238,13 @@ def _floor_divide(a: Size, b: Size) -> Size:
 
 
 def _quotient(a: Size, b: Size) -> SymInt:
-    (low, high), (least, _) = bounds(a), bounds(b)
+    (low, high) = bounds(a)
+    (least, _) = bounds(b)
     natural = low >= 0 and least >= 0
 
     def emit() -> Tensor:
-        dividend, divisor = _tensor(a), _tensor(b)
+        dividend = _tensor(a)
+        divisor = _tensor(b)
         if not natural:  # ONNX's Div truncates, while its Mod takes the divisor's sign as Python's does
             dividend = dividend - current().emit("Mod", [dividend, divisor])[0]
         return dividend.truncated_div(divisor)

@@ -10,8 +10,8 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from torchless._dtypes import BOOL, FLOATS, INT64, Array, DType
-from torchless._errors import InvalidProgramError, UnsupportedError
+from torchless._core.dtypes import BOOL, FLOATS, INT64, Array, DType
+from torchless._core.errors import InvalidProgramError, UnsupportedError
 from torchless._trace.context import current
 from torchless._trace.size import Size, SymInt
 

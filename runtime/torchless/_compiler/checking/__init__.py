@@ -14,10 +14,10 @@ from torchless._compiler.checking.reference import Reference
 from torchless._compiler.checking.running import NoVerdictError, Subject
 from torchless._compiler.checking.samples import Inputs
 from torchless._compiler.repairs import Repaired
+from torchless._core.errors import Error
+from torchless._core.manifest import Graph
 from torchless._engine import optimizers
-from torchless._engine.manifest import Graph
 from torchless._engine.runner import Runner
-from torchless._errors import Error
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from torchless._dtypes import Array
+from torchless._core.dtypes import Array
 
 Results: TypeAlias = Sequence[Sequence[Array]]
 """Each result of each call."""

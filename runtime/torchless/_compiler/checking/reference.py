@@ -13,12 +13,12 @@ from torchless._compiler.checking.comparing import Results, are_close, are_withi
 from torchless._compiler.checking.running import Series, Subject, shows_anything, watched_state
 from torchless._compiler.checking.samples import Inputs
 from torchless._compiler.repairs import Repaired
-from torchless._dtypes import Array
+from torchless._core.dtypes import Array
+from torchless._core.errors import Error
+from torchless._core.manifest import Graph
 from torchless._engine.inputs import is_varied
-from torchless._engine.manifest import Graph
 from torchless._engine.optimizers import ALL_OPTIMIZERS, PREPACKING
 from torchless._engine.runner import Runner
-from torchless._errors import Error
 
 TIMEOUT_S = 120.0
 LOOP_TIMEOUT_S = 30.0

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from torchless._compiler.checking.samples import Inputs
-from torchless._dtypes import Array
+from torchless._core.dtypes import Array
+from torchless._core.errors import Error, OutOfMemoryError
+from torchless._core.manifest import Graph, Stored
+from torchless._core.signature import Signature, Value
 from torchless._engine.inputs import check_inputs
-from torchless._engine.manifest import Graph, Stored
 from torchless._engine.runner import Runner, start_state
 from torchless._engine.target import Target
 from torchless._engine.verification import deadline
-from torchless._errors import Error, OutOfMemoryError
-from torchless._signature import Signature, Value
 
 
 class NoVerdictError(Exception):

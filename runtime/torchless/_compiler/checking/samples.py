@@ -6,11 +6,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from torchless._dtypes import BOOL, DTYPES, FLOATS, Array
+from torchless._core.dtypes import BOOL, DTYPES, FLOATS, Array
+from torchless._core.errors import InvalidArgumentError
+from torchless._core.signature import Signature, Spec, Value
 from torchless._engine.inputs import example_shape
-from torchless._errors import InvalidArgumentError
-from torchless._samples import Sample
-from torchless._signature import Signature, Spec, Value
+from torchless._engine.samples import Sample
 
 Inputs: TypeAlias = list[Value]
 """Those of one call, in order."""

@@ -14,7 +14,7 @@ from torchless._compiler.fusions.norms import bare_norm, shifted_norm, weighted_
 from torchless._compiler.fusions.projections import merge_projections
 from torchless._compiler.fusions.rotary import rotary_by_halves, rotary_by_parts
 from torchless._compiler.fusions.selections import hoist_selections
-from torchless._dtypes import FLOAT32
+from torchless._core.dtypes import FLOAT32
 from torchless._trace import Builder, Tensor
 
 CACHES = "caches"

@@ -7,8 +7,8 @@ around each product, and puts zeros in the rows that see no key.
 import math
 
 from torchless._compiler.fusions.patterns import attribute, either_way, number, unreshaped, unscaled
-from torchless._ops import attention as lowerings
-from torchless._ops import reduction
+from torchless._ops.nn import attention as lowerings
+from torchless._ops.reduction import reductions
 from torchless._trace import Tensor, made_by, op, where
 
 
@@ -38,7 +38,7 @@ def _without_zeros(weights: Tensor) -> tuple[Tensor, bool]:
         return weights, False
     # Equal nodes are emitted only once, so spelling the pattern again gives the very same values if it matches.
     hidden = scores[0].eq(-math.inf)
-    spellings = (~reduction.any(~hidden, -1, True)).value, reduction.all(hidden, -1, True).value
+    spellings = (~reductions.any(~hidden, -1, True)).value, reductions.all(hidden, -1, True).value
     filler, *_ = made_by(zeros, "Expand") or [zeros]
     matches = blind.value in spellings and number(filler) == 0 and weights.shape == softmax.shape
     return (softmax, True) if matches else (weights, False)
@@ -51,7 +51,8 @@ def _query_and_key(products: Tensor) -> tuple[Tensor, Tensor, float] | None:
     operands = [_in_heads(operand, products) for operand in made_by(merged, "MatMul")]
     if not operands or operands[0] is None or operands[1] is None or merged.shape[-2:] != products.shape[-2:]:
         return None
-    (query, first), (transposed_key, second) = unscaled(operands[0]), unscaled(operands[1])
+    (query, first) = unscaled(operands[0])
+    (transposed_key, second) = unscaled(operands[1])
     key, third = unscaled(transposed_key.transpose(2, 3))
     scale *= first * second * third
     return (query, key, scale) if 1e-12 < scale < 1e12 and 0 not in query.shape else None

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from torchless._compiler.fusions.patterns import unreshaped
-from torchless._dtypes import FLOAT32, INT32, INT64
-from torchless._engine.manifest import Span
-from torchless._ops.llama import Appended, CausalAttention
+from torchless._core.dtypes import FLOAT32, INT32, INT64
+from torchless._core.manifest import Span
+from torchless._ops.vendor.llama import Appended, CausalAttention
 from torchless._trace import Size, Tensor, as_tensor, made_by, notes, op, size_vector
 from torchless._trace.context import current
 
@@ -31,7 +31,8 @@ def cached_attention(result: Tensor) -> Tensor | None:
     builder = current()
     if not isinstance(call := notes().get(result.value), CausalAttention) or builder.scope.graph is not builder.main:
         return None
-    keys, values = notes().get(call.key.value), notes().get(call.value.value)
+    keys = notes().get(call.key.value)
+    values = notes().get(call.value.value)
     if not isinstance(keys, Appended) or not isinstance(values, Appended) or not _fits_kernel(call, keys, values):
         return None
     position = _input_that_starts_with(call.start)
@@ -40,8 +41,10 @@ def cached_attention(result: Tensor) -> Tensor | None:
         return None
     if (span := _span(position, tokens)) is None:
         return None
-    (_, _, heads, width), (_, capacity, shared_heads, _) = call.query.shape, call.key.shape
-    layout, total = [1, shared_heads, capacity, width], as_tensor(call.start + tokens, INT32)
+    (_, _, heads, width) = call.query.shape
+    (_, capacity, shared_heads, _) = call.key.shape
+    layout = [1, shared_heads, capacity, width]
+    total = as_tensor(call.start + tokens, INT32)
     pasts = [builder.input(FLOAT32, layout) for _ in (keys, values)]
     inputs = [
         *(_merged(t, tokens) for t in (call.query, keys.rows, values.rows)),

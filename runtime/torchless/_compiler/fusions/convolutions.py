@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from torchless._compiler.fusions.patterns import attribute
-from torchless._dtypes import FLOAT32, FLOAT64, Array
+from torchless._core.dtypes import FLOAT32, FLOAT64, Array
 from torchless._trace import Builder, Tensor, made_by
 
 
@@ -28,7 +28,9 @@ def _fold(builder: Builder, node: ir.Node) -> bool:
     while len(readers := last.value.consumers()) == 1 and readers[0].graph is builder.main:
         if (affine := _affine(builder, readers[0], last)) is None:
             break
-        scale, bias, last = scale * affine[0], bias * affine[0] + affine[1], builder.tensor_of(readers[0].outputs[0])
+        scale = scale * affine[0]
+        bias = bias * affine[0] + affine[1]
+        last = builder.tensor_of(readers[0].outputs[0])
     if last is result:
         return False
     folded = (weight.T * scale).T.astype(FLOAT32, order="C"), bias.astype(FLOAT32)

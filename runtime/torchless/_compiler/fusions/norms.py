@@ -1,7 +1,7 @@
 """Layer and RMS norms over the last dimension. The bare norm is found first, and then takes in its weight and bias."""
 
 from torchless._compiler.fusions.patterns import attribute, either_way, number
-from torchless._ops.normalization import parameter
+from torchless._ops.nn.normalization import parameter
 from torchless._trace import Tensor, made_by, op
 
 
@@ -15,7 +15,8 @@ def bare_norm(result: Tensor) -> Tensor | None:
     if x.shape != result.shape or not x.ndim or not isinstance(x.shape[-1], int):
         return None
     for mean, constant in either_way(radicand[0], "Add"):
-        squares, epsilon = _averaged(mean), number(constant)
+        squares = _averaged(mean)
+        epsilon = number(constant)
         if squares is None or epsilon is None or not _is_square_of(squares, x):
             continue
         ones = parameter(None, x.shape[-1:], 1)

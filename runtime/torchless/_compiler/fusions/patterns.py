@@ -49,7 +49,8 @@ def cut_from(tensor: Tensor) -> tuple[Tensor, range] | None:
     inputs = made_by(tensor, "Slice") or made_by(tensor, "Split") or made_by(tensor, "Gather")
     if node is None or not inputs or not isinstance(width := inputs[0].shape[-1], int):
         return None
-    source, limits = inputs[0], [limit.data.ravel().tolist() for limit in inputs[1:] if limit.data is not None]
+    source = inputs[0]
+    limits = [limit.data.ravel().tolist() for limit in inputs[1:] if limit.data is not None]
     if len(limits) != len(inputs) - 1:
         return None
     match node.op_type, limits:

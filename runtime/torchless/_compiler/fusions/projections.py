@@ -31,7 +31,8 @@ def merge_projections(builder: Builder) -> bool:
 
 def _merge(builder: Builder, results: list[Tensor]) -> None:
     nodes = [node for result in results if (node := result.value.producer())]
-    first, widths = nodes[0], [static(result.shape[-1]) for result in results]
+    first = nodes[0]
+    widths = [static(result.shape[-1]) for result in results]
     inputs = list(first.inputs)
     for index, value in enumerate(inputs[1:], 1):
         if value is not None:
@@ -42,6 +43,8 @@ def _merge(builder: Builder, results: list[Tensor]) -> None:
     split = ir.node("Split", [*product.outputs, size_vector(widths).value], {"axis": -1}, num_outputs=len(results))
     product.outputs[0].name = f"{first.outputs[0].name}_merged"
     for result, piece in zip(results, split.outputs, strict=True):
-        piece.name, piece.type, piece.shape = f"{result.value.name}_split", result.value.type, result.value.shape
+        piece.name = f"{result.value.name}_split"
+        piece.type = result.value.type
+        piece.shape = result.value.shape
         result.value.replace_all_uses_with(piece)
     builder.main.insert_before(first, [product, split])

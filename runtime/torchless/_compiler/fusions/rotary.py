@@ -28,7 +28,8 @@ def rotary_by_parts(result: Tensor) -> Tensor | None:
     if len(parts) != 2:
         return None
     real, imaginary = map(unreshaped, parts)
-    terms, others = made_by(real, "Sub"), made_by(imaginary, "Add")
+    terms = made_by(real, "Sub")
+    others = made_by(imaginary, "Add")
     if not terms or not others or real.ndim != 4:
         return None
     products = {frozenset(factor.value for factor in made_by(term, "Mul")) for term in others}
@@ -52,7 +53,8 @@ def _rotated(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor |
     heads = next((dim for dim in (2, 1) if all(shape[dim] == 1 for shape in shapes)), None)
     if heads is None or not isinstance(count := x.shape[heads], int):
         return None
-    batch, tokens = x.shape[0], x.shape[3 - heads]
+    batch = x.shape[0]
+    tokens = x.shape[3 - heads]
     if any(s[3] != width // 2 or (batch == 1 != s[0]) or (tokens == 1 != s[3 - heads]) for s in shapes):
         return None
     cos, sin = (
@@ -83,7 +85,8 @@ def _whole_of_pairs(even: Tensor, odd: Tensor) -> Tensor | None:
     a, b = (cut_from(unreshaped(part)) for part in (even, odd))
     if not a or not b or a[0].value is not b[0].value or even.shape != odd.shape:
         return None
-    width, whole = a[0].shape[-1], [*even.shape[:-1], 2 * even.shape[-1]]
+    width = a[0].shape[-1]
+    whole = [*even.shape[:-1], 2 * even.shape[-1]]
     alternate = isinstance(width, int) and (a[1], b[1]) == (range(0, width, 2), range(1, width, 2)) and width % 2 == 0
     return a[0].reshape(whole) if alternate and a[0].numel == 2 * even.numel else None
 

@@ -9,7 +9,7 @@ import math
 import onnx_ir as ir
 
 from torchless._compiler.fusions.patterns import attribute, number
-from torchless._dtypes import FLOAT32
+from torchless._core.dtypes import FLOAT32
 from torchless._trace import Builder, Size, Tensor, made_by
 
 _PRODUCTS = frozenset({"Gemm", "MatMul", "MatMulNBits"})
@@ -48,7 +48,8 @@ def _only_for(builder: Builder, selection: ir.Node) -> set[ir.Node]:
     waiting = made_by(builder.tensor_of(selection.outputs[0]), selection.op_type)[:1]
     while waiting:
         tensor = waiting.pop()
-        node, uses = tensor.value.producer(), tensor.value.uses()
+        node = tensor.value.producer()
+        uses = tensor.value.uses()
         if node is None or node in inner or not all(use.node in inner or use.node is selection for use in uses):
             continue
         if tensor.dtype == FLOAT32 and (operands := _token_operands(tensor, node)):
@@ -86,7 +87,8 @@ def _hoist(builder: Builder, selection: ir.Node, inner: set[ir.Node]) -> None:
     @functools.cache
     def narrowed(value: ir.Value) -> Tensor:
         """The rows of the picked token, as a matrix."""
-        tensor, node = builder.tensor_of(value), value.producer()
+        tensor = builder.tensor_of(value)
+        node = value.producer()
         width = tensor.shape[-1]
         if node is None or node not in inner:
             tokens = tensor.reshape([*source.shape[:2], width])

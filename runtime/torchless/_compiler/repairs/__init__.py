@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from torchless._compiler import editing
 from torchless._compiler.repairs import convolutions, hazards, norms, pools, quantization, saturation, scatters, sums
-from torchless._engine.manifest import Graph
+from torchless._core.manifest import Graph
 
 
 @dataclass(frozen=True)

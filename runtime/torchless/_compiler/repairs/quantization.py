@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from torchless._compiler.editing import Patch, constant_of, number_of, operands, optional_input, standard_nodes
-from torchless._dtypes import Array
+from torchless._core.dtypes import Array
 
 BIAS_ROUNDING_STEPS = 1 / 64
 """The most that rounding a bias may move a layer's result, in steps of that result."""

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from torchless._compiler.editing import Patch, constant_of, optional_input
 from torchless._compiler.repairs.quantization import is_weight
-from torchless._machine import int8_products_saturate
+from torchless._core.machine import int8_products_saturate
 
 _WEIGHT_AND_ZERO_POINT = {
     "DequantizeLinear": (0, 2),

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from torchless._compiler.traits.cost import has_fixed_cost, largest_tensor_bytes
 from torchless._compiler.traits.facts import NONSENSE
 from torchless._compiler.traits.rows import why_not_batchable
+from torchless._core.manifest import CompiledMethod, Traits
 from torchless._engine.inputs import shape_at_bounds
-from torchless._engine.manifest import CompiledMethod, Traits
 
 
 def traits_of(folder: Path, method: CompiledMethod) -> Traits:

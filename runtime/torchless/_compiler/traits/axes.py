@@ -63,7 +63,8 @@ def _along(default: int, operands: int = 1) -> Callable[[Node], Axes]:
 
 
 def _concat(node: Node) -> Axes:
-    axis, count = node.attribute("axis") % node[0].rank, len(node.inputs)
+    axis = node.attribute("axis") % node[0].rank
+    count = len(node.inputs)
     total = sum(fact.shape[axis] for fact in node.given)
     return Axes([_all_but(node[0].rank, axis)] * count, range(count), sizes={axis: total})
 
@@ -91,7 +92,8 @@ def _reduce(node: Node) -> Axes:
 
 
 def _pad(node: Node) -> Axes:
-    pads, axes = node.sizes(1), node.axes(3, node[0].rank) or range(node[0].rank)
+    pads = node.sizes(1)
+    axes = node.axes(3, node[0].rank) or range(node[0].rank)
     sides = zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True)
     sizes = {axis: node[0].shape[axis] + before + after for axis, before, after in sides if (before, after) != (0, 0)}
     return Axes([_all_but(node[0].rank, *sizes)], sizes=sizes)
@@ -99,13 +101,15 @@ def _pad(node: Node) -> Axes:
 
 def _resize(node: Node) -> Axes:
     """With fewer dimensions, interpolation takes in the first too, and 0 times a neighbour's NaN is NaN."""
-    source, axes = node[0], [axis % node[0].rank for axis in node.attribute("axes") or range(node[0].rank)]
+    source = node[0]
+    axes = [axis % node[0].rank for axis in node.attribute("axes") or range(node[0].rank)]
     require(node.attribute("keep_aspect_ratio_policy", b"stretch") == b"stretch", "chooses its own sizes")
     if node.optional(3) and node[3].shape != (0,):
         sizes = dict(zip(axes, node.sizes(3), strict=True))
         kept = sizes.get(0, source.shape[0]) == source.shape[0]
     else:
-        sizes, scales = {}, node[2].constant
+        sizes = {}
+        scales = node[2].constant
         kept = 0 not in axes or (scales is not None and onnx.numpy_helper.to_array(scales)[axes.index(0)] == 1)
     kept &= source.rank >= 4 or node.attribute("mode", b"nearest") == b"nearest"
     kept &= not node.attribute("coordinate_transformation_mode", b"").startswith(b"tf_")
@@ -113,7 +117,8 @@ def _resize(node: Node) -> Axes:
 
 
 def _matmul(node: Node) -> Axes:
-    left, right = node[0].rank, node[1].rank
+    left = node[0].rank
+    right = node[1].rank
     stack = max(left, right, 2) - 2
     rows = [*range(stack + 2 - left, stack + 1), None] if left > 1 else [None]
     columns = [*range(stack + 2 - right, stack), None, stack + (left > 1)] if right > 1 else [None]
@@ -138,7 +143,8 @@ def _einsum(node: Node) -> Axes:
 
 
 def _gather(node: Node) -> Axes:
-    rank, added = node[0].rank, node[1].rank
+    rank = node[0].rank
+    added = node[1].rank
     axis = node.attribute("axis", 0) % rank
     return Axes([[*range(axis), None, *range(axis + added, rank + added - 1)], range(axis, axis + added)], (0, 1))
 
@@ -148,13 +154,16 @@ def _gather_elements(node: Node) -> Axes:
 
 
 def _gather_nd(node: Node) -> Axes:
-    shared, listed, depth = node.attribute("batch_dims", 0), node[1].rank - 1, int(node[1].shape[-1])
+    shared = node.attribute("batch_dims", 0)
+    listed = node[1].rank - 1
+    depth = int(node[1].shape[-1])
     data = [*range(shared), *[None] * depth, *range(listed, listed + node[0].rank - shared - depth)]
     return Axes([data, [*range(listed), None]], (0, 1))
 
 
 def _scatter_nd(node: Node) -> Axes:
-    listed, depth = node[1].rank - 1, int(node[1].shape[-1])
+    listed = node[1].rank - 1
+    depth = int(node[1].shape[-1])
     slices = range(depth, node[0].rank)
     return Axes([[*[None] * depth, *slices], (), [*[None] * listed, *slices]], (0, 2))
 
@@ -165,7 +174,8 @@ def _one_hot(node: Node) -> Axes:
 
 
 def _quantize(node: Node) -> Axes:
-    rank, axis = node[0].rank, node.attribute("axis", 1)
+    rank = node[0].rank
+    axis = node.attribute("axis", 1)
     if node.attribute("block_size"):
         return Axes([_all_but(rank, axis)] * 3, range(3))
     return Axes([range(rank), *([axis % max(rank, 1)] * fact.rank if fact else () for fact in node.inputs[1:])])

@@ -11,7 +11,7 @@ from torchless._compiler.traits.axes import AXES
 from torchless._compiler.traits.facts import NONSENSE, operator_of
 from torchless._compiler.traits.results import RANDOM
 from torchless._compiler.traits.shaping import SHAPING
-from torchless._engine.manifest import CompiledMethod
+from torchless._core.manifest import CompiledMethod
 
 _STEADY = {*AXES, *SHAPING, *RANDOM, "Constant", "DynamicQuantizeLinear", "EyeLike", "Shape", "Size"}
 """Operators whose work is settled by the shapes of their inputs and results."""

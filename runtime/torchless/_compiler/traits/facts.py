@@ -11,10 +11,12 @@ from typing import Any
 import onnx
 
 from torchless._compiler.traits.sizes import has_rows, per_row
-from torchless._errors import Error
+from torchless._core.errors import Error
 from torchless._trace import Size, static
 
-INT32, INT64, BOOL = onnx.TensorProto.INT32, onnx.TensorProto.INT64, onnx.TensorProto.BOOL
+INT32 = onnx.TensorProto.INT32
+INT64 = onnx.TensorProto.INT64
+BOOL = onnx.TensorProto.BOOL
 NONSENSE = (
     *(Error, ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError),
     *(onnx.shape_inference.InferenceError, onnx.checker.ValidationError),

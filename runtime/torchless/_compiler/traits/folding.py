@@ -83,7 +83,8 @@ def _elementwise(node: Node) -> Fact | None:
 
 
 def _rearranged(node: Node) -> Fact | None:
-    first, elements = node[0], node.sizes(0)
+    first = node[0]
+    elements = node.sizes(0)
     match node.operator, *(None if fact is None else fact.elements for fact in node.inputs[1:]):
         case ("Cast",) if node.attribute("to") in (INT64, first.dtype):
             return Fact.of_elements(node.attribute("to"), elements, first.rank)

@@ -7,14 +7,16 @@ from torchless._compiler.traits.facts import INT64, Fact, Node, Role, Span
 from torchless._compiler.traits.sizes import ROWS, at_most, has_rows, is_tame
 from torchless._trace import Size
 
-_TRUE, _FALSE = Span(1, 1), Span(0, 0)
+_TRUE = Span(1, 1)
+_FALSE = Span(0, 0)
 
 
 def within_rows(node: Node) -> Node:
     """A lookup in which each row reads only itself is like one in a table that all share, and becomes that."""
     if node.operator not in ("Gather", "GatherND") or node[0].axis is None or node[0].outer != 1:
         return node
-    data, index = node[0], node[1]
+    data = node[0]
+    index = node[1]
     if node.operator == "Gather":
         stays = index.role is Role.OFFSET and node.attribute("axis", 0) % data.rank == data.axis
         stays &= index.stride == data.width and at_most(0, index.span.low) and at_most(index.span.high, data.width - 1)
@@ -46,8 +48,10 @@ def _offset(node: Node, result: Fact, stride: Size, span: Span) -> Fact:
 
 
 def _add(node: Node, result: Fact) -> Fact:
-    a, b = node[0].span, node[1].span
-    low, high = _sum(a.low, b.low), _sum(a.high, b.high)
+    a = node[0].span
+    b = node[1].span
+    low = _sum(a.low, b.low)
+    high = _sum(a.high, b.high)
     span = Span() if low is None or high is None else Span(low, high)  # with an open end, it may wrap around
     return _offset(node, result, node[0].stride + node[1].stride, span)
 
@@ -66,7 +70,8 @@ def _ordered(small: int, gap: int) -> Callable[[Node, Fact], Fact]:
     """`a + gap <= b`, where `a` is the input at `small`."""
 
     def rule(node: Node, result: Fact) -> Fact:
-        a, b = _extent(node[small]), _extent(node[1 - small])
+        a = _extent(node[small])
+        b = _extent(node[1 - small])
         if at_most(_sum(a.high, gap), b.low):
             return replace(result, span=_TRUE)
         if at_most(_sum(b.high, 1 - gap), a.low):

@@ -87,7 +87,8 @@ def _types(node: Node) -> list[_Type]:
     named = {name: fact for name, fact in zip(node.proto.input, node.inputs, strict=True) if fact}
     types = {name: onnx.helper.make_tensor_type_proto(fact.dtype, dims(fact.shape)) for name, fact in named.items()}
     data = {name: tensor for name, fact in named.items() if (tensor := _tensor(fact))}
-    schema, opsets = onnx.defs.get_schema(node.operator, node.opset), [onnx.helper.make_opsetid("", node.opset)]
+    schema = onnx.defs.get_schema(node.operator, node.opset)
+    opsets = [onnx.helper.make_opsetid("", node.opset)]
     found = onnx.shape_inference.infer_node_outputs(schema, node.proto, types, data, opset_imports=opsets)
     sizes = [size for fact in node.given for size in fact.shape]
     symbols = dict(zip(dims(sizes), sizes, strict=True))

@@ -19,11 +19,11 @@ from torchless._compiler.traits.indices import INDEXING, within_rows
 from torchless._compiler.traits.results import results_of
 from torchless._compiler.traits.shaping import SHAPING, reshaped
 from torchless._compiler.traits.sizes import ROWS, at_most, unknown
+from torchless._core.expressions import Call
+from torchless._core.expressions import Size as InputSize
+from torchless._core.manifest import FAILURE, CompiledMethod
+from torchless._core.signature import Signature
 from torchless._engine.inputs import MOST_SIZE
-from torchless._engine.manifest import FAILURE, CompiledMethod
-from torchless._expressions import Call
-from torchless._expressions import Size as InputSize
-from torchless._signature import Signature
 from torchless._trace import Builder, Size
 from torchless._trace.guards import GUARD
 
@@ -33,7 +33,8 @@ SHORTCUT = "torchless.shortcut"
 
 def why_not_batchable(model: onnx.ModelProto, method: CompiledMethod) -> str | None:
     """None if calls may be joined along dimension 0, and then fail whenever one of them would have failed alone."""
-    signature, graph = method.signature, method.graph
+    signature = method.signature
+    graph = method.graph
     tensors = [spec for spec in signature.inputs if spec.tag == "Tensor"]
     opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
     try:
@@ -62,7 +63,9 @@ class _Facts:
     """For each value, what is known or why nothing is. A value that no output needs may be anything."""
 
     def __init__(self, opset: int, known: ChainMap[str, Fact | str], inferred: dict[object, Any]) -> None:
-        self._opset, self._known, self._inferred = opset, known, inferred
+        self._opset = opset
+        self._known = known
+        self._inferred = inferred
 
     def __getitem__(self, name: str) -> Fact:
         if isinstance(fact := self._known.get(name, f"nothing is known of {name}"), str):
@@ -170,7 +173,8 @@ def _literal(node: Node) -> Fact:
 
 def _inputs(graph: onnx.GraphProto, method: CompiledMethod) -> dict[str, Fact | str]:
     dtypes = {value.name: value.type.tensor_type.elem_type for value in graph.input}
-    sizes, facts = _varying_sizes(method.signature), dict[str, Fact | str]()
+    sizes = _varying_sizes(method.signature)
+    facts = dict[str, Fact | str]()
     for index, (spec, name) in enumerate(zip(method.signature.inputs, method.graph.inputs, strict=True)):
         if name in dtypes:
             shape = [sizes.get(InputSize(index, axis), size) for axis, size in enumerate(spec.shape or ())]

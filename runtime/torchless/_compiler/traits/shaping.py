@@ -20,7 +20,8 @@ def _moved(source: Fact, shape: Sequence[Size], outer: Size) -> Fact:
 def reshaped(source: Fact, target: Sequence[Size], allow_zero: bool, name: str) -> Fact:
     shape = [_meant(source, axis, size, allow_zero, name) for axis, size in enumerate(target)]
     if -1 in shape:
-        total, others = product(source.shape), product(size for size in shape if size != -1)
+        total = product(source.shape)
+        others = product(size for size in shape if size != -1)
         if (rest := quotient(total, others)) is None:
             require(has_rows(total) == has_rows(others), "may cut across rows")
             rest = unknown((name, -1), int(at_most(1, total)))
@@ -56,12 +57,14 @@ def _reshape(node: Node) -> Fact:
 
 
 def _flatten(node: Node) -> Fact:
-    shape, axis = node[0].shape, node.attribute("axis", 1)
+    shape = node[0].shape
+    axis = node.attribute("axis", 1)
     return reshaped(node[0], [product(shape[:axis]), product(shape[axis:])], True, node.proto.output[0])
 
 
 def _squeeze(node: Node) -> Fact:
-    source, axes = node[0], node.axes(1, node[0].rank)
+    source = node[0]
+    axes = node.axes(1, node[0].rank)
     if not axes:
         require(all(isinstance(size, int) for size in source.shape), "drops whichever dimensions have size 1")
         axes = [axis for axis, size in enumerate(source.shape) if size == 1]
@@ -88,13 +91,15 @@ def _expand(node: Node) -> Fact:
 
 
 def _tile(node: Node) -> Fact:
-    source, repeats = node[0], node.sizes(1)
+    source = node[0]
+    repeats = node.sizes(1)
     shape = [product(pair) for pair in zip(source.shape, repeats, strict=True)]
     return _moved(source, shape, 1 if source.axis is None else source.outer * repeats[source.axis])
 
 
 def _constant_of_shape(node: Node) -> Fact:
-    value, shape = node.attribute("value"), node.sizes(0)
+    value = node.attribute("value")
+    shape = node.sizes(0)
     if value is None:
         return Fact(onnx.TensorProto.FLOAT, shape)
     if value.data_type in (INT64, BOOL) and len(shape) == 1 and isinstance(shape[0], int) and shape[0] <= LONGEST:
@@ -103,7 +108,9 @@ def _constant_of_shape(node: Node) -> Fact:
 
 
 def _slice(node: Node) -> Fact:
-    source, shape, starts = node[0], list(node[0].shape), node.sizes(1)
+    source = node[0]
+    shape = list(node[0].shape)
+    starts = node.sizes(1)
     steps = (1,) * len(starts) if node.optional(4) is None else node.sizes(4)
     axes = node.axes(3, source.rank) or range(len(starts))
     for axis, start, end, step in zip(axes, starts, node.sizes(2), steps, strict=True):
@@ -121,7 +128,8 @@ def _slice_length(size: Size, start: Size, end: Size, step: Size) -> Size | None
             return size
         return smaller(index, size) if at_most(0, index) else larger(index + size, 0) if at_most(index, -1) else None
 
-    first, stop = position(start), position(end)
+    first = position(start)
+    stop = position(end)
     if first is None or stop is None or not isinstance(step, int) or step < 1:
         return size if start == step == -1 and at_most(end, -size - 1) else None
     return (larger(stop - first, 0) + step - 1) // step

@@ -61,12 +61,14 @@ def quotient(dividend: Size, divisor: Size) -> Size | None:
         return dividend if divisor == 1 else 1
     result: Size = 0
     while dividend != 0 and divisor != 0 and is_tame(result):
-        (atoms, n), (factors, scale) = _leading(dividend), _leading(divisor)
+        (atoms, n) = _leading(dividend)
+        (factors, scale) = _leading(divisor)
         if n % scale or not factors <= atoms:
             return None
         rest = tuple(sorted((atoms - factors).elements()))
         term = SymInt({rest: n // scale}) if rest else n // scale
-        result, dividend = result + term, dividend - term * divisor
+        result = result + term
+        dividend = dividend - term * divisor
     return result if dividend == 0 and divisor != 0 else None
 
 

@@ -12,12 +12,12 @@ from torchless._compiler.tuning import int8
 from torchless._compiler.tuning.adapting import adapted
 from torchless._compiler.tuning.precision import in_bf16, to_int8
 from torchless._compiler.tuning.trials import Trial
-from torchless._engine.manifest import CompiledMethod, Deviation, Graph, Manifest, Request
+from torchless._core.errors import Error, UnsupportedError
+from torchless._core.manifest import CompiledMethod, Deviation, Graph, Manifest, Request
 from torchless._engine.providers import CPU
 from torchless._engine.runner import Runner
 from torchless._engine.session import Session
 from torchless._engine.target import Target
-from torchless._errors import Error, UnsupportedError
 
 _PROVIDER_TOLERANCE = 2e-3  # relative; wide enough for a program in float16
 _PROBE = '<ir_version: 8, opset_import: ["": 17]> probe (float[4, 4] x) => (float[4, 4] y) { y = MatMul(x, x) }'

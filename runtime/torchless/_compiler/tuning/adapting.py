@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from torchless._compiler.tuning import cuda, openvino
-from torchless._engine.manifest import Graph
+from torchless._core.manifest import Graph
 from torchless._engine.providers import CUDA, OPENVINO
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from torchless._compiler.checking.comparing import Results
-from torchless._dtypes import Array
+from torchless._core.dtypes import Array
 
 _NARROW = 4
 """An output of no more values a row holds scores, each with an offset of its own, and has no direction to compare."""

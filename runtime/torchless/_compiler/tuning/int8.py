@@ -15,13 +15,14 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from torchless._compiler.weights import WeightStore
-from torchless._dtypes import FLOAT32, Array
+from torchless._core.dtypes import FLOAT32, Array
 from torchless._trace.tensor import SMALL
 
 SWITCHES = "int8/switches"
 """The input of a switchable model: for each layer, whether it runs in int8."""
 
-_FIRST_OPSET, _BLOCKS_OPSET = 11, 21
+_FIRST_OPSET = 11
+_BLOCKS_OPSET = 21
 _AXES_AS_INPUTS = {"ReduceMax": 18, "ReduceMin": 18, "ReduceSum": 13}
 _DEEPEST = 2**16  # longer sums could overflow int32
 _TINY = np.float32(1e-30)  # so that zeros have a scale to divide by
@@ -39,7 +40,9 @@ class Layer:
 
 def layers_of(path: Path) -> list[Layer]:
     """Those outside control flow, since a branch that the samples miss would go unmeasured."""
-    graph, layers, seen = ir.load(path).graph, [], {}
+    graph = ir.load(path).graph
+    layers = []
+    seen = {}
     for position, node in enumerate(graph if graph.opset_imports.get("", 0) >= _FIRST_OPSET else ()):
         if (weight := _weight(node)) is not None and weight.size > SMALL and len(weight) <= _DEEPEST:
             key = node.inputs[1], node.attributes.get_int("transB", 0)
@@ -67,7 +70,8 @@ def quantized(weight: Array) -> tuple[Array, Array]:
 def rewritten(path: Path, layers: Sequence[Layer], weights: WeightStore, switchable: bool = False) -> bytes:
     """The model with these layers in int8, or if it is `switchable`, in whichever precision `SWITCHES` says."""
     model = ir.load(path)
-    graph, nodes = model.graph, list(model.graph)
+    graph = model.graph
+    nodes = list(model.graph)
     graph.opset_imports.setdefault("com.microsoft", 1)
     writer = _Writer(graph, weights)
     if switchable:
@@ -104,14 +108,16 @@ def _constant(value: ir.Value | None) -> Array | None:
 
 class _Writer:
     def __init__(self, graph: ir.Graph, weights: WeightStore) -> None:
-        self._graph, self._weights = graph, weights
+        self._graph = graph
+        self._weights = weights
         self._names = (f"int8/{number}" for number in itertools.count())
         self._nodes: list[ir.Node] = []
         self._rows: dict[ir.Value | None, tuple[ir.Value, ir.Value]] = {}
         self._one, self._middle = self._value(np.float32(1)), self._value(np.uint8(128))
 
     def take(self) -> list[ir.Node]:
-        nodes, self._nodes = self._nodes, []
+        nodes = self._nodes
+        self._nodes = []
         return nodes
 
     def product(self, node: ir.Node, layer: Layer) -> ir.Value:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from msgspec.structs import replace
 
 from torchless._compiler.tuning.openvino_faults import first_fault
-from torchless._engine.manifest import Graph
+from torchless._core.manifest import Graph
 
 # It takes some of these for Microsoft's operators of the same names.
 _SPELLED_OUT = [("", name) for name in ("Attention", "RotaryEmbedding", "RMSNormalization")]
@@ -48,7 +48,8 @@ def _reshape_outputs(graph: ir.Graph, shapes: dict[str, str]) -> None:
     outputs = {value.name: value for value in graph.outputs}
     for name, shape in shapes.items():
         flat = outputs[name]
-        flat.name, outputs[name] = f"{name}/flat", ir.val(name, flat.dtype)
+        flat.name = f"{name}/flat"
+        outputs[name] = ir.val(name, flat.dtype)
         graph.append(ir.node("Reshape", [flat, outputs[shape]], {"allowzero": 1}, outputs=[outputs[name]]))
     graph.outputs[:] = [value for name, value in outputs.items() if name not in shapes.values()]
 

@@ -43,7 +43,8 @@ def first_fault(graph: ir.Graph) -> str | None:
 
 
 def _fault(node: ir.Node, from_data: set[ir.Value]) -> str | None:
-    operator, inputs = node.op_type, [value for value in node.inputs if value is not None]
+    operator = node.op_type
+    inputs = [value for value in node.inputs if value is not None]
     if node.domain or operator not in _TRUSTED or (operator == "MaxPool" and len(node.outputs) > 1):
         return operator
     if operator == "Pad" and len(inputs) > 1 and ir.convenience.get_const_tensor(inputs[1]) is None:

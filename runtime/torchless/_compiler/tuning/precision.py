@@ -12,8 +12,8 @@ from torchless._compiler.tuning.gaps import Gap
 from torchless._compiler.tuning.sensitivity import sensitive_layers
 from torchless._compiler.tuning.trials import Trial
 from torchless._compiler.weights import WeightStore
-from torchless._dtypes import Array
-from torchless._engine.manifest import Deviation, Graph
+from torchless._core.dtypes import Array
+from torchless._core.manifest import Deviation, Graph
 from torchless._engine.runner import Runner
 from torchless._engine.target import Target
 
@@ -29,7 +29,8 @@ def to_int8(
     """The graph in a new file, and what that changes."""
     path = folder / str(graph.file)
     goal = math.sqrt(2 * (1 - min_similarity))  # 1 - cosine = error^2 / 2
-    draft, weights = folder / "variant.onnx", WeightStore(path.with_suffix(".int8"), {})
+    draft = folder / "variant.onnx"
+    weights = WeightStore(path.with_suffix(".int8"), {})
 
     def variant(chosen: Sequence[int8.Layer], switchable: bool = False) -> Runner:
         draft.write_bytes(int8.rewritten(path, chosen, weights, switchable))
@@ -42,7 +43,8 @@ def to_int8(
 
         return sensitive_layers([layer.levels.size for layer in layers], error_of, goal)
 
-    gap, kept = trial.gap(variant(layers)), []
+    gap = trial.gap(variant(layers))
+    kept = []
     if _error_with_margin(gap) > goal:
         kept = sensitive(variant(layers, switchable=True))
         gap = trial.gap(variant([layer for index, layer in enumerate(layers) if index not in kept]))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from torchless._dtypes import Array
+from torchless._core.dtypes import Array
 
 _MAX_GROUPS = 48  # each takes a run, and neighbours share one beyond that, so the time stays linear in the layers
 _MAX_FLOAT_SHARE = 0.5  # past this, int8 would be float32 under another name

@@ -7,13 +7,13 @@ from torchless._compiler.checking import samples
 from torchless._compiler.checking.running import NoVerdictError, Series, Subject, shows_anything, watched_state
 from torchless._compiler.checking.samples import Inputs
 from torchless._compiler.tuning.gaps import Gap, calls_lacking, gap_between, has_lone_score
-from torchless._dtypes import Array
+from torchless._core.dtypes import Array
+from torchless._core.errors import Error, InvalidArgumentError, UnsupportedError
+from torchless._core.manifest import StoredBundle
+from torchless._core.signature import Value
 from torchless._engine.inputs import is_varied
-from torchless._engine.manifest import StoredBundle
 from torchless._engine.runner import Runner
-from torchless._errors import Error, InvalidArgumentError, UnsupportedError
-from torchless._samples import Sample
-from torchless._signature import Value
+from torchless._engine.samples import Sample
 
 _NUM_MADE_UP = 4
 _MAX_BUNDLED = 16

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from torchless._dtypes import FLOAT32, FLOATS, HALVES, DType
+from torchless._core.dtypes import FLOAT32, FLOATS, HALVES, DType
 from torchless._graph.aliasing import CONVERSIONS, functional_form, name_of
 from torchless._graph.ir import Node, TensorType, Value, values_in
 

@@ -8,8 +8,8 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from torchless._errors import InvalidProgramError, UnsupportedError
-from torchless._expressions import CHOICE, FUNCTIONS, Call, Expression, Size, evaluate, extent, sizes_in
+from torchless._core.errors import InvalidProgramError, UnsupportedError
+from torchless._core.expressions import CHOICE, FUNCTIONS, Call, Expression, Size, evaluate, extent, sizes_in
 from torchless._formats.limits import MAX_DEPTH
 from torchless._formats.pt2.schema import Json, text_of
 from torchless._formats.pytree import Path
@@ -152,7 +152,8 @@ def _source(node: ast.expr, inputs: Mapping[Path, int]) -> Expression | None:
     axis = None
     match node:
         case ast.Subscript(ast.Call(ast.Attribute(owner, "size")), ast.Constant(value=int(position))):
-            node, axis = owner, position
+            node = owner
+            axis = position
         case ast.Subscript() | ast.Attribute():
             pass
         case _:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from torchless._errors import InvalidProgramError, Missing, UnsupportedError
+from torchless._core.errors import InvalidProgramError, Missing, UnsupportedError
 from torchless._formats.pt2.autocast import Autocast
 from torchless._formats.pt2.constraints import is_contiguous
 from torchless._formats.pt2.schema import STRIDED, Json, dtype_of, member, tensor_type
@@ -66,7 +66,8 @@ class GraphReader:
 
     def declare(self, argument: Json) -> Value:
         """A new value with the type that the graph records for `argument`."""
-        kind, name = member(argument)[0], argument_name(argument) or ""
+        kind = member(argument)[0]
+        name = argument_name(argument) or ""
         if kind != "as_tensor" or not (meta := self.graph["tensor_values"].get(name)):
             return Value(name, _SCALARS.get(kind.rpartition("_")[2]))
         recorded = tensor_type(meta)
@@ -168,7 +169,8 @@ class GraphReader:
         self._add(LOOP, [None, first, carried, region], outputs)
 
     def _scan(self, body: Json, carried: list[Any], rows: list[Value], extra: list[Any], outputs: list[Value]) -> None:
-        count, index = Value("count", int), Value("index", int)
+        count = Value("count", int)
+        index = Value("index", int)
         self._add("aten.sym_size.int", [rows[0], 0], [count])
         entering = [self._subgraph(body, []).declare(given) for given in body["inputs"][: len(carried) + len(rows)]]
         region = self._region([index, *entering[: len(carried)]], body, [*entering, *extra])
@@ -179,7 +181,9 @@ class GraphReader:
 
     def _associative_scan(self, combine: Json, rows: list[Value], extra: list[Any], outputs: list[Value]) -> None:
         """Combines from left to right. The first round has nothing to combine with."""
-        count, index, is_first = Value("count", int), Value("index", int), Value("is_first", bool)
+        count = Value("count", int)
+        index = Value("index", int)
+        is_first = Value("is_first", bool)
         require(all(isinstance(row, Value) for row in rows), "a scan is not over tensors")
         firsts, totals, current, results = ([Value(row.name) for row in rows] for _ in range(4))
         body = Region([index, *totals], [], [True, *results, *results])

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from torchless._dtypes import Array
-from torchless._errors import InvalidProgramError, NotFoundError, UnsupportedError
+from torchless._core.dtypes import Array
+from torchless._core.errors import InvalidProgramError, NotFoundError, UnsupportedError
 from torchless._formats import torch_save
 from torchless._formats.archive import Archive
 from torchless._formats.pt2 import documents
@@ -114,7 +114,8 @@ def _payload(name: str, payload: Json, archive: Archive, entry: str, is_alone: b
             raise UnsupportedError("it is a pickled object, not a tensor")
         return tensor
     require(payload.get("tensor_meta"), f"the weight {name} has no type")
-    meta, data = tensor_type(payload["tensor_meta"]), archive.read(entry)
+    meta = tensor_type(payload["tensor_meta"])
+    data = archive.read(entry)
     if meta.layout is None:
         raise InvalidProgramError(f"the weight {name} has no fixed size")
     if not len(data) and 0 not in meta.layout.sizes:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from torchless._errors import InvalidProgramError, Missing, UnsupportedError
-from torchless._expressions import Size, sizes_in
+from torchless._core.errors import InvalidProgramError, Missing, UnsupportedError
+from torchless._core.expressions import Size, sizes_in
+from torchless._core.signature import SCALAR_TAGS, Signature, Spec
 from torchless._formats import pytree
 from torchless._formats.archive import Archive
 from torchless._formats.limits import identity
@@ -16,7 +17,6 @@ from torchless._formats.pt2.samples import read_samples
 from torchless._formats.pt2.schema import Json, hint_of, member, text_of
 from torchless._formats.source import Source, entry, require
 from torchless._graph.ir import Argument, Instruction, Method, Node, Program, Region, TensorType, Value
-from torchless._signature import SCALAR_TAGS, Signature, Spec
 
 _WEIGHT_NAMES = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_constant": "tensor_constant_name"}
 
@@ -96,7 +96,8 @@ class _Reader:
         return [result for (kind, _), result in zip(specs, results, strict=True) if kind == "user_output"]
 
     def _append(self, op: str, *args: Value) -> Value:
-        nodes, result = self._graph.nodes, args[0].like()
+        nodes = self._graph.nodes
+        result = args[0].like()
         nodes.append(Node(op, list(args), {}, [result], nodes[-1].instruction if nodes else Instruction(0, op)))
         return result
 
@@ -169,7 +170,8 @@ class _Reader:
         if not isinstance(value.type, TensorType):
             traced = self._module["graph"]["sym_int_values"].get(value.name)
             return Spec(name, SCALAR_TAGS[value.type], value=hint_of(traced) if traced else None)
-        shape, layout = value.type.shape, value.type.layout
+        shape = value.type.shape
+        layout = value.type.layout
         return Spec(
             name,
             "Tensor",

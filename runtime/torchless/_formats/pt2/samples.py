@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from torchless._core.signature import SCALAR_TAGS, Bundle
 from torchless._formats.pytree import Path
-from torchless._signature import SCALAR_TAGS, Bundle
 
 
 def read_samples(tree: Any, paths: Sequence[Path]) -> list[Bundle]:

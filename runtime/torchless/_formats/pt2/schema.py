@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from torchless._dtypes import DType, from_scalar_type
-from torchless._errors import UnsupportedError
+from torchless._core.dtypes import DType, from_scalar_type
+from torchless._core.errors import UnsupportedError
 from torchless._formats.source import require, require_addressable
 from torchless._graph.ir import Layout, TensorType
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from torchless._errors import UnsupportedError
+from torchless._core.errors import UnsupportedError
 from torchless._formats.out_variants import without_out
 from torchless._formats.source import require
 from torchless._graph.aliasing import name_of
@@ -52,7 +52,8 @@ def _call_and_copy(node: Node) -> list[Node]:
     split = len(given) - len(node.outputs)
     if split < 0 or not node.outputs or not all(isinstance(target, Value) for _, target in given[split:]):
         raise UnsupportedError("this use of out= is not supported; export with `.run_decompositions()`")
-    results, copies = list(node.outputs), []
+    results = list(node.outputs)
+    copies = []
     for index, (output, (_, target)) in enumerate(zip(node.outputs, given[split:], strict=True)):
         if _shape(target) == _shape(output):
             results[index] = output.like()

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from torchless._errors import UnsupportedError
+from torchless._core.errors import UnsupportedError
 from torchless._formats.source import require
 from torchless._graph.ir import LOOP, MARK, Node, Region, Value
 
@@ -28,7 +28,9 @@ def _loop(opening: Node, nodes: list[Node], closing: Node) -> list[Node]:
     if any(node.op.startswith("aten.as_strided") for node in Region([], nodes, []).walk()):
         raise UnsupportedError("as_strided inside vmap is not supported")
     index = Value("index", int)
-    body, stacked, moves = Region([index], [], [True]), [], []
+    body = Region([index], [], [True])
+    stacked = []
+    moves = []
     for node in nodes:
         if node.op == "python.add_batch_dim.default":
             body.nodes.append(replace(node, op="aten.select.int", args=[*node.args[:2], index]))

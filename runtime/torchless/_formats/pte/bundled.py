@@ -1,9 +1,9 @@
 """The test cases of a `.bpte`: `devtools/bundled_program/schema/bundled_program_schema.fbs`."""
 
+from torchless._core.signature import Bundle, Value
 from torchless._formats.flatbuffer import Table
 from torchless._formats.pte.plan import TensorSlot
 from torchless._formats.source import require, strided
-from torchless._signature import Bundle, Value
 
 
 def read_bundles(data: memoryview) -> dict[str, list[Bundle]]:

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from torchless._errors import InvalidProgramError, UnsupportedError
+from torchless._core.errors import InvalidProgramError, UnsupportedError
 from torchless._formats.flatbuffer import Table
 from torchless._formats.source import entry, span
 

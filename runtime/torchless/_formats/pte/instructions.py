@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from torchless._errors import InvalidProgramError, Missing, UnsupportedError
+from torchless._core.errors import InvalidProgramError, Missing, UnsupportedError
 from torchless._formats import xnnpack
 from torchless._formats.pte import operators
 from torchless._formats.pte.plan import Call, DelegateCall, JumpFalse, KernelCall, Move, Plan, TensorSlot
@@ -102,12 +102,14 @@ class Translator:
             self._add(MARK, [], [])
 
     def _kernel(self, call: KernelCall) -> None:
-        op, (arguments, results) = operators.functional_name(call), operators.split_arguments(call, self.plan)
+        op = operators.functional_name(call)
+        (arguments, results) = operators.split_arguments(call, self.plan)
         require(min(results, default=0) >= 0, f"a result of {call.name} is None")
         if form := functional_form(op):
             self._in_place(op, arguments, form[1], results)
             return
-        args, outputs = [self.registers.read(index) for index in arguments], [self._fresh(index) for index in results]
+        args = [self.registers.read(index) for index in arguments]
+        outputs = [self._fresh(index) for index in results]
         if op == "aten.squeeze_copy.dims" and (source := self._tensor_slot(entry(arguments, 0, "argument"))).dynamic:
             # Only the file's bounds say which dimensions of a dynamic tensor are always 1.
             dims = typed(entry(args, 1, "argument"), list[int], f"a call of {call.name}")
@@ -128,7 +130,8 @@ class Translator:
         slot = self._tensor_slot(target)
         if op == "aten.copy_.default" and target not in self.registers.bound and not self.registers.is_state(target):
             # Nothing has read this memory, so whatever was last written at its address is dead.
-            args, first = [self.registers.read(entry(arguments, 1, "argument"))], self._fresh(target)
+            args = [self.registers.read(entry(arguments, 1, "argument"))]
+            first = self._fresh(target)
             if slot.dynamic:
                 self._add("aten.clone.default", args, [first], casts=True)
             else:
@@ -159,12 +162,15 @@ class Translator:
     @contextmanager
     def _nested(self) -> Iterator[Registers]:
         outer = self.registers, self.nodes, self._instruction
-        self.registers, self.nodes, self._depth = self.registers.fork(), [], self._depth + 1
+        self.registers = self.registers.fork()
+        self.nodes = []
+        self._depth = self._depth + 1
         if self._depth > _MAX_NESTING:
             raise UnsupportedError(f"control flow is nested more than {_MAX_NESTING} deep")
         yield self.registers
         outer[0].inherited |= self.registers.inherited - outer[0].assigned
-        (self.registers, self.nodes, self._instruction), self._depth = outer, self._depth - 1
+        (self.registers, self.nodes, self._instruction) = outer
+        self._depth = self._depth - 1
 
     def _leave(self, inner: list[Registers], kept: dict[int, Value]) -> None:
         """After nested scopes: `kept` are their results, and anything else that they wrote is gone."""
@@ -189,7 +195,8 @@ class Translator:
                 f"instruction {start} of {self.plan.name} jumps in a way that is no `if` and no loop"
             )
         predicate = self._truth(jump.condition)
-        scopes, bodies = [], []
+        scopes = []
+        bodies = []
         for first, limit in ((start + 1, middle - skips), (middle, end)):
             with self._nested() as registers:
                 self.translate(first, limit)
@@ -215,7 +222,8 @@ class Translator:
                 and call.name.endswith("et_copy_index")
                 and call.args[0] not in self.registers.bound
             ):
-                rows, slot = self._fresh(call.args[0]), self._tensor_slot(call.args[0])
+                rows = self._fresh(call.args[0])
+                slot = self._tensor_slot(call.args[0])
                 self._add(
                     "aten.zeros.default",
                     [[0 if slot.dynamic else slot.sizes[0], *slot.sizes[1:]]],
@@ -236,7 +244,8 @@ class Translator:
         with self._nested() as registers:
             registers.bound.update(entering)
             self.translate(start, end)
-            jump, again = self._at(end), Value("again", bool)
+            jump = self._at(end)
+            again = Value("again", bool)
             self._add("python.not.default", [self._truth(jump.condition)], [again])  # type: ignore[union-attr]
             outputs = [again, *(registers.read(index) for index in entering)]
             body = Region([Value("round", int), *entering.values()], self.nodes, outputs)

@@ -50,7 +50,8 @@ def split_arguments(call: KernelCall, plan: Plan) -> tuple[list[int], list[int]]
 
     After every argument of its schema, `out` ones included, a call has one more for the return value.
     """
-    op, (*args, returned) = functional_name(call), call.args
+    op = functional_name(call)
+    (*args, returned) = call.args
     if op == "executorch_prim.et_copy_index.default":
         return call.args, []
     if (

@@ -6,12 +6,12 @@ import math
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from torchless._dtypes import FLOAT64, DType, from_scalar_type
-from torchless._errors import InvalidProgramError
+from torchless._core.dtypes import FLOAT64, DType, from_scalar_type
+from torchless._core.errors import InvalidProgramError
+from torchless._core.signature import Literal
 from torchless._formats.flatbuffer import Table
 from torchless._formats.source import MAX_RANK, entry, require, require_addressable
 from torchless._graph.ir import Layout, TensorType
-from torchless._signature import Literal
 
 Address: TypeAlias = tuple[int, int]
 """A memory id and an offset."""
@@ -157,7 +157,9 @@ def _slot(kind: int, table: Table) -> Slot:
 
 
 def _tensor(table: Table) -> TensorSlot:
-    sizes, allocation, extra = table.numbers(2, "i"), table.table(6), table.table(9)
+    sizes = table.numbers(2, "i")
+    allocation = table.table(6)
+    extra = table.table(9)
     order = table.numbers(3, "B") or list(range(len(sizes)))
     if (
         len(sizes) > MAX_RANK

@@ -3,7 +3,8 @@
 from collections import Counter
 from dataclasses import replace
 
-from torchless._errors import InvalidProgramError, Missing
+from torchless._core.errors import InvalidProgramError, Missing
+from torchless._core.signature import SCALAR_TAGS, Signature, Spec
 from torchless._formats import pytree
 from torchless._formats.pte.bundled import read_bundles
 from torchless._formats.pte.container import Container
@@ -12,7 +13,6 @@ from torchless._formats.pte.plan import KernelCall, ListSlot, Plan, TensorSlot
 from torchless._formats.pte.registers import SHARED_MEMORY_ID, Memory
 from torchless._formats.source import Source
 from torchless._graph.ir import Argument, Method, Program, Region, Value
-from torchless._signature import SCALAR_TAGS, Signature, Spec
 
 _DOUBLE_TOLERANCE = (1e-4, 1e-5)  # Method::set_input's
 

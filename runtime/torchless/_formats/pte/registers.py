@@ -12,8 +12,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from torchless._dtypes import Array
-from torchless._errors import InvalidProgramError, UnsupportedError
+from torchless._core.dtypes import Array
+from torchless._core.errors import InvalidProgramError, UnsupportedError
 from torchless._formats.pte.container import Container
 from torchless._formats.pte.plan import Address, ListSlot, Plan, TensorSlot
 from torchless._formats.source import strided

@@ -6,7 +6,7 @@ import functools
 import re
 from dataclasses import dataclass
 
-from torchless._errors import InvalidProgramError
+from torchless._core.errors import InvalidProgramError
 from torchless._formats.source import require
 
 _MAX_DEPTH = 32
@@ -40,7 +40,8 @@ def parse(text: str) -> Annotation:
             require(items or names[-1] != "Optional", damaged)
             if items and items[0].name == "NamedTuple":
                 require(len(items) == 2 and all(len(field.items) == 2 for field in items[1].items), damaged)
-                names[-1], items = "Tuple", tuple(field.items[1] for field in items[1].items)
+                names[-1] = "Tuple"
+                items = tuple(field.items[1] for field in items[1].items)
             levels[-1].append(Annotation(names.pop(), items))
     require(len(levels) == 1 and len(levels[0]) == 1, damaged)
     return levels[0][0]

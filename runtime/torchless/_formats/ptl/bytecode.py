@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from torchless._dtypes import Array
-from torchless._errors import UnsupportedError
+from torchless._core.dtypes import Array
+from torchless._core.errors import UnsupportedError
 from torchless._formats.source import entry
 
-OLDEST, NEWEST = 4, 9
+OLDEST = 4
+NEWEST = 9
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from torchless._dtypes import INT8, INT32, UINT8, Array, from_scalar_type
-from torchless._errors import InvalidProgramError, UnsupportedError
+from torchless._core.dtypes import INT8, INT32, UINT8, Array, from_scalar_type
+from torchless._core.errors import InvalidProgramError, UnsupportedError
 from torchless._formats.flatbuffer import Table
 from torchless._formats.limits import MAX_DEPTH, Extent, max_unfolded
 from torchless._formats.ptl.bytecode import (
@@ -48,7 +48,9 @@ class _Reader:
     """Everything in the file is an index into one table of values."""
 
     def __init__(self, root: Table, max_size: int) -> None:
-        self.ivalues, self._storages, self._classes = root.tables(4), root.tables(6), root.tables(7)
+        self.ivalues = root.tables(4)
+        self._storages = root.tables(6)
+        self._classes = root.tables(7)
         self.weights: list[Array] = []
         self._values: dict[int, tuple[Any, Extent]] = {}
         self._max_size = max_size
@@ -98,11 +100,13 @@ class _Reader:
     def _tensor(self, table: Table | None) -> Weight | QuantizedWeight:
         if table is None:
             raise InvalidProgramError("a quantised tensor has no scales")
-        code, storage = table.number(1, "b"), entry(self._storages, table.number(0), "storage").raw(0)
+        code = table.number(1, "b")
+        storage = entry(self._storages, table.number(0), "storage").raw(0)
         dtype = _QUANTIZED.get(code) or from_scalar_type(code)
         layout = table.numbers(3, "i"), table.numbers(4, "i"), table.number(2, "i")
         self.weights.append(strided(storage, dtype, *layout, "a saved tensor"))
-        weight, scheme = Weight(len(self.weights) - 1, self.weights[-1]), table.table(6)
+        weight = Weight(len(self.weights) - 1, self.weights[-1])
+        scheme = table.table(6)
         if code not in _QUANTIZED or scheme is None:
             return weight
         if not scheme.has(3):

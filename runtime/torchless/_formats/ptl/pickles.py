@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from torchless._dtypes import Array
-from torchless._errors import InvalidProgramError, UnsupportedError
+from torchless._core.dtypes import Array
+from torchless._core.errors import InvalidProgramError, UnsupportedError
 from torchless._formats.archive import Archive
 from torchless._formats.ptl.bytecode import (
     Bytecode,
@@ -119,7 +119,9 @@ class _Pickled(Object):
 class _Unpickler(Unpickler):
     def __init__(self, archive: Archive, name: str, weights: list[Array]) -> None:
         super().__init__(archive.document(f"{name}.pkl"))
-        self._archive, self._folder, self._weights = archive, name, weights
+        self._archive = archive
+        self._folder = name
+        self._weights = weights
         self._callables: dict[tuple[str, str], Callable[..., Any]] = {
             **_CONTAINERS,
             ("torch._utils", "_rebuild_tensor_v2"): self._tensor,

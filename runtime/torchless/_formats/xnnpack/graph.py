@@ -9,13 +9,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from torchless._dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, UINT8, Array, DType
-from torchless._errors import InvalidProgramError, UnsupportedError
+from torchless._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT8, INT32, UINT8, Array, DType
+from torchless._core.errors import InvalidProgramError, UnsupportedError
 from torchless._formats.flatbuffer import Table
 from torchless._formats.source import entry, require, require_addressable, span
 
-_EXTERNAL_INPUT, _EXTERNAL_OUTPUT = 1, 2
-_QCINT4, _QDINT8, _QBINT4, _QPINT8 = 8, 9, 10, 11
+_EXTERNAL_INPUT = 1
+_EXTERNAL_OUTPUT = 2
+_QCINT4 = 8
+_QDINT8 = 9
+_QBINT4 = 10
+_QPINT8 = 11
 _DTYPES = {1: FLOAT32, 2: FLOAT16, 3: INT8, 4: UINT8, 5: INT32, 6: INT8, 7: INT32, 12: INT32, 13: FLOAT32, 14: BFLOAT16}
 _DTYPES |= {_QCINT4: UINT8, _QBINT4: UINT8, _QDINT8: FLOAT32, _QPINT8: FLOAT32}
 
@@ -87,7 +91,8 @@ class Graph:
         table = outer if kind == 1 else outer.table(0)
         if table is None:
             raise InvalidProgramError("a quantised XNNPACK value has no tensor")
-        datatype, dims = table.number(0, "h"), table.numbers(2)
+        datatype = table.number(0, "h")
+        dims = table.numbers(2)
         if datatype not in _DTYPES:
             raise UnsupportedError(f"it has a value of XNNPACK datatype {datatype}")
         require_addressable(dims, FLOAT32, "an XNNPACK value")
@@ -105,7 +110,8 @@ class Graph:
     ) -> PerTensor | PerChannel | FourBit | PerToken:
         match kind:
             case 1:
-                axis, index = table.number(1, "i"), table.number(2)
+                axis = table.number(1, "i")
+                index = table.number(2)
                 count = entry(dims, axis, "a quantised dimension")
                 scales = self._constant(index, FLOAT32, [count]) if index else np.frombuffer(table.raw(0, 4), FLOAT32)
                 if datatype == _QCINT4 and axis != 0:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TypeAlias
 
-from torchless._errors import UnsupportedError
+from torchless._core.errors import UnsupportedError
 from torchless._formats.flatbuffer import Table
 from torchless._formats.source import require
 from torchless._formats.xnnpack.graph import FourBit, Graph, PerChannel, PerToken
@@ -15,7 +15,10 @@ Result: TypeAlias = tuple[int, Value, Order | None]
 """The id of a node's output, its value before clamping and rounding, and that value's order."""
 
 _ABSENT = 0xFFFFFFFF
-_TRANSPOSED, _SAME_PADDING, _ALIGN_CORNERS, _KEEP_DIMS = 1, 4, 8, 0x40
+_TRANSPOSED = 1
+_SAME_PADDING = 4
+_ALIGN_CORNERS = 8
+_KEEP_DIMS = 0x40
 
 
 def decode(
@@ -81,7 +84,8 @@ def _softmax(values: Values, table: Table) -> Result:
 
 
 def _transpose(values: Values, table: Table) -> Result:
-    permutation, (source, output) = table.numbers(1), _fields(table, 2, first=2)
+    permutation = table.numbers(1)
+    (source, output) = _fields(table, 2, first=2)
     order = values.order(source)
     require(sorted(permutation) == sorted(order), f"an XNNPACK transpose has the permutation {permutation}")
     return output, values.get(source, order), tuple(permutation.index(axis) for axis in order)
@@ -95,7 +99,9 @@ def _reshape(values: Values, table: Table) -> Result:
 def _slice(values: Values, table: Table) -> Result:
     source, output = _fields(table, 2, first=3)
     order = values.order(source)
-    value, offsets, sizes = values.get(source, order), table.numbers(1), table.numbers(2)
+    value = values.get(source, order)
+    offsets = table.numbers(1)
+    sizes = table.numbers(2)
     require(min(len(offsets), len(sizes)) >= len(order), "an XNNPACK slice leaves out a dimension")
     for dim, axis in enumerate(order):
         if offsets[axis] or sizes[axis] not in (0, values.tensors[source].dims[axis]):
@@ -105,7 +111,9 @@ def _slice(values: Values, table: Table) -> Result:
 
 def _pad(values: Values, table: Table) -> Result:
     source, output = _fields(table, 2, first=3)
-    order, before, after = values.order(source), table.numbers(0), table.numbers(1)
+    order = values.order(source)
+    before = table.numbers(0)
+    after = table.numbers(1)
     require(min(len(before), len(after)) >= len(order), "an XNNPACK padding leaves out a dimension")
     amounts = [amount for axis in reversed(order) for amount in (before[axis], after[axis])]
     return output, values.call("aten.constant_pad_nd", values.get(source, order), amounts, table.number(2, "f")), order
@@ -136,13 +144,15 @@ def _dynamically_rounded(values: Values, id_: int, value: Value) -> Value:
 
 def _fully_connected(values: Values, table: Table) -> Result:
     source, weight, bias_id, output, flags = _fields(table, 5)
-    input_, stored = values.get(source), values.tensors[weight]
+    input_ = values.get(source)
+    stored = values.tensors[weight]
     bias = None if bias_id == _ABSENT else values.get(bias_id)
     require(len(stored.dims) == 2, f"a fully connected XNNPACK node has weights of the sizes {stored.dims}")
     order = (1, 0) if flags & _TRANSPOSED else (0, 1)
     is_dynamic = values.tensors[source].quantization == PerToken(1)
     if isinstance(stored.quantization, FourBit) and stored.data is not None and not flags & _TRANSPOSED:
-        packed, scales = Value.constant("weight", stored.data), Value.constant("scales", stored.quantization.scales)
+        packed = Value.constant("weight", stored.data)
+        scales = Value.constant("scales", stored.quantization.scales)
         rounded = _dynamically_rounded(values, source, input_)
         return (
             output,
@@ -150,10 +160,8 @@ def _fully_connected(values: Values, table: Table) -> Result:
             None,
         )
     if is_dynamic and isinstance(stored.quantization, PerChannel) and stored.data is not None:
-        integers, scales = (
-            Value.constant("weight", stored.data.transpose(order)),
-            Value.constant("scales", stored.quantization.scales),
-        )
+        integers = Value.constant("weight", stored.data.transpose(order))
+        scales = Value.constant("scales", stored.quantization.scales)
         return output, values.call("xnnpack.linear_dynamic", input_, integers, scales, bias), None
     rounded = _dynamically_rounded(values, source, input_)
     if bias is None and stored.quantization is not None:  # a transpose after the dequantisation would keep it in float
@@ -185,7 +193,10 @@ def _require_explicit_padding(flags: int) -> None:
 
 def _convolution(kind: str, values: Values, table: Table) -> Result:
     top, right, bottom, left, _, _, *rest = _fields(table, 20)
-    stride, dilation, (_, _, groups), adjustment = rest[0:2], rest[2:4], rest[4:7], rest[7:9]
+    stride = rest[0:2]
+    dilation = rest[2:4]
+    (_, _, groups) = rest[4:7]
+    adjustment = rest[7:9]
     source, weight, bias_id, output, flags = rest[9:]
     _require_explicit_padding(flags)
     require(values.rank(source) == values.rank(weight) == 4, "an XNNPACK convolution is not in two dimensions")
@@ -193,7 +204,8 @@ def _convolution(kind: str, values: Values, table: Table) -> Result:
     bias = None if bias_id == _ABSENT else values.get(bias_id)
     settings = stride, [top, left], [bottom, right], dilation
     if kind == "depthwise":  # its filter is [1, height, width, out]
-        filter_, groups = values.get(weight, (3, 0, 1, 2)), values.tensors[source].dims[3]
+        filter_ = values.get(weight, (3, 0, 1, 2))
+        groups = values.tensors[source].dims[3]
     elif kind == "transposed":  # its filter is [out, height, width, in / groups], and ATen's is [in, out / groups, ...]
         out, height, width, group_in = values.tensors[weight].dims
         filter_ = values.get(weight, (3, 0, 1, 2))
@@ -222,7 +234,8 @@ def _argmax_pooling(values: Values, table: Table) -> Result:
 
 def _global_average(values: Values, table: Table) -> Result:
     source, output, flags = _fields(table, 3)
-    order, rank = values.order(source), values.rank(source)
+    order = values.order(source)
+    rank = values.rank(source)
     require(rank >= 3, f"an XNNPACK pooling has an input of {rank} dimensions")
     if not flags & _KEEP_DIMS and values.rank(output) != rank:
         return output, values.call("aten.mean.dim", values.get(source), [-3, -2]), None

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from torchless._dtypes import FLOAT32, HALVES, INTEGERS, DType, limits
-from torchless._errors import InvalidProgramError, UnsupportedError
+from torchless._core.dtypes import FLOAT32, HALVES, INTEGERS, DType, limits
+from torchless._core.errors import InvalidProgramError, UnsupportedError
 from torchless._formats.source import require
 from torchless._formats.xnnpack.graph import FourBit, Graph, PerChannel, PerTensor, PerToken
 from torchless._graph.ir import Argument, Instruction, Node, Value
@@ -62,7 +62,8 @@ class Values:
             return self._constant(id_, order)
         if id_ not in self._held:
             raise InvalidProgramError(f"XNNPACK value {id_} is read before any node writes it")
-        value, extra = self._held[id_].value, len(order) - rank
+        value = self._held[id_].value
+        extra = len(order) - rank
         for _ in range(extra):
             value = self.call("aten.unsqueeze", value, 0)
         present = [*range(extra), *(axis + extra for axis in self._held[id_].order)]
@@ -98,7 +99,8 @@ class Values:
         elif tensor.dtype != FLOAT32:
             argument = self.call("aten._to_copy", argument, self._compute(tensor.dtype))
         if len(dim_order) != self.rank(id_):  # a 0-d tensor is [1] to XNNPACK
-            argument, dim_order = self.call("aten.reshape", argument, tensor.dims), range(self.rank(id_))
+            argument = self.call("aten.reshape", argument, tensor.dims)
+            dim_order = range(self.rank(id_))
         self._held[id_] = Held(argument, _logical(dim_order))
 
     def leave(self, id_: int, result: Value, dim_order: Sequence[int]) -> None:
@@ -121,7 +123,8 @@ class Values:
 
     def _constant(self, id_: int, order: Order) -> Value:
         tensor = self.tensors[id_]
-        data, extra = np.asarray(tensor.data), len(order) - self.rank(id_)
+        data = np.asarray(tensor.data)
+        extra = len(order) - self.rank(id_)
         constant = Value.constant(f"xnnpack {id_}", data.reshape((1,) * extra + data.shape).transpose(order))
         match tensor.quantization:
             case PerTensor():

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from torchless._dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, Array, DType, limits
-from torchless._machine import int8_products_saturate
-from torchless._ops.registry import lowers
+from torchless._core.dtypes import FLOAT32, FLOAT64, INT8, INT32, INT64, UINT8, Array, DType, limits
+from torchless._core.machine import int8_products_saturate
+from torchless._ops.support.registry import lowers
 from torchless._trace import Scalar, Tensor, as_tensor, made_by, notes, op
 
 
@@ -133,10 +133,8 @@ def dequantize_per_channel(
 ) -> Tensor:
     symmetric = zero_points is None or (zero_points.data is not None and not zero_points.data.any())
     if symmetric and input.dtype in (INT8, INT32) and scales.data is not None:
-        steps, (weight, zeros) = (
-            as_tensor(scales.data.reshape(-1), FLOAT32),
-            multipliable(input, np.zeros(scales.data.size)),
-        )
+        steps = as_tensor(scales.data.reshape(-1), FLOAT32)
+        (weight, zeros) = multipliable(input, np.zeros(scales.data.size))
         return op.DequantizeLinear(weight, steps, zeros, axis=axis % input.ndim).to(out_dtype or FLOAT32)
     offsets = None if zero_points is None else _along(zero_points, axis, input.ndim)
     return _dequantize(input, _along(scales, axis, input.ndim), offsets, out_dtype)

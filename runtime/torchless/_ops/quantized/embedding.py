@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from torchless._dtypes import FLOAT32, INT32, UINT8, DType
-from torchless._ops.arguments import checked_indices
+from torchless._core.dtypes import FLOAT32, INT32, UINT8, DType
 from torchless._ops.quantized.affine import dequantize_groups
-from torchless._ops.registry import lowers
+from torchless._ops.support.arguments import checked_indices
+from torchless._ops.support.registry import lowers
 from torchless._trace import Tensor, as_tensor, op
 
 
@@ -22,7 +22,8 @@ def _embedding(bits: int, shifts: list[int]) -> Callable[..., Tensor]:
         dtype: DType | None = None,
     ) -> Tensor:
         rows = checked_indices(indices.flatten(), weight.shape[0])
-        levels, width = weight.take(0, rows), weight.shape[1] * len(shifts)
+        levels = weight.take(0, rows)
+        width = weight.shape[1] * len(shifts)
         if bits < 8:
             fields = op.BitShift(levels.to(UINT8).unsqueeze(-1), as_tensor(shifts, UINT8), direction="RIGHT") & (
                 2**bits - 1

@@ -4,16 +4,18 @@ import math
 
 import numpy as np
 
-from torchless._dtypes import FLOAT32, INT32, UINT8, DType
-from torchless._errors import UnsupportedError
+from torchless._core.dtypes import FLOAT32, INT32, UINT8, DType
+from torchless._core.errors import UnsupportedError
 from torchless._ops.quantized.affine import dequantize_groups, multipliable
-from torchless._ops.registry import lowers
+from torchless._ops.support.registry import lowers
 from torchless._trace import Tensor, as_tensor, matmul, notes, op, static
 
 ROUNDED_ROWS = object()
 """The note on `Round(input / step) * step`, with XNNPACK's step for each row of `input`."""
 
-_INT8_COMPUTE, _FLOAT32_COMPUTE = 4, 1  # MatMulNBits' accuracy levels
+# MatMulNBits' accuracy levels.
+_INT8_COMPUTE = 4
+_FLOAT32_COMPUTE = 1
 _SMALLEST_RANGE = 1e-30  # so that a row of zeros has a step to divide by
 
 
@@ -58,11 +60,13 @@ def linear_4bit(
     input: Tensor, packed: Tensor, scales: Tensor, bias: Tensor | None, width: int, is_rounded: bool
 ) -> Tensor:
     """XNNPACK packs its nibbles as MatMulNBits does. An input that `is_rounded` to 8 bits is multiplied as such."""
-    outputs, groups = static(scales.shape[0]), static(scales.shape[1])
+    outputs = static(scales.shape[0])
+    groups = static(scales.shape[1])
     block = math.gcd(width // groups, 128) if groups > 1 else 32
     if block < 16:
         raise UnsupportedError(f"4-bit groups of {width // groups} are not supported")
-    blocks, data = -(-width // block), np.asarray(packed.data)
+    blocks = -(-width // block)
+    data = np.asarray(packed.data)
     if padding := blocks * block // 2 - data.shape[1]:
         data = np.pad(data, [(0, 0), (0, padding)], constant_values=0x88)
     steps = np.repeat(np.asarray(scales.data), blocks // groups, axis=1)

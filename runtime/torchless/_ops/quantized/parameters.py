@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from torchless._dtypes import FLOAT32, FLOAT64, INT64, UINT8, DType
-from torchless._ops.lanes import require_elements
-from torchless._ops.registry import lowers
+from torchless._core.dtypes import FLOAT32, FLOAT64, INT64, UINT8, DType
+from torchless._ops.support.lanes import require_elements
+from torchless._ops.support.registry import lowers
 from torchless._trace import Tensor, as_tensor, op, where
 
 _SMALLEST_SCALE = float(np.float32(6.1e-5))
@@ -61,6 +61,7 @@ def choose_qparams_symmetric(
 def choose_qparams_per_token_asymmetric(input: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
     low, high = _range(input)
     scale = op.Max((high - low) / 255.0, float(np.finfo(np.float32).eps))
-    below, above = low / scale, high / scale
+    below = low / scale
+    above = high / scale
     zero_point = where((below - 128) + (above + 127) > 0, -128 - below, 127 - above)
     return scale.to(FLOAT64), op.Round(op.Clip(zero_point, -128, 127)).to(INT64)

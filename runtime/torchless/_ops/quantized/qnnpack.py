@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from torchless._dtypes import FLOAT32, INT32
+from torchless._core.dtypes import FLOAT32, INT32
+from torchless._ops.nn.recurrent import CELLS
 from torchless._ops.quantized.affine import multipliable
-from torchless._ops.recurrent import CELLS
-from torchless._ops.registry import lowers
+from torchless._ops.support.registry import lowers
 from torchless._trace import Tensor, arange, as_tensor, check, concat, loop, op, stack
 from torchless._trace.control import Round
 
@@ -37,7 +37,9 @@ def recurrent(
     kind: str, input: Tensor, hx: list[Tensor], params: list[Any], bidirectional: bool, batch_first: bool
 ) -> list[Tensor]:
     """`params` has, for each direction of each layer, `linear_dynamic`'s arguments for the input and for the state."""
-    sequence, count, finals = input.transpose(0, 1) if batch_first else input, 1 + bidirectional, []
+    sequence = input.transpose(0, 1) if batch_first else input
+    count = 1 + bidirectional
+    finals = []
     check(sequence.shape[0] > 0, "the sequence is empty")
     for first in range(0, len(params), count):
         outputs = []

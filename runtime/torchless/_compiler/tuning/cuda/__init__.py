@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from torchless._compiler import editing
 from torchless._compiler.tuning.cuda.dtypes import keep_float16, widen_integers
 from torchless._compiler.tuning.cuda.spellings import spell_out
-from torchless._engine.manifest import Graph
+from torchless._core.manifest import Graph
 from torchless._trace.kernel_table import OPSET
 
 

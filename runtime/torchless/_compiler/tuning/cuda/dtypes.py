@@ -8,8 +8,8 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from torchless._compiler.editing import Patch, constant_of, standard_nodes
-from torchless._dtypes import BOOL, FLOAT16, FLOAT32, INTEGERS, DType
-from torchless._errors import UnsupportedError
+from torchless._core.dtypes import BOOL, FLOAT16, FLOAT32, INTEGERS, DType
+from torchless._core.errors import UnsupportedError
 from torchless._trace.kernel_table import cuda_kernels
 from torchless._trace.kernels import widening
 from torchless._trace.tensor import SMALL

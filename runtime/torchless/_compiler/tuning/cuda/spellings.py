@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from torchless._compiler.editing import Patch, opset_of, standard_nodes
-from torchless._dtypes import Array
+from torchless._core.dtypes import Array
 
 _LAST_OPSET = 21
 _FLOATS = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)

@@ -1,0 +1,163 @@
+"""A `.ptl` is compiled as it is called. At load it is only described, checked, and asked for its bundled inputs."""
+
+import re
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from torchless._compiler.weights import WeightStore
+from torchless._core.errors import InvalidArgumentError, InvalidProgramError, Missing
+from torchless._core.manifest import CompiledMethod, Graph, Manifest, Request
+from torchless._core.signature import Bundle, Signature, Spec
+from torchless._engine.inputs import check_inputs
+from torchless._engine.jobs import JobRunner
+from torchless._engine.target import Target
+from torchless._formats import ptl
+from torchless._formats.limits import require_tensors_within
+from torchless._formats.ptl.bytecode import Function
+from torchless._formats.source import Source, well_typed
+from torchless._graph.aliasing import functional_form
+from torchless._ops import LOWERINGS
+from torchless._script import schemas
+from torchless._script.interpreter import Interpreter
+from torchless._script.operators import lowered_name
+from torchless._script.program import Program, finished
+
+_METAL = ("metal::", "metal_prepack::", "metal_prepack_unet::")
+_BUNDLING = re.compile(r"get_(all|num)_bundled_inputs.*|get_bundled_inputs_.*|_generate_bundled_.*|_inflate_helper_.*")
+# These share a lowering with an overload that has more arguments.
+_FEWER_ARGUMENTS = {
+    1: """round avg_pool1d _convolution.deprecated squeeze squeeze_copy broadcast_to meshgrid scatter.src scatter.value
+        norm.ScalarOpt_dim embedding_bag _assert_async _unique""",
+    2: "max_unpool2d max min _aminmax any _is_any_true all _is_all_true ravel",
+    3: "norm.Scalar",
+    4: "convolution",
+}
+
+
+class MobileFile:
+    format = "ptl"
+
+    def __init__(self, source: Source, jobs: JobRunner) -> None:
+        self._jobs = jobs
+        self._bytecode = bytecode = ptl.read(source.program, source.max_bytes)
+        methods = {name: bytecode.methods[name] for name in source.chosen(bytecode.methods)}
+        if not methods:
+            raise InvalidProgramError("the .ptl file has no methods")
+        used = {lowered_name(operator) for function in bytecode.functions.values() for operator in function.operators}
+        self.missing: list[Missing] = []
+        self._lowered = {op: count for op in used if (count := count_arguments(op)) is not None}
+        self._interpreter = Interpreter(bytecode, self._lowered)
+        self.signatures = {name: well_typed(self._signature(name, f)) for name, f in methods.items()}
+        for function in bytecode.functions.values():
+            if function.name.endswith(".__setstate__"):
+                self._check(function, is_needed=True)
+        self.stateful = {name for name, f in methods.items() if any(i.opcode == "SET_ATTR" for i in f.instructions)}
+        self.bundled: dict[str, list[Bundle]] = {}
+        if not self.missing:
+            self._inflate(source)
+        inputs = (value for bundles in self.bundled.values() for bundle in bundles for value in bundle.inputs)
+        require_tensors_within(source.max_bytes, (*bytecode.weights, *inputs))
+
+    def save(self, folder: Path, weights: WeightStore, request: Request) -> Manifest:
+        methods = {
+            name: CompiledMethod(
+                signature, Graph(None, (), ()), {}, (*map(weights.bundle, self.bundled.get(name, ())),)
+            )
+            for name, signature in self.signatures.items()
+        }
+        return Manifest(request, self.format, methods, lowered=self._lowered, stateful=tuple(self.stateful))
+
+    def _signature(self, name: str, function: Function) -> Signature:
+        (inputs, obstacle) = schemas.inputs_of(function)
+        outputs = schemas.outputs_of(function)
+        is_helper = bool(_BUNDLING.fullmatch(name))
+        calls = (function.operators[x] for opcode, x, _ in function.instructions if opcode in ("OP", "OPN"))
+        return Signature(
+            name,
+            tuple(inputs),
+            tuple(outputs or ()),
+            dict(Counter(map(str, calls))),
+            len(function.instructions),
+            outputs_vary=outputs is None,
+            uncallable=obstacle,
+            is_helper=is_helper,
+            warnings=self._check(function, is_needed=obstacle is None and not is_helper),
+        )
+
+    def _check(self, function: Function, is_needed: bool) -> tuple[str, ...]:
+        """Notes the operators that every call would miss, and returns warnings about those that a call might."""
+        jumps = [
+            (at, at + x) for at, (opcode, x, _) in enumerate(function.instructions) if opcode in ("JF", "JMP", "LOOP")
+        ]
+        warnings = []
+        for index, name in self._interpreter.unsupported(function).items():
+            if name.startswith(_METAL):
+                reason = "it runs on Apple's Metal GPUs; save the model with optimize_for_mobile(backend='cpu')"
+                self.missing.append(Missing("operator", name, reason))
+            elif is_needed and not any(start < index < stop for start, stop in jumps):
+                self.missing.append(Missing("operator", name))
+            else:
+                warnings.append(f"{name} is not supported; a call that reaches it fails")
+        return tuple(dict.fromkeys(warnings))
+
+    def _inflate(self, source: Source) -> None:
+        """Bundled inputs are code, so finding them takes a call. Random ones are drawn here, once."""
+        getters = {name: f"get_all_bundled_inputs_for_{name}" for name in self.signatures}
+        if "forward" in getters and getters["forward"] not in self._bytecode.methods:
+            getters["forward"] = "get_all_bundled_inputs"
+        if not (getters := {name: getter for name, getter in getters.items() if getter in self._bytecode.methods}):
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "program").write_bytes(source.program)
+            program = Program(Path(folder), Target.of(None, 1), self._lowered, self._jobs)
+            for name, getter in getters.items():
+                signature = self.signatures[name]
+                try:
+                    self.bundled[name] = _bundles(program, signature, getter, self._jobs)
+                    signature = msgspec.structs.replace(signature, inputs=_with_samples(signature, self.bundled[name]))
+                except (InvalidArgumentError, ValueError, MemoryError) as error:
+                    warnings = (*signature.warnings, f"its bundled inputs cannot be used: {error}")
+                    signature = msgspec.structs.replace(signature, warnings=warnings)
+                self.signatures[name] = signature
+
+
+def _bundles(program: Program, signature: Signature, getter: str, jobs: JobRunner) -> list[Bundle]:
+    call = program.call(None, jobs)
+    sets = program.evaluate(call, program.start.copy(call), getter, [])
+    if not isinstance(sets, list | tuple) or not all(isinstance(given, list | tuple) for given in sets):
+        raise InvalidArgumentError("they are not a list of tuples")
+    bundles = [Bundle(finished(call, schemas.flat_inputs(program.methods[signature.name], given))) for given in sets]
+    for bundle in bundles:
+        check_inputs(signature, bundle.inputs)
+    return bundles
+
+
+def _with_samples(signature: Signature, bundles: list[Bundle]) -> tuple[Spec, ...]:
+    specs = list(signature.inputs)
+    for index, value in enumerate(bundles[0].inputs if bundles else ()):
+        if isinstance(value, np.ndarray):
+            specs[index] = msgspec.structs.replace(
+                specs[index], sample_dtype=value.dtype.name, sample_shape=value.shape
+            )
+        elif not specs[index].has_default:
+            specs[index] = msgspec.structs.replace(specs[index], value=value)
+    return tuple(specs)
+
+
+def count_arguments(op: str) -> int | None:
+    """How many are in the operator's schema, which bytecode 4 and 5 leave unsaid. None if it has no lowering."""
+    op = (functional_form(op) or (op,))[0]
+    if (lowering := LOWERINGS.get(op)) is None:
+        return None
+    name = op.removeprefix("aten.").removesuffix(".default")
+    parameters = list(lowering.parameters)
+    if not lowering.takes_placement:
+        return len(parameters) - sum(fewer for fewer, names in _FEWER_ARGUMENTS.items() if name in names.split())
+    if parameters[-1] != "dtype" or name.startswith("to."):
+        return len(parameters) + 1  # a memory format or a generator
+    # A layout, a device and pinning, and for some a memory format and whether to block.
+    return len(parameters) + 3 + ("_like" in name or name == "empty.memory_format") + 2 * (name == "_to_copy")

@@ -1,0 +1,1 @@
+"""Runs the operators' lowerings over the IR, to make ONNX graphs."""

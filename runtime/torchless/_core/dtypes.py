@@ -1,0 +1,56 @@
+"""The ten dtypes, as numpy dtypes."""
+
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from torchless._core.errors import UnsupportedError
+
+DType: TypeAlias = np.dtype[Any]
+Array: TypeAlias = np.ndarray[Any, DType]
+
+BOOL: DType = np.dtype(np.bool_)
+UINT8: DType = np.dtype(np.uint8)
+INT8: DType = np.dtype(np.int8)
+INT16: DType = np.dtype(np.int16)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+FLOAT16: DType = np.dtype(np.float16)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+
+INTEGERS = (UINT8, INT8, INT16, INT32, INT64)
+HALVES = (FLOAT16, BFLOAT16)
+FLOATS = (*HALVES, FLOAT32, FLOAT64)
+DTYPES = {dtype.name: dtype for dtype in (BOOL, *INTEGERS, *FLOATS)}
+
+# c10::ScalarType, which ATen's arguments, ExecuTorch and mobile files all use.
+_SCALAR_TYPES = dict(enumerate((*INTEGERS, FLOAT16, FLOAT32, FLOAT64))) | {11: BOOL, 15: BFLOAT16}
+
+
+def from_scalar_type(code: int) -> DType:
+    """The dtype with this c10::ScalarType number."""
+    if code not in _SCALAR_TYPES:
+        kind = "a complex dtype" if code in (8, 9, 10) else f"ScalarType {code}"
+        raise UnsupportedError(f"{kind} is not supported; the dtypes are {', '.join(DTYPES)}")
+    return _SCALAR_TYPES[code]
+
+
+def scalar_type(dtype: DType) -> int:
+    """The inverse of `from_scalar_type`."""
+    return next(code for code, known in _SCALAR_TYPES.items() if known == dtype)
+
+
+def limits(dtype: DType) -> tuple[int | float, int | float]:
+    """The lowest and highest finite values of `dtype`."""
+    if dtype in FLOATS:
+        highest = float(ml_dtypes.finfo(dtype).max)
+        return -highest, highest
+    return (False, True) if dtype == BOOL else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+def epsilon(dtype: DType) -> float:
+    """The gap between 1 and the next value of a floating-point dtype."""
+    return float(ml_dtypes.finfo(dtype).eps)

@@ -1,0 +1,1 @@
+"""Products of vectors and matrices, and distances."""

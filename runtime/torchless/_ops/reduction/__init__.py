@@ -1,0 +1,1 @@
+"""Operators that combine, accumulate or order the elements along dimensions."""

@@ -1,0 +1,119 @@
+"""Vector norms, and the matrix norms that need no singular values."""
+
+import math
+from collections.abc import Sequence
+
+from torchless._core.dtypes import BOOL, DType
+from torchless._core.errors import UnsupportedError
+from torchless._ops.reduction import reductions
+from torchless._ops.support.arguments import axes_of, axis_of
+from torchless._ops.support.lanes import Dims, lane_length, reduced_shape
+from torchless._ops.support.promotion import compute_dtype, floating
+from torchless._ops.support.registry import lowers
+from torchless._trace import Scalar, Tensor, as_tensor, full, op, where
+
+
+@lowers("aten.linalg_vector_norm")
+def vector_norm(
+    self: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None
+) -> Tensor:
+    values, dtype = reductions.summands(self, dtype)
+    order = float(ord)
+    if order == 0:
+        result = reductions.sum(values.to(BOOL), dim, keepdim)
+    elif lane_length(self, axes := axes_of(dim, self.ndim)) == 1:  # where a power could only overflow
+        result = abs(values).reshape(reduced_shape(self, axes, keepdim))
+    elif math.isinf(order):
+        result = (reductions.amax if order > 0 else reductions.amin)(abs(values), dim, keepdim)
+    else:
+        total = power_sum(values, order, dim, keepdim)
+        result = total if order == 1 else op.Sqrt(total) if order == 2 else op.Pow(total, 1 / order)
+    return result.to(dtype)
+
+
+@lowers("aten.linalg__powsum")
+def power_sum(
+    self: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None
+) -> Tensor:
+    values, dtype = reductions.summands(self, dtype)
+    powers = values * values if ord == 2 else abs(values) if ord == 1 else op.Pow(abs(values), ord)
+    return reductions.sum(powers, dim, keepdim).to(dtype)
+
+
+@lowers("aten.norm.Scalar", "aten.norm.ScalarOpt_dim", "aten.norm.ScalarOpt_dim_dtype")
+def norm(
+    self: Tensor, p: float | None = 2, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None
+) -> Tensor:
+    return vector_norm(self, 2 if p is None else p, dim, keepdim, dtype)
+
+
+@lowers("aten.norm.ScalarOpt_dtype")
+def norm_whole(self: Tensor, p: float | None, dtype: DType) -> Tensor:
+    return norm(self, p, dtype=dtype)
+
+
+@lowers("aten.frobenius_norm.dim")
+def frobenius_norm(self: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    return vector_norm(self, 2, dim, keepdim)
+
+
+@lowers("aten.linalg_matrix_norm", "aten.linalg_matrix_norm.str_ord")
+def matrix_norm(
+    self: Tensor,
+    ord: float | str = "fro",
+    dim: Sequence[int] = (-2, -1),
+    keepdim: bool = False,
+    dtype: DType | None = None,
+) -> Tensor:
+    if ord == "fro":
+        return vector_norm(self, 2, dim, keepdim, dtype)
+    if isinstance(ord, str) or abs(ord) not in (1, math.inf):
+        raise UnsupportedError(f"ord={ord!r} needs a singular value decomposition")
+    summed, compared = dim if abs(ord) == 1 else reversed(dim)
+    sums = vector_norm(self, 1, summed, True, dtype)
+    shape = reduced_shape(self, axes_of(dim, self.ndim), keepdim)
+    if ord > 0 and self.shape[compared] == 0:
+        return full(shape, 0, sums.dtype)
+    return (reductions.amax if ord > 0 else reductions.amin)(sums, compared, True).reshape(shape)
+
+
+@lowers("aten.linalg_norm", "aten.linalg_norm.ord_str")
+def linalg_norm(
+    self: Tensor,
+    ord: float | str | None = None,
+    dim: Sequence[int] | None = None,
+    keepdim: bool = False,
+    dtype: DType | None = None,
+) -> Tensor:
+    if isinstance(ord, str) or (ord is not None and len(dim or self.shape) == 2):
+        return matrix_norm(self, ord, dim or (0, 1), keepdim, dtype)
+    return norm(self, ord, dim, keepdim, dtype)
+
+
+@lowers("aten.norm_except_dim")
+def norm_except_dim(v: Tensor, pow: float = 2, dim: int = 0) -> Tensor:
+    """A `dim` of -1 means that no dimension is left out."""
+    return vector_norm(v, pow) if dim == -1 else _slice_norms(v, pow, dim)
+
+
+@lowers("aten.renorm", promote=floating("self"))
+def renorm(self: Tensor, p: float, dim: int, maxnorm: Scalar) -> Tensor:
+    norms = _slice_norms(self, p, dim)
+    limit = as_tensor(maxnorm, self.dtype)
+    return self * where(norms > limit, limit / (norms + 1e-7), 1)
+
+
+@lowers("aten._weight_norm", promote=floating("v", "g"))
+def weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
+    return v * (g / norm_except_dim(v, 2, dim))
+
+
+@lowers("aten._weight_norm_interface")
+def weight_norm_interface(v: Tensor, g: Tensor, dim: int = 0) -> tuple[Tensor, Tensor]:
+    return weight_norm(v, g, dim), norm_except_dim(v.to(compute_dtype(v.dtype)), 2, dim).reshape(g.shape)
+
+
+def _slice_norms(tensor: Tensor, order: float, dim: int) -> Tensor:
+    """The norm of each slice along `dim`, in a shape that broadcasts against the tensor."""
+    others = [axis for axis in range(tensor.ndim) if axis != axis_of(dim, tensor.ndim)]
+    return vector_norm(tensor, order, others, True) if others else abs(tensor)

@@ -1,0 +1,1 @@
+"""What the families of lowerings share. Nothing here lowers an operator."""

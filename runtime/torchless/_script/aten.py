@@ -1,0 +1,155 @@
+"""Calls an operator that has a lowering, with PyTorch's rules for what shares memory with what."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from torchless._core.errors import InvalidArgumentError
+from torchless._graph import aliasing
+from torchless._script.call import Call, is_row_major
+from torchless._script.grids import result_grid, rounded
+from torchless._script.values import Tensor, clock
+
+Handler: TypeAlias = Callable[[Call, str, Sequence[Any]], list[Tensor]]
+
+_MAX_RECIPE = 64
+_TRANSPOSES = ("aten.permute.default", "aten.transpose.int", "aten.t.default")
+
+
+@functools.lru_cache(maxsize=4096)
+def handler_of(op: str) -> Handler:
+    name = aliasing.name_of(op)
+    if name.removesuffix("_") in aliasing.DROPOUTS:
+        return _dropout
+    if (form := aliasing.functional_form(op)) is not None:
+        return _restride if aliasing.name_of(form[0]) in aliasing.RESTRIDING else _write
+    if name in ("batch_norm", "native_batch_norm", "instance_norm") or op == "aten._native_batch_norm_legit.default":
+        return _normalize
+    if name in ("einsum", "meshgrid", "broadcast_tensors", "sum_to_size") or op.endswith(".Sequence"):
+        return _maybe_views
+    if name in aliasing.RESHAPES or (name in aliasing.RESHAPING_VIEWS and op != "aten.view.dtype"):
+        return _reshape
+    return _view if name in aliasing.RESHAPING_VIEWS | aliasing.OTHER_VIEWS else _compute
+
+
+def apply(call: Call, op: str, *args: Any) -> Tensor:
+    return handler_of(op)(call, op, args)[0]
+
+
+def contiguous(call: Call, self: Tensor, memory_format: int | None = 0) -> Tensor:
+    if not memory_format and is_row_major(self):
+        return self
+    copy = call("aten.clone.default", self)
+    copy.grid = self.grid
+    copy.memory.is_contiguous = not memory_format
+    if memory_format or not _is_transposed(self):
+        copy.memory.family = self.memory.family
+    return copy
+
+
+def _is_transposed(tensor: Tensor) -> bool:
+    """Whether its elements are certain to be out of order."""
+    if not tensor.recipe or (last := tensor.recipe[-1][0]).op not in _TRANSPOSES:
+        return False
+    before = Tensor(tensor.memory, last.pattern[0], tensor.recipe[:-1])
+    return is_row_major(before) and _long_sizes(before.shape) != _long_sizes(tensor.shape)
+
+
+def _long_sizes(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def _compute(call: Call, op: str, args: Sequence[Any]) -> list[Tensor]:
+    first = args[0][0] if args and type(args[0]) is list and args[0] else args[0] if args else None
+    if type(first) is not Tensor or first.grid is None:
+        return call.compute(op, args)
+    grid = result_grid(aliasing.name_of(op), first.grid)
+    (values, *indices) = call.compute(op, args)
+    return [rounded(call, values, grid), *indices]
+
+
+def _view(call: Call, op: str, args: Sequence[Any]) -> list[Tensor]:
+    source = args[0]
+    if op == "aten.expand_as.default":
+        op = "aten.expand.default"
+        args = [source, args[1].shape]
+    if op == "aten.as_strided.default" and (source.recipe or not is_row_major(source)):
+        raise InvalidArgumentError("it addresses a storage whose layout is not known", "NotSupported")
+    kernel, operands = call.kernel(op, args)
+    if len(operands) > 1 or len(source.recipe) >= _MAX_RECIPE:
+        return _maybe_views(call, op, args)
+    return [
+        Tensor(source.memory, result, (*source.recipe, (kernel, index)), source.grid)
+        for index, result in enumerate(kernel.results)
+    ]
+
+
+def _reshape(call: Call, op: str, args: Sequence[Any]) -> list[Tensor]:
+    source = args[0]
+    shape = call.kernel(op, args)[0].results[0].shape
+    if math.prod(shape) != math.prod(source.shape):
+        raise InvalidArgumentError(f"the shape {list(shape)} does not fit a tensor of shape {list(source.shape)}")
+    if shape == source.shape:
+        return [Tensor(source.memory, source.type, source.recipe, source.grid)]
+    may_copy = aliasing.name_of(op) in aliasing.RESHAPES and _long_sizes(shape) != _long_sizes(source.shape)
+    if may_copy and not is_row_major(source):
+        return _maybe_views(call, "aten.view_copy.default", [source, shape])
+    return _view(call, "aten.view.default", [source, shape])
+
+
+def _maybe_views(call: Call, op: str, args: Sequence[Any]) -> list[Tensor]:
+    """Copies, and once one of the two is written to, the other may not be read: only strides could tell its value."""
+    results = call.compute(op, args)
+    sources = args[1] if op == "aten.einsum.default" else args[0] if isinstance(args[0], list) else [args[0]]
+    if op != "aten.einsum.default" or len(sources) == 1:
+        for index, result in enumerate(results):
+            source = sources[index % len(sources)]
+            result.grid = source.grid
+            result.memory.family = source.memory.family
+            result.memory.is_contiguous = False
+    return results
+
+
+def _write(call: Call, op: str, args: Sequence[Any]) -> list[Tensor]:
+    target = args[0]
+    (functional, _) = aliasing.functional_form(op) or (op, 0)
+    if target.grid is not None:
+        (result,) = _compute(call, functional, args)
+        op = "aten.copy_.default"
+        args = [target, result]
+        target.grid = result.grid
+    elif call.is_scratch(target):
+        result = call(functional, *args)
+        if result.memory.is_known and result.type == target.type:
+            target.memory.data = result.memory.data
+            target.memory.serial = next(clock)
+            return [target]
+    if (shape := call.write(op, args, [target])[0].shape) != target.shape:
+        raise InvalidArgumentError(f"a result of shape {list(shape)} does not fit in {list(target.shape)}")
+    return [target]
+
+
+def _restride(call: Call, op: str, args: Sequence[Any]) -> list[Tensor]:
+    target = args[0]
+    (functional, _) = aliasing.functional_form(op) or (op, 0)
+    view = apply(call, functional, *args)
+    if (view.memory, view.recipe) != (target.memory, target.recipe):
+        call.require_own(target)
+        target.memory = view.memory
+        target.type = view.type
+        target.recipe = view.recipe
+    return [target]
+
+
+def _dropout(call: Call, op: str, args: Sequence[Any]) -> list[Tensor]:
+    input, p, train = args
+    if not (train and p):
+        return [input]
+    return _write(call, op, args) if aliasing.functional_form(op) else call.compute(op, args)
+
+
+def _normalize(call: Call, op: str, args: Sequence[Any]) -> list[Tensor]:
+    statistics = [tensor for tensor in args[3:5] if tensor is not None]
+    tracks = args[5]
+    return call.write(op, args, statistics) if tracks and statistics else call.compute(op, args)

@@ -1,0 +1,125 @@
+"""A program whose methods are mobile bytecode, which is interpreted, and compiled in pieces as calls reach them."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+from torchless._core import forks
+from torchless._core.dtypes import Array
+from torchless._core.errors import InvalidArgumentError, InvalidStateError, NotFoundError
+from torchless._core.manifest import Manifest
+from torchless._core.signature import Bundle, Value
+from torchless._engine import cache
+from torchless._engine.executable import Check, MethodStatus
+from torchless._engine.inputs import check_inputs
+from torchless._engine.jobs import JobRunner
+from torchless._engine.stepper import Stepper
+from torchless._engine.target import Target
+from torchless._script.call import SharedStateError
+from torchless._script.program import Program
+from torchless._script.state import State
+
+
+class InterpretedProgram:
+    """An `Executable`. `jobs` does the compiling that the module's `__setstate__` needs."""
+
+    def __init__(self, folder: Path, manifest: Manifest, target: Target, jobs: JobRunner) -> None:
+        self.folder = folder
+        self.manifest = manifest
+        self._providers = target.names
+        self._pin = cache.Pin(folder)
+        self.program = Program(cache.writable(folder), target, manifest.lowered, jobs)
+        self.stateful = set(manifest.stateful)
+        """The methods that set an attribute, and those that a call has shown to write to one."""
+
+    def status(self, method: str) -> MethodStatus:
+        is_stateful = method in self.stateful
+        return MethodStatus(self._providers, is_stateful, is_interpreted=True, warnings=self.program.warnings)
+
+    def bundled_inputs(self) -> dict[str, list[Bundle]]:
+        return self.manifest.bundled_inputs(self.folder)
+
+    def instantiate(self, jobs: JobRunner) -> "InterpretedInstance":
+        return InterpretedInstance(self, jobs)
+
+
+class InterpretedInstance:
+    """An `Instance`. Its state is never written in place: a call works on a copy, which then replaces it."""
+
+    def __init__(self, executable: InterpretedProgram, jobs: JobRunner) -> None:
+        self._executable = executable
+        self._program = executable.program
+        self._jobs = jobs
+        self._state: State | None = executable.program.start
+        self._lock = threading.Lock()
+        forks.watch(self)
+
+    def run(self, method: str, inputs: Sequence[Value], options: Any = None, check: Check | None = None) -> list[Value]:
+        check_inputs(self._executable.manifest.methods[method].signature, inputs)
+        if method not in self._executable.stateful:
+            with suppress(SharedStateError):
+                return self._run_on_shared_state(method, inputs, options, check)
+            self._executable.stateful.add(method)
+        with self._lock:
+            return self._run_on_a_copy(method, inputs, options, check)
+
+    def attribute(self, method: str, name: str, stepper: Stepper | None = None) -> Array:
+        state = self._open_state()
+        tensor = state.attribute(name)
+        if tensor is None:
+            raise NotFoundError(f"the module has no tensor {name!r}")
+        return self._program.call(state, self._jobs).finish([tensor])[0]
+
+    def stepper(self, method: str, inputs: Sequence[Value]) -> Stepper:
+        _refuse_stepping()
+
+    def commit(self, stepper: Stepper) -> None:
+        _refuse_stepping()
+
+    def reset(self) -> None:
+        with self._lock:
+            self._open_state()
+            self._state = self._program.start
+
+    def close(self) -> None:
+        with self._lock:
+            self._state = None
+
+    def _run_on_shared_state(
+        self, method: str, inputs: Sequence[Value], options: Any, check: Check | None
+    ) -> list[Value]:
+        """Raises SharedStateError as soon as the method would write to the state."""
+        state = self._open_state()
+        outputs = self._program.run(self._program.call(state, self._jobs, options), state, method, inputs)
+        if check is not None:
+            check(outputs)
+        return outputs
+
+    def _run_on_a_copy(self, method: str, inputs: Sequence[Value], options: Any, check: Check | None) -> list[Value]:
+        call = self._program.call(None, self._jobs, options)
+        state = self._open_state().copy(call)
+        # The method may keep an input in its state.
+        copies = [value.copy() if isinstance(value, np.ndarray) else value for value in inputs]
+        outputs = self._program.run(call, state, method, copies)
+        new_state = state.copy(call)
+        if check is not None:
+            check(outputs)
+        self._state = new_state
+        return outputs
+
+    def _open_state(self) -> State:
+        state = self._state
+        if state is None:
+            raise InvalidStateError("the module is closed")
+        return state
+
+    def _after_fork(self) -> None:
+        self._lock = threading.Lock()
+
+
+def _refuse_stepping() -> NoReturn:
+    raise InvalidArgumentError("a .ptl cannot be stepped: its operators run in whole stretches", "NotSupported")

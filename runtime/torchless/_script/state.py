@@ -1,0 +1,107 @@
+"""A module's objects, and its functions' constants. Calls share one State, so one that changes it works on a copy."""
+
+import copy
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torchless._formats.ptl.bytecode import Bytecode, Object, QuantizedWeight, Weight
+from torchless._formats.source import require
+from torchless._script import packed
+from torchless._script.call import Call
+from torchless._script.interpreter import Interpreter
+from torchless._script.scalars import narrowed
+from torchless._script.values import Instance, Memory, Tensor, clock
+
+_PLAIN = frozenset({type(None), bool, int, float})
+
+
+@dataclass(frozen=True)
+class State:
+    module: Instance
+    constants: dict[str, list[Any]]
+    ids: Collection[int] = ()
+    """Of everything in it that could be changed."""
+
+    @classmethod
+    def load(cls, bytecode: Bytecode, interpreter: Interpreter, call: Call) -> "State":
+        constants: dict[str, list[Any]] = {}
+
+        def convert(value: Any) -> Any:
+            if isinstance(value, Weight):
+                return Tensor.of(value.data, is_known=True, weight=value.index)
+            if isinstance(value, QuantizedWeight):
+                return QuantizedWeight(loader(value.levels), loader(value.scale), loader(value.zero_point), value.axis)
+            if not isinstance(value, Object):
+                return value
+            state = loader(value.state)
+            if value.type.startswith(packed.CLASSES):
+                return packed.unpacked(call, value.type, state)
+            if (name := f"{value.type}.__setstate__") not in bytecode.functions:
+                require(isinstance(state, dict), f"an object of {value.type} has neither attributes nor a __setstate__")
+                return Instance(value.type, list(state.values()), tuple(value.state))
+            interpreter.run(call, constants, name, [instance := Instance(value.type), state])
+            return instance
+
+        loader = _Rebuilder(convert, narrowed)
+        for name in sorted(bytecode.functions, key=lambda name: not name.endswith(".__setstate__")):
+            constants[name] = [loader(constant) for constant in bytecode.functions[name].constants]
+        state = cls(loader(bytecode.module), constants)
+        call.finish([])
+        return state.copy(call)
+
+    def copy(self, call: Call) -> "State":
+        """Shares every array. `call` is the one that had it last, or will have it next."""
+
+        def convert(value: Any) -> Any:
+            if isinstance(value, Memory):
+                call.require_certain(value)
+                twin = copy.copy(value)
+                twin.serial = next(clock)
+                return twin
+            if isinstance(value, Tensor):
+                return replace(value, memory=copier(value.memory))
+            if isinstance(value, Instance):
+                twin_instance = copier.made[id(value)] = replace(value)  # its slots may lead back to it
+                twin_instance.slots = copier(value.slots)
+                return twin_instance
+            return value
+
+        copier = _Rebuilder(convert)
+        module = copier(self.module)
+        constants = copier(self.constants)
+        return State(module, constants, frozenset(map(id, copier.made.values())))
+
+    def attribute(self, path: str) -> Tensor | None:
+        found: Any = self.module
+        for name in path.split("."):
+            if not isinstance(found, Instance) or name not in found.names:
+                return None
+            found = found.slots[found.names.index(name)]
+        return found if isinstance(found, Tensor) else None
+
+
+class _Rebuilder:
+    """Copies containers, and converts whatever else is in them. What was one object stays one."""
+
+    def __init__(self, convert: Callable[[Any], Any], convert_text: Callable[[str], str] = str) -> None:
+        self._convert = convert
+        self._convert_text = convert_text
+        self.made: dict[int, Any] = {}
+
+    def __call__(self, value: Any) -> Any:
+        if type(value) in _PLAIN:
+            return value
+        if type(value) is str:
+            return self._convert_text(value)
+        if (key := id(value)) in self.made:
+            return self.made[key]
+        if isinstance(value, list):
+            self.made[key] = []
+            self.made[key] += map(self, value)
+        elif isinstance(value, dict):
+            self.made[key] = {}
+            self.made[key] |= zip(map(self, value), map(self, value.values()), strict=True)
+        else:
+            self.made[key] = tuple(map(self, value)) if isinstance(value, tuple) else self._convert(value)
+        return self.made[key]
