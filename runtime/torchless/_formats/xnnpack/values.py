@@ -146,7 +146,13 @@ class Values:
         tensor = self.tensors[id_]
         if not isinstance(tensor.quantization, PerTensor):
             raise InvalidProgramError(f"XNNPACK value {id_} has no scale")
-        return [tensor.quantization.scale, tensor.quantization.zero_point, *limits(tensor.dtype), tensor.dtype]
+        zero_point = tensor.quantization.zero_point
+        least, most = limits(tensor.dtype)
+        if not least <= zero_point <= most:  # ExecuTorch exports this from uint8 pairs, and then refuses it too
+            raise InvalidProgramError(
+                f"XNNPACK value {id_} is {tensor.dtype}, which cannot hold its zero point {zero_point}"
+            )
+        return [tensor.quantization.scale, zero_point, least, most, tensor.dtype]
 
     @staticmethod
     def _compute(dtype: DType) -> DType:
