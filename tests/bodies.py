@@ -49,9 +49,9 @@ class Body:
         if self.form == "bundle":
             return self.module.verify({"forward": [bundles.decode_bundle(body, meta)]})
         if "oip" in self.form:
-            inputs, encode = oip.decode_infer(body, meta, length, "model", None)
-            return encode(self.module.forward(*inputs))
-        call = requests.decode_call(body, meta, "", length)
+            payload = oip.OipPayload(body, True, length, "model", None)
+            return payload.encode(self.module.forward(*payload.decode(meta)), meta)
+        call = requests.decode_request(body, meta, "", length)
         return responses.encode_outputs(call.select(self.module.forward(*call.inputs), meta), responses.JSON)
 
 

@@ -12,12 +12,12 @@ __all__ = ["Client", "RemoteModule", "create_app"]
 
 
 def __getattr__(name: str) -> object:
-    """The command and the server start sooner without the client's HTTP library."""
+    """Imports the client on first use, so that the command and the server start without its HTTP library."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from torchless_service import _client
+    from torchless_service._client import Client, RemoteModule
 
-    return getattr(_client, name)
+    return {"Client": Client, "RemoteModule": RemoteModule}[name]
 
 
 def create_app(arguments: Sequence[str] = ()) -> "FastAPI":

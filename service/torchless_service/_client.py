@@ -71,7 +71,8 @@ class Client:
 
         A `handle` replaces what was there, and outlives the module that is returned.
         """
-        verb, route = ("POST", "/v1/modules") if handle is None else ("PUT", _route(handle))
+        verb = "POST" if handle is None else "PUT"
+        route = "/v1/modules" if handle is None else _route(handle)
         options = {name: value for name, value in options.items() if value is not None}
         paths = [data] if isinstance(data, str | PathLike) else data
         with ExitStack() as files:
@@ -104,7 +105,8 @@ class Client:
     def close(self) -> None:
         """Closes the connections, and unloads nothing."""
         self._closed = True
-        if (pool := self._pools.get(os.getpid())) is not None:
+        pool = self._pools.get(os.getpid())
+        if pool is not None:
             pool.close()
 
     def __enter__(self) -> Self:
@@ -115,7 +117,7 @@ class Client:
 
     @property
     def _http(self) -> httpx2.Client:
-        """This process's connections. On one that it had inherited, it could read an answer meant for another.
+        """This process's connections. On a connection inherited in a fork, it could read an answer meant for another.
 
         The inherited ones are not even closed, since that takes locks which another thread may have held at the fork.
         """
@@ -153,7 +155,7 @@ class RemoteModule:
         return list(self._get()["methods"])
 
     def method_meta(self, method: str = "forward") -> MethodMeta:
-        return remote.Meta(self._get("methods", method))
+        return remote.RemoteMeta(self._get("methods", method))
 
     def num_outputs(self, method: str = "forward") -> int | None:
         return self.method_meta(method).num_outputs()
@@ -189,7 +191,7 @@ class RemoteModule:
     def close(self) -> None:
         """Unloads a clone, or what was loaded with no handle. Others may be using any other module, so it stays.
 
-        So does one that this process inherited in a fork.
+        A module that this process inherited in a fork stays too.
         """
         if self._owner == os.getpid() and not self._closed:
             with suppress(torchless.NotFoundError):
@@ -232,7 +234,9 @@ def _opened(path: Path, files: ExitStack) -> tuple[str, Any]:
 
 def _error(answer: httpx2.Response) -> torchless.Error:
     try:
-        message, code = answer.json()["error"], answer.json()["code"]
+        content = answer.json()
+        message = content["error"]
+        code = content["code"]
     except (ValueError, LookupError, TypeError):  # a proxy's page, or another kind of server
         return torchless.Error(f"HTTP {answer.status_code}, not from torchless: {answer.text[:200]}", "Unavailable")
     if answer.status_code == 413 and code == torchless.TooLargeError.code:

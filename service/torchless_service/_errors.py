@@ -19,8 +19,8 @@ class BodyTooLargeError(torchless.Error):
     code = "RequestTooLarge"
 
 
-class DepartedError(torchless.Error):
-    """The client has left, so only the log and the metrics will hear of this."""
+class DisconnectedError(torchless.Error):
+    """The client has disconnected, so this error reaches only the log and the metrics."""
 
     code = "Cancelled"
 
@@ -45,7 +45,7 @@ _STATUSES: list[tuple[type[torchless.Error], int]] = [
     (BodyTooLargeError, 413),
     (torchless.TooLargeError, 413),
     (torchless.LoadError, 422),
-    (DepartedError, 499),
+    (DisconnectedError, 499),
     (BusyError, 503),
     (DeadlineError, 504),
 ]
@@ -66,6 +66,7 @@ def status_of(error: torchless.Error) -> int:
 
 
 def drop_frames(error: BaseException | None) -> None:
-    """For an error that has been dealt with. Its frames hold it and a request's body, until the next collection."""
+    """Clears the tracebacks of a handled error, whose frames would keep a request's body until the next collection."""
     while error is not None:
-        error.__traceback__, error = None, error.__cause__ or error.__context__
+        error.__traceback__ = None
+        error = error.__cause__ or error.__context__

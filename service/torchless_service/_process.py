@@ -31,23 +31,34 @@ from torchless_service._models.store import Store
 from torchless_service._server import Server
 
 
-def serve(settings: Settings) -> None:
+def run_server(settings: Settings) -> None:
     """Returns after SIGTERM or SIGINT. Raises if the server could not start."""
     if settings.state_dir:
         Store(settings.state_dir)  # here, where a fault in it is a message and not a traceback
     if settings.workers == 1:
-        host = _Host(settings)
-        server = uvicorn.Server(_config(settings, host.create_app))
-        signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again at the end, which is no failure
-        with suppress(KeyboardInterrupt):
-            server.run()
-        if host.failure:
-            raise host.failure
-        return
+        _serve_in_this_process(settings)
+    else:
+        _serve_with_workers(settings)
+
+
+def _serve_in_this_process(settings: Settings) -> None:
+    process = _ServingProcess(settings)
+    server = uvicorn.Server(_config(settings, process.create_app))
+    signal.signal(signal.SIGTERM, lambda *_: None)  # uvicorn raises it again at the end, which is no failure
+    with suppress(KeyboardInterrupt):
+        server.run()
+    if process.failure:
+        raise process.failure
+
+
+def _serve_with_workers(settings: Settings) -> None:
+    """The workers agree on their handles through the state directory, or through a temporary one."""
     with tempfile.TemporaryDirectory(prefix="torchless-") as scratch, ExitStack() as copies:
-        (metrics := Path(scratch, "metrics")).mkdir()
-        os.environ[FOLDER_VARIABLE] = str(metrics)
-        store = Store(state_dir := settings.state_dir or Path(scratch, "state"))
+        metrics_folder = Path(scratch, "metrics")
+        metrics_folder.mkdir()
+        os.environ[FOLDER_VARIABLE] = str(metrics_folder)
+        state_dir = settings.state_dir or Path(scratch, "state")
+        store = Store(state_dir)
         snapshots = {handle: _snapshot(handle, source, store, copies) for handle, source in settings.programs.items()}
         shared = dataclasses.replace(settings, state_dir=state_dir, snapshots=snapshots)
         config = _config(shared, functools.partial(_worker_app, shared))
@@ -60,19 +71,21 @@ def serve(settings: Settings) -> None:
 class _Supervisor(Multiprocess):
     def keep_subprocess_alive(self) -> None:
         for worker in self.processes:
-            worker.child_conn.close()  # or one that died while it was being pinged would be waited for, as if busy
+            worker.child_conn.close()  # or else a worker that died during a ping would be waited for, as if busy
         super().keep_subprocess_alive()
 
 
 def _snapshot(handle: str, source: Source, store: Store, copies: ExitStack) -> Snapshot:
-    folder, record = copies.enter_context(store.draft()), None
+    folder = copies.enter_context(store.draft())
+    record = None
     with suppress(OSError, torchless.LoadError):  # each worker reports a damaged record
         record = store.read(handle)
-    return Snapshot(Record.of_copy(handle, False, source, folder).source(folder), record.version if record else None)
+    copy = Record.of_copy(handle, False, source, folder).source(folder)
+    return Snapshot(copy, record.version if record else None)
 
 
 def _worker_app(settings: Settings) -> FastAPI:
-    return _Host(settings).create_app()
+    return _ServingProcess(settings).create_app()
 
 
 def _config(settings: Settings, factory: Callable[[], FastAPI]) -> uvicorn.Config:
@@ -104,8 +117,8 @@ def _config(settings: Settings, factory: Callable[[], FastAPI]) -> uvicorn.Confi
     return config
 
 
-class _Host:
-    """One serving process."""
+class _ServingProcess:
+    """Loads the first programs of one process, and drains it on SIGTERM."""
 
     failure: Exception | None = None
 
@@ -116,18 +129,20 @@ class _Host:
     def create_app(self) -> FastAPI:
         heap.keep_room_for_bodies()
         torchless.share_threads(self._settings.threads)
-        return create_app(self._settings, self)
+        return create_app(self._settings, self._start)
 
-    async def attach(self, server: Server) -> None:
+    async def _start(self, server: Server) -> None:
         gc.freeze()  # the collection after each unload then has little to look through
-        self._server, loop = server, asyncio.get_running_loop()
+        self._server = server
+        loop = asyncio.get_running_loop()
         self._stop_uvicorn: Any = signal.getsignal(signal.SIGTERM)
         signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(self._begin_draining))
-        if (supervisor := multiprocessing.parent_process()) is None:
+        supervisor = multiprocessing.parent_process()
+        if supervisor is None:
             self._spawn(self._load())
             return
-        loop.add_reader(supervisor.sentinel, self._orphaned, supervisor.sentinel)
-        await self._load()  # it shares its socket, so it takes no request until it can answer as the others do
+        loop.add_reader(supervisor.sentinel, self._on_supervisor_exit, supervisor.sentinel)
+        await self._load()  # workers share a socket, so this one takes no request until it can answer as they do
         if self.failure:
             logs.log("Cannot start", logging.ERROR, reason=self.failure)
             logs.flush()
@@ -141,7 +156,7 @@ class _Host:
                 self.failure = error
                 self._stop_uvicorn(signal.SIGTERM, None)
 
-    def _orphaned(self, sentinel: int) -> None:
+    def _on_supervisor_exit(self, sentinel: int) -> None:
         asyncio.get_running_loop().remove_reader(sentinel)
         self._begin_draining()
 
@@ -151,12 +166,12 @@ class _Host:
             self._spawn(self._drain())
 
     async def _drain(self) -> None:
-        """It goes on answering, though unready, until the calls in progress are done. Then uvicorn closes the port."""
+        """The server reports unready but answers until the calls in progress are done. Then uvicorn closes the port."""
         logs.log("Draining")
-        limit, delay = self._settings.drain_timeout_s, self._settings.drain_delay_s
-        starting = bool(self._server.registry.starting)
-        asyncio.get_running_loop().call_later(0 if starting else limit + delay, self._server.close)
-        await self._server.scheduler.settled(limit)
+        timeout_s = self._settings.drain_timeout_s
+        close_after_s = 0 if self._server.registry.loading() else timeout_s + self._settings.drain_delay_s
+        asyncio.get_running_loop().call_later(close_after_s, self._server.close)
+        await self._server.scheduler.drain(timeout_s)
         self._stop_uvicorn(signal.SIGTERM, None)
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:

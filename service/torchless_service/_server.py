@@ -1,4 +1,4 @@
-"""What a running server has, apart from HTTP."""
+"""What a running server has, apart from its transports."""
 
 import asyncio
 import logging
@@ -7,8 +7,9 @@ from collections.abc import Callable
 from torchless_service._host.logs import log
 from torchless_service._host.metrics import Metrics
 from torchless_service._host.settings import Settings
+from torchless_service._inference.infer import Inference
 from torchless_service._inference.runs import Runs
-from torchless_service._inference.scheduler import Lane, Scheduler
+from torchless_service._inference.scheduler import Queue, Scheduler
 from torchless_service._models.durable import DurableRegistry
 from torchless_service._models.loader import Loader
 from torchless_service._models.registry import Registry
@@ -21,31 +22,38 @@ class Server:
     """Made, used and closed on the event loop."""
 
     def __init__(self, settings: Settings, clock: Callable[[], float]) -> None:
-        self.settings, self.metrics = settings, Metrics()
+        self.settings = settings
+        self.metrics = Metrics()
         store = Store(settings.state_dir) if settings.state_dir else None
-        self.loader = loader = Loader(settings, self.metrics)
-        self.registry = DurableRegistry(settings, loader, clock, store) if store else Registry(settings, loader, clock)
-        self.runs = Runs(settings.max_runs, clock)
+        self.loader = Loader(settings, self.metrics)
+        if store:
+            self.registry: Registry = DurableRegistry(settings, self.loader, clock, store)
+        else:
+            self.registry = Registry(settings, self.loader, clock)
         self.scheduler = Scheduler(settings.max_queue, settings.call_timeout_s)
-        self.slow_lane = Lane(8)
-        """For stepping and verifying, which thus cannot take all the threads that calls need."""
+        self.inference = Inference(self.registry, self.scheduler, self.metrics)
+        self.runs = Runs(settings.max_runs, clock)
+        self.utility_queue = Queue(concurrency=8)
+        """Stepping, verifying and the like wait here, so that they cannot take all the threads that calls need."""
         self.draining = False
 
-    async def keep_up(self) -> None:
-        """Follows the other processes and drops what has gone idle, until it is cancelled."""
+    async def run_upkeep(self) -> None:
+        """Follows the other processes' changes and drops what has gone idle, until it is cancelled."""
         while True:
             self.sweep()
             await asyncio.sleep(_UPKEEP_INTERVAL_S)
             try:
-                await self.registry.refresh(patience_s=0)
+                await self.registry.refresh(timeout_s=0)
             except OSError as error:
                 log("The state directory cannot be read", logging.ERROR, reason=error)
 
     def sweep(self) -> None:
+        """Drops idle clones and stale runs, and updates the gauges."""
         self.registry.drop_idle_clones()
-        self.runs.drop_stale(self.settings.idle_timeout_s, set(self.registry.entries.values()))
+        modules = self.registry.modules()
+        self.runs.drop_stale(self.settings.idle_timeout_s, set(modules.values()))
         clones = self.registry.count_clones()
-        self.metrics.set_levels(len(self.registry.entries) - clones, clones, self.scheduler.queued)
+        self.metrics.set_gauges(len(modules) - clones, clones, self.scheduler.queued)
 
     def close(self) -> None:
         """Stops the calls and loads that are still running."""

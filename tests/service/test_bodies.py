@@ -3,6 +3,8 @@
 import json
 import math
 import subprocess
+import sys
+from contextlib import nullcontext
 from unittest.mock import patch
 
 import numpy as np
@@ -13,9 +15,10 @@ from hypothesis import strategies as st
 from tests.programs import FIXTURES, program, tagged_calls
 from tests.service.process import BIN, assert_answers_as, ready, upload
 from torchless import InvalidArgumentError, inspect
-from torchless_service._wire import long_lists, parsing, tensors
-from torchless_service._wire.requests import decode_call
-from torchless_service._wire.small_calls import plain_inputs
+from torchless_service._wire import json_text, tensors
+from torchless_service._wire.dtypes import DTYPES
+from torchless_service._wire.requests import decode_request
+from torchless_service._wire.small_calls import decode_small_call
 
 META = inspect(program("mlp-pt2"))["methods"]["forward"]
 NUMBERS = st.one_of(st.integers(-3, 300), st.floats(), st.sampled_from([2**63, -(2**63), 10**400, 1e39, 65519.0, 2.0]))
@@ -28,8 +31,17 @@ DATA = st.one_of(
 )
 
 
+def in_chunks_of(size):
+    """Has simdjson, where it is installed, take short lists for long ones."""
+    return patch.object(json_text.large_json, "_CHUNK_BYTES", size) if json_text.HAS_SIMDJSON else nullcontext()
+
+
+def without_simdjson():
+    return patch.object(json_text, "HAS_SIMDJSON", False)
+
+
 @settings(max_examples=600)
-@given(data=DATA, dtype=st.sampled_from(list(tensors.DTYPES.values())), padding=st.sampled_from([0, 5000]))
+@given(data=DATA, dtype=st.sampled_from(list(DTYPES.values())), padding=st.sampled_from([0, 5000]))
 def test_the_quick_parsers_agree_with_the_standard_one(data, dtype, padding):
     def outcome(parse):
         try:
@@ -39,22 +51,23 @@ def test_the_quick_parsers_agree_with_the_standard_one(data, dtype, padding):
         return array.dtype, array.shape, array.tobytes()
 
     body = json.dumps({"inputs": [{"data": data}]}).encode() + b" " * padding
-    assert outcome(parsing.parse_call) == outcome(parsing.parse_json)
-    with patch.object(long_lists, "_PIECE", 4):
-        assert outcome(parsing.parse_call) == outcome(parsing.parse_json)
+    assert outcome(json_text.parse_call) == outcome(json_text.parse_json)
+    for variant in (in_chunks_of(4), without_simdjson()):
+        with variant:
+            assert outcome(json_text.parse_call) == outcome(json_text.parse_json)
 
 
 @pytest.mark.parametrize("numbers", ["1,2,3,", ",1,2,3", "1,2,,3", "1, 2, 3 4", "1,2,3, ", "1,2,3,-"])
 @pytest.mark.parametrize("piece", range(1, 7))
 def test_a_long_list_that_is_not_json_is_refused_wherever_it_is_cut(numbers, piece):
-    with patch.object(long_lists, "_PIECE", piece), pytest.raises(InvalidArgumentError, match="not valid JSON"):
-        parsing.parse_call(f'{{"inputs": [{{"data": [{numbers}]}}]}}'.ljust(5000).encode())
+    with in_chunks_of(piece), pytest.raises(InvalidArgumentError, match="not valid JSON"):
+        json_text.parse_call(f'{{"inputs": [{{"data": [{numbers}]}}]}}'.ljust(5000).encode())
 
 
 @pytest.mark.parametrize("call", [{"inputs": ["a: [1, 2, 3]"]}, {"inputs": [{"shape": [1, 2, 3]}]}, {"inputs": [1, 2]}])
 def test_a_long_list_that_is_not_data_stays_as_it_is(call):
-    with patch.object(long_lists, "_PIECE", 2):
-        assert parsing.parse_call(json.dumps(call).ljust(5000).encode()) == call
+    with in_chunks_of(2):
+        assert json_text.parse_call(json.dumps(call).ljust(5000).encode()) == call
 
 
 @settings(max_examples=400)
@@ -62,21 +75,25 @@ def test_a_long_list_that_is_not_data_stays_as_it_is(call):
 def test_the_shortcut_takes_nothing_that_the_general_decoder_would_read_otherwise(data, dtype, extra):
     shape = [len(data) + extra] if isinstance(data, list) else []
     body = json.dumps({"inputs": [{"tag": "Tensor", "dtype": dtype, "shape": shape, "data": data}]}).encode()
-    if (inputs := plain_inputs(body, META, is_oip=False)) is not None:
-        [found], [wanted] = inputs, decode_call(body, META).inputs
+    if (inputs := decode_small_call(body, META, is_oip=False)) is not None:
+        [found], [wanted] = inputs, decode_request(body, META).inputs
         assert (found.dtype, found.shape, found.tobytes()) == (wanted.dtype, wanted.shape, wanted.tobytes())
 
 
 @pytest.mark.parametrize("padding", [0, 5000])
 @pytest.mark.parametrize("text", ['{"inputs": [], "inputs": []}', '{"inputs": [1, {"data": [1], "d\\u0061ta": [2]}]}'])
-def test_a_repeated_key_is_refused_at_any_size(text, padding):
-    with pytest.raises(InvalidArgumentError, match="twice"):
-        parsing.parse_call(text.encode() + b" " * padding)
+@pytest.mark.parametrize("variant", [nullcontext, without_simdjson])
+def test_a_repeated_key_is_refused_at_any_size(text, padding, variant):
+    with variant(), pytest.raises(InvalidArgumentError, match="twice"):
+        json_text.parse_call(text.encode() + b" " * padding)
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="pysimdjson has no wheel for this Python")
 def test_a_large_tensor_is_read_straight_into_an_array():
     rows = np.arange(6000).reshape(2, 3, 1000) / 4
-    assert np.array_equal(parsing.parse_call(json.dumps({"inputs": [rows.tolist()]}).encode())["inputs"][0].array, rows)
+    assert np.array_equal(
+        json_text.parse_call(json.dumps({"inputs": [rows.tolist()]}).encode())["inputs"][0].array, rows
+    )
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from tests.programs import counting_program, program
 from tests.service.process import eventually
 from torchless_service import create_app
 from torchless_service._http.exchange import Exchange
-from torchless_service._inference.calls import CallJob
+from torchless_service._inference.calls import Call
 
 PADDING = " " * 10_000  # which sends the decoding to a thread
 
@@ -45,4 +45,4 @@ def no_collections():
 )
 def test_nothing_of_a_call_is_left(client, no_collections, handle, body, status):
     assert client.post(f"/v1/modules/{handle}/forward", content=body).status_code == status
-    eventually(lambda: not any(type(item) in (CallJob, Exchange) for item in gc.get_objects()))
+    eventually(lambda: not any(type(item) in (Call, Exchange) for item in gc.get_objects()))

@@ -5,14 +5,14 @@ import shlex
 import statistics
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 import torchless
-from torchless_service._cli.inputs import TAKES_NEGATIVE_NUMBERS, advising_on_inputs, read_call
+from torchless_service._cli.inputs import TAKES_NEGATIVE_NUMBERS, advising_on_inputs, read_request
 from torchless_service._cli.options import (
     DEFAULT_SIMILARITY,
     PRECISIONS,
@@ -68,11 +68,12 @@ def bench(
 
     INPUTS are as for `run`. With none, the program's bundled inputs are used, or else tensors of ones.
     """
-    source, cpus = source_of(program, data, model_name), torchless.available_cpus()
+    source = source_of(program, data, model_name)
     providers_of("", provider_options)  # a malformed one is refused before the work starts
-    counts = sorted({*threads} or {*(2**power for power in range(cpus.bit_length())), cpus})
+    counts = sorted(set(threads) or _default_thread_counts())
     providers = providers or sorted(torchless.available_providers(), key=lambda name: name != "cpu")
-    settings = [*itertools.starmap(_Setting, itertools.product(precisions or PRECISIONS.choices, providers, counts))]
+    combinations = itertools.product(precisions or PRECISIONS.choices, providers, counts)
+    settings = [_Setting(*combination) for combination in combinations]
     with torchless.Compiler() as compiler:
         shared: dict[str, Any] = {"methods": [method], "compiler": compiler, "min_similarity": min_similarity}
         with working(f"Loading {program.name}"), load(source, **shared) as module, advising_on_inputs():
@@ -80,20 +81,26 @@ def bench(
             module.run(method, *values)
         results: dict[_Setting, dict[str, Any]] = {}
         for setting in with_progress(settings, str):
-            if "error" not in results.get(_Setting(setting.precision, setting.provider, counts[0]), {}):
-                options = () if setting.provider == "cpu" else provider_options
-                try:
-                    with load(source, provider_options=options, **shared, **asdict(setting)) as module:
-                        results[setting] = _time(module, method, values, setting, seconds)
-                except torchless.Error as error:
-                    results[setting] = {"error": str(error)}
+            if "error" in results.get(replace(setting, threads=counts[0]), {}):
+                continue  # more threads would not mend it
+            options = () if setting.provider == "cpu" else provider_options
+            try:
+                with load(source, provider_options=options, **shared, **asdict(setting)) as module:
+                    results[setting] = _time(module, method, values, setting, seconds)
+            except torchless.Error as error:
+                results[setting] = {"error": str(error)}
     extra = [f"--provider-option={shlex.quote(option)}" for option in provider_options]
     _report(results, extra, min_similarity, as_json)
 
 
+def _default_thread_counts() -> set[int]:
+    cpus = torchless.available_cpus()
+    return {2**power for power in range(cpus.bit_length())} | {cpus}
+
+
 def _inputs(module: torchless.Module, method: str, arguments: Sequence[str]) -> Sequence[torchless.Value]:
     if arguments:
-        return read_call(arguments, module.method_meta(method)).inputs
+        return read_request(arguments, module.method_meta(method)).inputs
     bundles = module.bundled_inputs().get(method)
     return bundles[0].inputs if bundles else module.example_inputs(method)
 
@@ -117,18 +124,22 @@ def _time(
 
 
 def _best(times: dict[_Setting, float]) -> _Setting | None:
-    """The settings come plainest first."""
+    """The first setting that is within noise of the fastest. The settings are ordered from the plainest."""
     return next((setting for setting, median in times.items() if median <= min(times.values()) * _NOISE), None)
 
 
 def _report(results: dict[_Setting, dict[str, Any]], extra: Sequence[str], threshold: float, as_json: bool) -> None:
     def flags(setting: _Setting) -> str:
-        is_changed = setting.precision != "float32" and threshold != DEFAULT_SIMILARITY
-        more = [*(extra if setting.provider != "cpu" else ()), *[f"--min-similarity {threshold}"] * is_changed]
-        return " ".join([str(setting), *more])
+        words = [str(setting)]
+        if setting.provider != "cpu":
+            words += extra
+        if setting.precision != "float32" and threshold != DEFAULT_SIMILARITY:
+            words.append(f"--min-similarity {threshold}")
+        return " ".join(words)
 
     times = {setting: result["median_ms"] for setting, result in results.items() if "error" not in result}
-    best, exact = _best(times), _best({s: median for s, median in times.items() if s.precision == "float32"})
+    best = _best(times)
+    exact = _best({setting: median for setting, median in times.items() if setting.precision == "float32"})
     rows = {setting: asdict(setting) | result | {"flags": flags(setting)} for setting, result in results.items()}
     if as_json:
         print_json({"results": [*rows.values()], "best": best and rows[best], "best_float32": exact and rows[exact]})
@@ -137,11 +148,13 @@ def _report(results: dict[_Setting, dict[str, Any]], extra: Sequence[str], thres
         timed = (_row(rows[setting], setting == best) for setting in sorted(times, key=times.__getitem__))
         print_table(("", "provider", "precision", *numeric), timed, numeric)
         echo()
-        for row in (row for row in rows.values() if "error" in row):
-            echo(f"Skipped {row['precision']} on {row['provider']}: {row['error']}", dim=True)
-        for title, setting in (("Best", best), ("Best in float32", exact if exact != best else None)):
-            if setting:
-                echo(f"{title}: {flags(setting)}", bold=True)
+        for row in rows.values():
+            if "error" in row:
+                echo(f"Skipped {row['precision']} on {row['provider']}: {row['error']}", dim=True)
+        if best:
+            echo(f"Best: {flags(best)}", bold=True)
+        if exact and exact != best:
+            echo(f"Best in float32: {flags(exact)}", bold=True)
     if best is None:
         raise SystemExit(1)
 

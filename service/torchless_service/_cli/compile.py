@@ -31,9 +31,11 @@ def compile_programs(programs: Sequence[Path], as_json: bool, **engine: Any) -> 
 
     Each of PROGRAMS is a file or a folder of them. Give the provider and precision that `serve` will be given.
     """
-    if not (sources := list(sources_of(programs).values())):
+    sources = list(sources_of(programs).values())
+    if not sources:
         raise click.UsageError("name a program, or a folder that holds some", click.get_current_context())
-    if (cache := os.environ.get("TORCHLESS_CACHE_DIR")) and Path(cache).is_dir() and not os.access(cache, os.W_OK):
+    cache = os.environ.get("TORCHLESS_CACHE_DIR")
+    if cache and Path(cache).is_dir() and not os.access(cache, os.W_OK):
         raise PermissionError(f"the cache {cache} is read-only; set TORCHLESS_CACHE_DIR to a folder that is not")
     with torchless.Compiler() as compiler:
         shown = with_progress(sources, lambda source: f"Compiling {source.path.name}")
@@ -48,7 +50,8 @@ def compile_programs(programs: Sequence[Path], as_json: bool, **engine: Any) -> 
 
 
 def _compile(source: Source, compiler: torchless.Compiler, engine: dict[str, Any]) -> dict[str, Any]:
-    start, outcome = time.perf_counter(), dict[str, Any]()
+    start = time.perf_counter()
+    outcome: dict[str, Any] = {}
     try:
         with load(source, compiler=compiler, **engine) as module:
             outcome["methods"] = {name: module.method_meta(name) for name in module.method_names}
@@ -58,6 +61,8 @@ def _compile(source: Source, compiler: torchless.Compiler, engine: dict[str, Any
 
 
 def _row(result: dict[str, Any]) -> tuple[str, ...]:
-    notes = [f"{name}: {note}" for name, meta in result.get("methods", {}).items() for note in notes_on(meta)]
-    status, detail = ("failed", result["error"]) if "error" in result else ("compiled", "; ".join(notes))
-    return status, result["program"], f"{result['seconds']:.1f}", detail
+    seconds = f"{result['seconds']:.1f}"
+    if "error" in result:
+        return "failed", result["program"], seconds, result["error"]
+    notes = [f"{name}: {note}" for name, meta in result["methods"].items() for note in notes_on(meta)]
+    return "compiled", result["program"], seconds, "; ".join(notes)

@@ -8,17 +8,20 @@ from pathlib import Path
 import click
 
 import torchless
-from torchless_service._wire.parsing import parse_json
-from torchless_service._wire.requests import Call, decode_call, decode_inputs, read_npy
+from torchless_service._wire.json_text import parse_json
+from torchless_service._wire.requests import DecodedRequest, decode_inputs, decode_request, read_npy
+from torchless_service._wire.tensors import BinaryData
 
 TAKES_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 
 
-def read_call(arguments: Sequence[str], meta: torchless.MethodMeta) -> Call:
+def read_request(arguments: Sequence[str], meta: torchless.MethodMeta) -> DecodedRequest:
     if len(arguments) == 1 and (arguments[0] == "-" or _is_file(arguments[0])):
         with click.open_file(arguments[0], "rb") as file:
-            return decode_call(file.read(), meta)
-    return Call(decode_inputs([*map(_read_value, arguments)], meta, memoryview(b"")), range(meta.num_outputs() or 0))
+            return decode_request(file.read(), meta)
+    given = [_read_value(argument) for argument in arguments]
+    inputs = decode_inputs(given, meta, BinaryData(memoryview(b"")))
+    return DecodedRequest(inputs, range(meta.num_outputs() or 0))
 
 
 @contextmanager

@@ -21,17 +21,20 @@ def inspect(program: Path, data: Sequence[Path], model_name: str | None, as_json
     """
     source = source_of(program, data, model_name)
     with working(f"Reading {program.name}"):
-        report = torchless.inspect(source.path, source.data, source.model_name)
+        report = torchless.inspect(source.path, source.data, source.options.model_name)
     if as_json:
         print_json(report)
     else:
-        verdict, colour = ("will run", "green") if report["runnable"] else ("will NOT run", "red")
-        echo(f"{program.name}: {report['format']}, {verdict}", fg=colour, bold=True)
+        if report["runnable"]:
+            echo(f"{program.name}: {report['format']}, will run", fg="green", bold=True)
+        else:
+            echo(f"{program.name}: {report['format']}, will NOT run", fg="red", bold=True)
         for item in report["missing"]:
             echo(f"  missing {item['kind']} {item['name']}" + (f": {item['reason']}" if item["reason"] else ""))
         for name, meta in report["methods"].items():
             echo()
-            echo(f"{name}: {meta['num_instructions']} instructions" + ", stateful" * meta["stateful"], bold=True)
+            stateful = ", stateful" if meta["stateful"] else ""
+            echo(f"{name}: {meta['num_instructions']} instructions{stateful}", bold=True)
             print_table(("kind", "name", "type"), _values(meta))
             echo()
             print_table((), _details(meta, report["bundled_inputs"].get(name, ())))
@@ -60,5 +63,11 @@ def _type(spec: Mapping[str, Any]) -> str:
     if spec["shape"] is None:
         return str(spec["dtype"] or "Tensor")
     sizes = zip(spec["shape"], spec["max_shape"], strict=True)
-    words = [str(size) if size >= 0 else "any" if most is None else f"<={most}" for size, most in sizes]
+    words = [_size(size, bound) for size, bound in sizes]
     return f"{spec['dtype']}[{', '.join(words)}]"
+
+
+def _size(size: int, bound: int | None) -> str:
+    if size >= 0:
+        return str(size)
+    return "any" if bound is None else f"<={bound}"

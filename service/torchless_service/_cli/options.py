@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import click
 
 import torchless
-from torchless_service._host.settings import SUFFIXES, Source
+from torchless_service._host.settings import SUFFIXES, LoadOptions, Source
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -78,7 +78,7 @@ def load(
 ) -> torchless.Module:
     """`torchless.load`, with the values of `engine_options` and `precision_options`."""
     providers = providers_of(provider, provider_options)
-    return torchless.load(source.path, source.data, source.model_name, providers=providers, **options)
+    return torchless.load(source.path, source.data, source.options.model_name, providers=providers, **options)
 
 
 def providers_of(provider: str, options: Sequence[str]) -> list[tuple[str, dict[str, str]]]:
@@ -88,18 +88,17 @@ def providers_of(provider: str, options: Sequence[str]) -> list[tuple[str, dict[
 
 
 def source_of(program: Path, data: Sequence[Path] = (), model_name: str | None = None) -> Source:
-    """With no data given, a `.pte` gets the `.ptd` of its own name, or else those of its folder that have no twin."""
+    """With no data given, an ExecuTorch program gets the data files that lie beside it."""
     if not data and _identifier(program) in (b"ET", b"BP"):
-        twin = program.with_suffix(".ptd")
-        others = [path for path in sorted(program.parent.glob("*.ptd")) if not path.with_suffix(".pte").exists()]
-        data = [twin] if twin.is_file() else [path for path in others if path.is_file() and _identifier(path) == b"FT"]
-    return Source(program, data, model_name)
+        data = _data_beside(program)
+    return Source(program, data, LoadOptions(model_name=model_name))
 
 
 def sources_of(paths: Sequence[Path]) -> dict[str, Source]:
     """The programs that files and folders stand for, by handle. Files that share a stem keep their suffixes."""
     files = dict.fromkeys(file for path in paths for file in _programs_in(path))
-    stems, sources = Counter(file.stem for file in files), dict[str, Source]()
+    stems = Counter(file.stem for file in files)
+    sources: dict[str, Source] = {}
     for file in files:
         handle = file.stem if stems[file.stem] == 1 else file.name
         if handle in sources:
@@ -108,6 +107,15 @@ def sources_of(paths: Sequence[Path]) -> dict[str, Source]:
             )
         sources[handle] = source_of(file)
     return sources
+
+
+def _data_beside(program: Path) -> list[Path]:
+    """The `.ptd` of the program's own name, or else those in its folder that share a name with no `.pte`."""
+    own = program.with_suffix(".ptd")
+    if own.is_file():
+        return [own]
+    unclaimed = [path for path in sorted(program.parent.glob("*.ptd")) if not path.with_suffix(".pte").exists()]
+    return [path for path in unclaimed if path.is_file() and _identifier(path) == b"FT"]
 
 
 def _programs_in(path: Path) -> list[Path]:

@@ -7,11 +7,11 @@ from typing import Any
 import click
 
 import torchless
-from torchless_service._cli.inputs import TAKES_NEGATIVE_NUMBERS, advising_on_inputs, read_call
+from torchless_service._cli.inputs import TAKES_NEGATIVE_NUMBERS, advising_on_inputs, read_request
 from torchless_service._cli.options import engine_options, load, precision_options, program_options, source_of
 from torchless_service._cli.text import echo, notes_on, print_json, print_table, value_cells, value_text, working
 from torchless_service._wire import values
-from torchless_service._wire.requests import NPY, SAFETENSORS, Call
+from torchless_service._wire.requests import NPY, SAFETENSORS, DecodedRequest
 from torchless_service._wire.responses import JSON, describe_step, encode_outputs, negotiate
 
 _MEDIA_TYPES = {".npy": NPY, ".safetensors": SAFETENSORS, ".json": JSON}
@@ -45,19 +45,22 @@ def run(
         raise click.BadParameter(f"the name must end in one of {', '.join(_MEDIA_TYPES)}", param_hint="--output")
     with working(f"Loading {program.name}"):
         module = load(source_of(program, data, model_name), methods=[method], **engine)
-    meta, stepped = module.method_meta(method), module.method(method)
+    meta = module.method_meta(method)
+    stepped = module.method(method)
     for note in notes_on(meta):
         echo(f"Note: {note}", err=True)
     with advising_on_inputs():
         everything = range(meta.num_outputs() or 0)
-        call = read_call(inputs, meta) if inputs else Call(module.example_inputs(method), everything)
-        stepped.set_inputs(call.inputs)
-    media_type = negotiate(_MEDIA_TYPES[output.suffix] if output else JSON, call.specs(meta))
-    report = _trace(stepped, as_json) if trace else {}
-    if not trace:
+        request = read_request(inputs, meta) if inputs else DecodedRequest(module.example_inputs(method), everything)
+        stepped.set_inputs(request.inputs)
+    media_type = negotiate(_MEDIA_TYPES[output.suffix] if output else JSON, request.output_specs(meta))
+    report: values.Json = {}
+    if trace:
+        report = _trace(stepped, quiet=as_json)
+    else:
         with working(f"Running {method}"):
             stepped.execute()
-    outputs = call.select(stepped.get_outputs(), meta)
+    outputs = request.select(stepped.get_outputs(), meta)
     if output:
         output.write_bytes(encode_outputs(outputs, media_type).content)
     if as_json:
@@ -69,25 +72,30 @@ def run(
 
 def _trace(method: torchless.Method, quiet: bool) -> values.Json:
     """Steps to the end, printing as it goes unless it is `quiet`."""
-    steps, first = [], None
+    steps = []
+    culprit = None
     while method.step() and method.last_step:
-        steps.append(step := describe_step(method.last_step, in_full=False))
-        is_first = first is None and any(map(_is_not_finite, step["outputs"]))
-        first = step if is_first else first
+        step = describe_step(method.last_step, in_full=False)
+        steps.append(step)
+        if culprit is None and any(map(_is_not_finite, step["outputs"])):
+            culprit = step
         if not quiet:
-            echo(
-                f"{step['index']:5}  {step['operator']}  {step['seconds'] * 1e3:.3f} ms"
-                + "  <-- first NaN or infinity" * is_first
-            )
-            for arrow, key in (("in ", "inputs"), ("out", "outputs")):
-                for summary in step[key]:
-                    echo(f"{'':7}{arrow} {value_text(summary)}")
-    if first and not quiet:
-        echo(f"The first NaN or infinity is in the output of instruction {first['index']}, {first['operator']}.")
-    return {"steps": steps, "first_non_finite": first and first["index"]}
+            _print_step(step, is_culprit=step is culprit)
+    if culprit and not quiet:
+        echo(f"The first NaN or infinity is in the output of instruction {culprit['index']}, {culprit['operator']}.")
+    return {"steps": steps, "first_non_finite": culprit["index"] if culprit else None}
+
+
+def _print_step(step: values.Json, is_culprit: bool) -> None:
+    pointer = "  <-- first NaN or infinity" if is_culprit else ""
+    echo(f"{step['index']:5}  {step['operator']}  {step['seconds'] * 1e3:.3f} ms{pointer}")
+    for summary in step["inputs"]:
+        echo(f"       in  {value_text(summary)}")
+    for summary in step["outputs"]:
+        echo(f"       out {value_text(summary)}")
 
 
 def _is_not_finite(summary: values.Json) -> bool:
-    return bool(summary.get("nan") or summary.get("infinite")) or (
-        summary["tag"] == "Double" and isinstance(summary["value"], str)
-    )
+    if summary["tag"] == "Double":
+        return isinstance(summary["value"], str)  # JSON spells these as strings
+    return bool(summary.get("nan") or summary.get("infinite"))

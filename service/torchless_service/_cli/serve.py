@@ -19,7 +19,8 @@ from torchless_service._host.settings import Settings, Source
 
 DEMO = Path(__file__).parents[1] / "demo"
 
-_COUNT, _AMOUNT = click.IntRange(0), click.FloatRange(0, 10**9, min_open=True)
+_COUNT = click.IntRange(0)
+_AMOUNT = click.FloatRange(0, 10**9, min_open=True)
 
 
 def _setting(flag: str, name: str, kind: click.ParamType[Any], text: str) -> Callable[[Any], Any]:
@@ -27,10 +28,13 @@ def _setting(flag: str, name: str, kind: click.ParamType[Any], text: str) -> Cal
 
 
 def _key(_: click.Context, __: click.Parameter, given: str | None) -> str | None:
-    """A key from a file or a Secret often ends in a newline. An empty one is more likely a mistake than a wish."""
-    if given is not None and not (given.strip() and given.strip().isprintable()):
+    """A key from a file or a Secret often ends in a newline. An empty key is refused, as it is likely a mistake."""
+    if given is None:
+        return None
+    key = given.strip()
+    if not (key and key.isprintable()):
         raise click.BadParameter("a key is printable text, and not empty")
-    return given and given.strip()
+    return key
 
 
 @click.command()
@@ -78,9 +82,9 @@ def serve(**parameters: Any) -> None:
     """Serve programs over HTTP. Each of PROGRAMS is a file or a folder of them, and a file's stem is its handle."""
     settings = _settings(**parameters)
 
-    from torchless_service import _process  # here, so that the other commands need not wait for the web stack
+    from torchless_service._process import run_server  # here, so that other commands need not wait for the web stack
 
-    _process.serve(settings)
+    run_server(settings)
 
 
 def parse_settings(arguments: Sequence[str]) -> Settings:

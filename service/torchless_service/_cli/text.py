@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from torchless_service._wire.responses import dump_json
-from torchless_service._wire.values import spelled
+from torchless_service._wire.values import json_safe
 
 _Item = TypeVar("_Item")
 
@@ -27,7 +27,7 @@ def echo(line: str = "", **style: Any) -> None:
 
 
 def print_json(content: object) -> None:
-    click.echo(dump_json(spelled(content)))
+    click.echo(dump_json(json_safe(content)))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], numeric: Sequence[str] = ()) -> None:
@@ -49,7 +49,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], numer
 
 @contextmanager
 def working(label: str, total: int | None = None) -> Iterator[Callable[[str, int], None]]:
-    """Shows progress on standard error, if that is a terminal. It gives a function of a new label and what is done."""
+    """Shows progress on standard error, if that is a terminal. Yields a function that sets the label and count."""
     if not sys.stderr.isatty():
         yield lambda *_: None
         return
@@ -74,7 +74,8 @@ def with_progress(items: Sequence[_Item], label_of: Callable[[_Item], str]) -> I
 def notes_on(meta: Mapping[str, Any]) -> list[str]:
     """What a user should know of how a method was compiled."""
     notes = list(meta.get("warnings", ()))
-    if (report := meta.get("precision")) is None:
+    report = meta.get("precision")
+    if report is None:
         return notes
     if report["num_layers"] == 0:
         return [*notes, "no layer suits int8, so it runs in float32"]

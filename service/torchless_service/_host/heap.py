@@ -3,13 +3,15 @@
 import ctypes
 
 _LIBC = ctypes.CDLL(None)
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+# The numbers of the options of `mallopt`.
+_TRIM_THRESHOLD = -1
+_MMAP_THRESHOLD = -3
 
 
 def keep_room_for_bodies() -> None:
-    """Or each body of a few megabytes gets fresh pages, which can cost as much as parsing it.
+    """Has glibc reuse large freed blocks. Fresh pages for a body of a few megabytes cost as much as parsing it.
 
-    These are the highest values that glibc would reach by itself.
+    These are the highest thresholds that glibc would reach by itself.
     """
     if hasattr(_LIBC, "malloc_trim"):
         _LIBC.mallopt(_MMAP_THRESHOLD, 32 * 2**20)

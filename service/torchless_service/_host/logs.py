@@ -21,12 +21,12 @@ def log(message: str, level: int = logging.INFO, error: BaseException | None = N
 
 
 def log_config(log_format: str | None) -> dict[str, Any]:
-    """For `logging.config.dictConfig`. By default, a terminal gets text and anything else gets JSON."""
+    """The argument of `logging.config.dictConfig`. By default, a terminal gets text and anything else gets JSON."""
     as_json = log_format == "json" if log_format else not sys.stderr.isatty()
     return {
         "version": 1,
         "disable_existing_loggers": False,
-        "handlers": {"lines": {"()": _Lines, "as_json": as_json}},
+        "handlers": {"lines": {"()": _BackgroundHandler, "as_json": as_json}},
         "root": {"handlers": ["lines"]},
         "loggers": {"torchless": {"level": "INFO"}, "uvicorn": {"level": "INFO"}},
     }
@@ -37,8 +37,8 @@ def flush() -> None:
         handler.flush()
 
 
-class _Lines(logging.Handler):
-    """Drops lines once `_BACKLOG` of them are waiting."""
+class _BackgroundHandler(logging.Handler):
+    """Writes to standard error from a thread, and drops lines once `_BACKLOG` of them are waiting."""
 
     def __init__(self, as_json: bool) -> None:
         super().__init__()
@@ -48,27 +48,46 @@ class _Lines(logging.Handler):
         atexit.register(self.flush)
 
     def emit(self, record: logging.LogRecord) -> None:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        message, fields = record.getMessage().strip(), getattr(record, "fields", {})
-        trace = logging.Formatter().formatException(record.exc_info) if record.exc_info else ""
-        if self._as_json:
-            head = {"time": time, "level": record.levelname.lower(), "pid": record.process, "message": message}
-            line = json.dumps(head | fields | ({"traceback": trace} if trace else {}), default=str)
-        else:
-            pairs = (f"{key}={json.dumps(value, default=str)}" for key, value in fields.items())
-            line = " ".join([time, f"{record.levelname:7}", message, *pairs]) + (trace and f"\n{trace}")
+        line = _json_line(record) if self._as_json else _text_line(record)
         with suppress(queue.Full):
             self._lines.put_nowait(line)
 
     def flush(self) -> None:
+        written = threading.Event()
         with suppress(queue.Full):
-            self._lines.put_nowait(written := threading.Event())
+            self._lines.put_nowait(written)
             written.wait(0.5)
 
     def _write(self) -> None:
         while True:
-            if isinstance(line := self._lines.get(), threading.Event):
+            line = self._lines.get()
+            if isinstance(line, threading.Event):
                 line.set()
             else:
                 with suppress(OSError):  # not through sys.stderr, whose lock a blocked write would hold at exit
                     os.write(2, f"{line}\n".encode(errors="backslashreplace"))
+
+
+def _json_line(record: logging.LogRecord) -> str:
+    content = {
+        "time": _timestamp(record),
+        "level": record.levelname.lower(),
+        "pid": record.process,
+        "message": record.getMessage().strip(),
+        **getattr(record, "fields", {}),
+    }
+    if record.exc_info:
+        content["traceback"] = logging.Formatter().formatException(record.exc_info)
+    return json.dumps(content, default=str)
+
+
+def _text_line(record: logging.LogRecord) -> str:
+    pairs = [f"{key}={json.dumps(value, default=str)}" for key, value in getattr(record, "fields", {}).items()]
+    line = " ".join([_timestamp(record), f"{record.levelname:7}", record.getMessage().strip(), *pairs])
+    if record.exc_info:
+        line += "\n" + logging.Formatter().formatException(record.exc_info)
+    return line
+
+
+def _timestamp(record: logging.LogRecord) -> str:
+    return datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")

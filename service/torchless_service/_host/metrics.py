@@ -12,13 +12,14 @@ FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 STAGES = ("queue", "decode", "run", "encode")
 
 _MAX_SERIES = 200
-_LAG_S = 0.005
-_SECONDS = (*(float(f"{digit}e{power}") for power in range(-4, 2) for digit in (1, 2.5, 5)), 120)
+_COUNT_DELAY_S = 0.005
+_SECONDS_BUCKETS = (*(float(f"{digit}e{power}") for power in range(-4, 2) for digit in (1, 2.5, 5)), 120)
 
 
 class Metrics:
     def __init__(self) -> None:
-        self._registry = registry = CollectorRegistry()
+        registry = CollectorRegistry()
+        self._registry = registry
 
         def histogram(name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
             return Histogram(name, text, labels, "torchless", registry=registry, buckets=buckets)
@@ -26,48 +27,54 @@ class Metrics:
         names = ["module", "method"]
         self._calls = Counter("torchless_calls", "Calls answered with outputs.", names, registry=registry)
         self._errors = Counter("torchless_errors", "Requests refused or failed.", ["code"], registry=registry)
-        self._call_seconds = histogram("call_seconds", "From a call's body to its answer.", _SECONDS, *names)
-        stages = histogram("stage_seconds", "Time that a call spends in each stage.", _SECONDS, "stage")
+        self._call_seconds = histogram("call_seconds", "From a call's body to its answer.", _SECONDS_BUCKETS, *names)
+        stages = histogram("stage_seconds", "Time that a call spends in each stage.", _SECONDS_BUCKETS, "stage")
         self._stages = [stages.labels(stage) for stage in STAGES]
         self._batch_size = histogram("batch_size", "Calls that ran together.", tuple(2**n for n in range(9)))
         self.load_seconds = histogram("load_seconds", "Time to load a program.", (0.1, 0.3, 1, 3, 10, 30, 100, 300))
         self._modules = Gauge("torchless_modules", "Handles.", ["kind"], registry=registry, multiprocess_mode="livemax")
-        self._queued, self._memory = (
-            Gauge(name, text, registry=registry, multiprocess_mode="livesum")
-            for name, text in [
-                ("torchless_queued_calls", "Calls waiting for their turn."),
-                ("torchless_memory_bytes", "Resident memory of the serving processes."),
-            ]
+        self._queued = Gauge(
+            "torchless_queued_calls", "Calls waiting for their turn.", registry=registry, multiprocess_mode="livesum"
         )
-        self._uncounted: list[tuple[str, str, list[float], int]] = []
+        self._memory = Gauge(
+            "torchless_memory_bytes",
+            "Resident memory of the serving processes.",
+            registry=registry,
+            multiprocess_mode="livesum",
+        )
+        self._pending: list[tuple[str, str, list[float], int]] = []
         self._series: dict[tuple[str, str], tuple[Counter, Histogram]] = {}
 
     def count_call(self, module: str, method: str, seconds: list[float], batch_size: int) -> None:
-        """On the event loop. `seconds` is for each stage, and `batch_size` is 0 for all but one call of a batch."""
-        if not self._uncounted:
-            asyncio.get_running_loop().call_later(_LAG_S, self._catch_up)
-        self._uncounted.append((module, method, seconds, batch_size))
+        """Must be called on the event loop. `seconds` has the time of each stage.
+
+        A batch is counted once, so `batch_size` is 0 for all of its calls but the first.
+        """
+        if not self._pending:
+            asyncio.get_running_loop().call_later(_COUNT_DELAY_S, self._count_pending)
+        self._pending.append((module, method, seconds, batch_size))
 
     def count_error(self, code: str) -> None:
         self._errors.labels(code).inc()
 
-    def set_levels(self, modules: int, clones: int, queued: int) -> None:
+    def set_gauges(self, modules: int, clones: int, queued: int) -> None:
         self._modules.labels("module").set(modules)
         self._modules.labels("clone").set(clones)
         self._queued.set(queued)
         self._memory.set(psutil.Process().memory_info().rss)
 
     async def render(self) -> bytes:
-        self._catch_up()
+        self._count_pending()
         if FOLDER_VARIABLE not in os.environ:
             return await to_thread.run_sync(generate_latest, self._registry)
-        await asyncio.sleep(4 * _LAG_S)  # for the other workers to catch up
-        return await to_thread.run_sync(self._render_all)
+        await asyncio.sleep(4 * _COUNT_DELAY_S)  # so that the other workers count their pending calls too
+        return await to_thread.run_sync(self._render_all_workers)
 
-    def _catch_up(self) -> None:
+    def _count_pending(self) -> None:
         """Counting many calls at once costs less than one by one, since the code is then in the processor's cache."""
-        uncounted, self._uncounted = self._uncounted, []
-        for module, method, seconds, batch_size in uncounted:
+        pending = self._pending
+        self._pending = []
+        for module, method, seconds, batch_size in pending:
             calls, call_seconds = self._series.get((module, method)) or self._new_series(module, method)
             calls.inc()
             call_seconds.observe(sum(seconds))
@@ -76,12 +83,14 @@ class Metrics:
             if batch_size:
                 self._batch_size.observe(batch_size)
 
-    def _render_all(self) -> bytes:
+    def _render_all_workers(self) -> bytes:
         for file in Path(os.environ[FOLDER_VARIABLE]).glob("gauge_livesum_*.db"):
-            if not psutil.pid_exists(pid := int(file.stem.rpartition("_")[2])):
+            pid = int(file.stem.rpartition("_")[2])
+            if not psutil.pid_exists(pid):
                 multiprocess.mark_process_dead(pid)
-        multiprocess.MultiProcessCollector(everyone := CollectorRegistry())
-        return generate_latest(everyone)
+        combined = CollectorRegistry()
+        multiprocess.MultiProcessCollector(combined)
+        return generate_latest(combined)
 
     def _new_series(self, module: str, method: str) -> tuple[Counter, Histogram]:
         """Users choose these names, so only so many get series of their own."""

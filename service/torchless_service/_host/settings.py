@@ -1,42 +1,52 @@
-"""How a server is set up. The flags of `torchless serve` have these names and defaults."""
+"""How a server and each of its loads are set up."""
 
 import ipaddress
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
+
 MB = 10**6
 SUFFIXES = (".pt2", ".pte", ".bpte", ".ptl", ".onnx")
 
 
-@dataclass(frozen=True)
-class Source:
-    """The files of one program, and how to load them. What is None is left to the server's settings."""
+class LoadOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """What a load may ask for. The state directory stores these fields, so a change here changes its format."""
 
-    path: Path
-    data: Sequence[Path] = ()
     model_name: str | None = None
-    methods: Sequence[str] | None = None
+    methods: list[str] | None = None
     verify: bool = False
     max_batch: int | None = None
     precision: str | None = None
 
 
 @dataclass(frozen=True)
+class Source:
+    """The files of one program, and how to load them."""
+
+    path: Path
+    data: Sequence[Path] = ()
+    options: LoadOptions = field(default_factory=LoadOptions)
+
+
+@dataclass(frozen=True)
 class Snapshot:
-    """A program named at start, as it was then. Every worker serves it, however late that worker starts."""
+    """A copy of a program that was named at start. Every worker serves the copy, however late that worker starts."""
 
     copy: Source
     version: str | None
-    """That of its handle's record at the time."""
+    """The version in the handle's record when the copy was made."""
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The flags of `torchless serve` have these names and defaults."""
+
     programs: Mapping[str, Source] = field(default_factory=dict)
-    """To load at start, by handle."""
+    """The programs to load at start, by handle."""
     snapshots: Mapping[str, Snapshot] = field(default_factory=dict)
-    """Of those programs, if there are several workers."""
+    """Copies of `programs`, made only if there are several workers."""
     model_roots: Sequence[Path] = ()
     state_dir: Path | None = None
     verify: bool = False
@@ -76,6 +86,15 @@ class Settings:
 
     log_format: str | None = None
     access_log: bool = False
+
+    def with_defaults(self, options: LoadOptions) -> LoadOptions:
+        """The options, with the server's own values for those that a load left out."""
+        return msgspec.structs.replace(
+            options,
+            verify=options.verify or self.verify,
+            max_batch=options.max_batch or self.max_batch,
+            precision=options.precision or self.precision,
+        )
 
 
 def is_loopback(host: str) -> bool:

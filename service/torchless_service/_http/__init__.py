@@ -1,1 +1,1 @@
-"""What happens to every request, ahead of FastAPI's routing."""
+"""The HTTP transport: the gate that every request passes, the application, and its routes."""

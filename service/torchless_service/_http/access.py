@@ -16,23 +16,23 @@ _PAGES = ("/", "/docs", "/openapi.json")
 
 class Access:
     def __init__(self, settings: Settings) -> None:
-        self._api_key, self._admin_key = (
-            _digest(key.encode()) if key else None for key in (settings.api_key, settings.admin_key)
-        )
+        self._api_key = _digest(settings.api_key.encode()) if settings.api_key else None
+        self._admin_key = _digest(settings.admin_key.encode()) if settings.admin_key else None
         self._on_loopback = is_loopback(settings.host)
         self._hosts = {_hostname(host) for host in settings.allowed_hosts}
         self._is_local = self._on_loopback and all(map(is_loopback, self._hosts))
-        """Any other name means that a proxy brings requests from elsewhere."""
+        """Allowing a host name that is not loopback's means that a proxy brings requests from elsewhere."""
         self._origins = {origin.lower().rstrip("/") for origin in settings.allowed_origins}
-        self._last_host: bytes | None = None
+        self._last_allowed_host: bytes | None = None
 
     def admit(self, path: str, headers: Headers) -> None:
-        """Raises unless the request may have what needs no more than the inference key."""
+        """Checks the request's host, origin and key. Routes that load or unload also call `require_admin`."""
         if path in _PROBES:
             return
-        if (host := headers.get(b"host", b"")) != self._last_host:
+        host = headers.get(b"host", b"")
+        if host != self._last_allowed_host:
             self._require_host(host.decode("latin-1"))
-            self._last_host = host
+            self._last_allowed_host = host
         if b"origin" in headers:
             self._require_origin(headers[b"origin"].decode("latin-1").lower(), host.decode("latin-1").lower())
         is_open = self._api_key is None or path in _PAGES or path.startswith("/console/")
@@ -43,7 +43,6 @@ class Access:
         return self._is_local if self._admin_key is None else _has_key(headers, self._admin_key)
 
     def require_admin(self, headers: Headers) -> None:
-        """For loading and unloading."""
         if self.is_admin(headers):
             return
         if self._admin_key is None:
@@ -53,7 +52,7 @@ class Access:
         raise kind("loading and unloading need the admin key; send the header Authorization: Bearer KEY")
 
     def _require_host(self, host: str) -> None:
-        """A page can have its own domain resolve to loopback, but its requests still name that domain."""
+        """Stops DNS rebinding: a page can make its domain resolve to loopback, but its requests still name it."""
         if (self._on_loopback or self._hosts) and host:
             name = _hostname(host)
             if not (is_loopback(name) or name in self._hosts):
@@ -77,5 +76,5 @@ def _has_key(headers: Headers, key: bytes | None) -> bool:
 
 
 def _digest(key: bytes) -> bytes:
-    """Digests are what is compared, so that the time shows nothing of a key's length either."""
+    """Keys are compared by their digests, so that the time taken does not reveal a key's length."""
     return hashlib.sha256(key).digest()

@@ -2,10 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
-from typing import Any, Protocol
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -16,8 +16,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 import torchless
 from torchless_service._host.settings import Settings
+from torchless_service._http.errors import error_response
 from torchless_service._http.gate import Gate
-from torchless_service._http.problems import problem
 from torchless_service._http.routes import (
     console,
     health,
@@ -33,24 +33,24 @@ from torchless_service._server import Server
 from torchless_service._wire.tensors import HEADER_LENGTH
 
 
-class Host(Protocol):
-    """The process that the application runs in, if that is torchless's own."""
-
-    async def attach(self, server: Server) -> None:
-        """Loads the server's first programs, now or in the background."""
-
-
 class _App(FastAPI):
-    front: ASGIApp
+    """Requests pass the gate, which hands FastAPI those that are not calls."""
+
+    _entrance: ASGIApp
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await (self.front if scope["type"] == "http" else super().__call__)(scope, receive, send)
+        if scope["type"] == "http":
+            await self._entrance(scope, receive, send)
+        else:
+            await super().__call__(scope, receive, send)
 
-    def serve(self, server: Server) -> None:
-        self.state.server, self.front = server, Gate(server, super().__call__)
-        if origins := [origin.lower().rstrip("/") for origin in server.settings.allowed_origins]:
+    def attach(self, server: Server) -> None:
+        self.state.server = server
+        self._entrance = Gate(server, super().__call__)
+        origins = [origin.lower().rstrip("/") for origin in server.settings.allowed_origins]
+        if origins:
             exposed = [HEADER_LENGTH, "Retry-After", "Server-Timing", "X-Request-ID"]
-            self.front = CORSMiddleware(self.front, origins, ["*"], ["*"], expose_headers=exposed)
+            self._entrance = CORSMiddleware(self._entrance, origins, ["*"], ["*"], expose_headers=exposed)
 
     def openapi(self) -> dict[str, Any]:
         document = super().openapi()
@@ -58,13 +58,20 @@ class _App(FastAPI):
         return document | {"security": [{}, {"key": []}]}
 
 
-def create_app(settings: Settings, host: Host | None = None, clock: Callable[[], float] = time.monotonic) -> FastAPI:
+def create_app(
+    settings: Settings,
+    start: Callable[[Server], Awaitable[None]] | None = None,
+    clock: Callable[[], float] = time.monotonic,
+) -> FastAPI:
+    """`start` loads the first programs, now or in the background. Without it, the lifespan waits for them."""
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        app.serve(server := Server(settings, clock))
-        upkeep = asyncio.create_task(server.keep_up())
+        server = Server(settings, clock)
+        app.attach(server)
+        upkeep = asyncio.create_task(server.run_upkeep())
         try:
-            await (host.attach(server) if host else server.registry.start())
+            await (start(server) if start else server.registry.start())
             yield
         finally:
             upkeep.cancel()
@@ -88,4 +95,4 @@ def create_app(settings: Settings, host: Host | None = None, clock: Callable[[],
 
 async def _answer_error(request: Request, error: Exception) -> Response:
     _, exchange = request.scope["torchless"]
-    return problem(exchange, error)
+    return error_response(exchange, error)

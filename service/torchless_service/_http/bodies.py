@@ -6,17 +6,17 @@ from typing import Any, cast
 _TICKS = 8
 
 
-class Bodies:
+class BodyTracker:
     def __init__(self, stall_timeout_s: float) -> None:
-        self.size = 0
-        """Bytes in memory."""
+        self.bytes_in_memory = 0
         self.waiting: dict[asyncio.Task[Any], int] = {}
-        """The tasks that are waiting for more of a body, and the tick at which each began to."""
-        self._tick, self._tick_s = 0, stall_timeout_s / _TICKS
+        """The tasks that are waiting for more of a body, and the tick at which each began to wait."""
+        self._tick = 0
+        self._tick_s = stall_timeout_s / _TICKS
         self._timer: asyncio.TimerHandle | None = None
 
     def watch(self) -> asyncio.Task[Any]:
-        """If the current task is still in `waiting` after the timeout, it is taken out and cancelled."""
+        """Adds the current task to `waiting`. If it is still there after the timeout, it is removed and cancelled."""
         task = cast("asyncio.Task[Any]", asyncio.current_task())
         self.waiting[task] = self._tick
         if self._timer is None:

@@ -6,36 +6,51 @@ import re
 import secrets
 import zlib
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from starlette.types import Message, Receive, Scope, Send
 
 from torchless import InvalidArgumentError
-from torchless_service._errors import BodyTooLargeError, BusyError, DepartedError, StalledError
+from torchless_service._errors import BodyTooLargeError, BusyError, DisconnectedError, StalledError
 from torchless_service._host.settings import MB, Settings
-from torchless_service._http.bodies import Bodies
+from torchless_service._http.bodies import BodyTracker
 
-_ID_PREFIX, _ids = secrets.token_hex(6).encode(), itertools.count(1)
-_SANE_ID = re.compile(rb"[\w.:/+=@-]{1,128}")
-_PIECE, _ENDING = 2**20, 16
+_ID_PREFIX = secrets.token_hex(6).encode()
+_ids = itertools.count(1)
+_VALID_ID = re.compile(rb"[\w.:/+=@-]{1,128}")
+_PIECE_BYTES = 2**20
+_ENDING_BYTES = 16
 _BODIES_IN_MEMORY = 16
+
+
+class Failure(NamedTuple):
+    code: str
+    message: str
 
 
 class Exchange:
     status: int | None = None
     """Set once the answer has begun."""
-    problem: tuple[str, str] | None = None
+    failure: Failure | None = None
     ending = b""
     """The last bytes of an upload."""
-    _size = _sent_size = 0
+    # What the client sent may be compressed, so it is tracked apart from the body that it inflates to.
+    _size = 0
+    _sent_size = 0
+    _more = True
+    _more_sent = True
     _is_upload = False
     _inflater: "zlib._Decompress | None" = None
-    _more = _more_sent = True
 
-    def __init__(self, scope: Scope, receive: Receive, send: Send, settings: Settings, bodies: Bodies) -> None:
-        self.scope, self._receive, self._send, self._settings, self._bodies = scope, receive, send, settings, bodies
+    def __init__(self, scope: Scope, receive: Receive, send: Send, settings: Settings, bodies: BodyTracker) -> None:
+        self.scope = scope
+        self._receive = receive
+        self._send = send
+        self._settings = settings
+        self._bodies = bodies
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         given = self.headers.get(b"x-request-id")
-        self.id = given if given and _SANE_ID.fullmatch(given) else b"%b-%x" % (_ID_PREFIX, next(_ids))
+        self.id = given if given and _VALID_ID.fullmatch(given) else b"%b-%x" % (_ID_PREFIX, next(_ids))
         self._limit = settings.max_body_mb * MB
 
     def header(self, name: bytes) -> str:
@@ -43,7 +58,8 @@ class Exchange:
 
     def expect_upload(self) -> None:
         """The body will go to disk, and may be as large as a program."""
-        self._is_upload, self._limit = True, self._settings.max_upload_mb * MB
+        self._is_upload = True
+        self._limit = self._settings.max_upload_mb * MB
 
     async def body(self) -> bytes:
         chunks = [await self._next_piece()]
@@ -52,12 +68,12 @@ class Exchange:
         return b"".join(chunks)
 
     async def receive(self) -> Message:
-        """As ASGI's, but decompressed. Raises if the body is too large, stalls or ends early."""
+        """ASGI's `receive`, with the body decompressed. Raises if the body is too large, stalls or ends early."""
         if not self._more:
             return await self._receive()
         return {"type": "http.request", "body": await self._next_piece(), "more_body": self._more}
 
-    async def departure(self) -> None:
+    async def wait_for_disconnect(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
 
@@ -75,22 +91,26 @@ class Exchange:
 
     def close(self) -> None:
         if not self._is_upload:
-            self._bodies.size -= self._size
+            self._bodies.bytes_in_memory -= self._size
 
     async def _next_piece(self) -> bytes:
         if not self._sent_size:
-            self._begin()
+            self._check_headers()
         piece = await (self._inflated(self._inflater) if self._inflater else self._next_chunk())
         self._more = self._more_sent or bool(self._inflater and self._inflater.unconsumed_tail)
         self._size += len(piece)
         if self._is_upload:
-            self.ending = (self.ending + piece[-_ENDING:])[-_ENDING:]
+            self.ending = (self.ending + piece[-_ENDING_BYTES:])[-_ENDING_BYTES:]
         else:
-            self._bodies.size += len(piece)
+            self._bodies.bytes_in_memory += len(piece)
         if self._size > self._limit or self._sent_size > self._limit:
             raise self._too_large()
         # Small bodies always pass, so that a few large ones cannot shut everyone else out.
-        if self._size > _PIECE and not self._is_upload and self._bodies.size > _BODIES_IN_MEMORY * self._limit:
+        if (
+            self._size > _PIECE_BYTES
+            and not self._is_upload
+            and self._bodies.bytes_in_memory > _BODIES_IN_MEMORY * self._limit
+        ):
             raise BusyError("too many large bodies are waiting; try again soon")
         return piece
 
@@ -99,32 +119,35 @@ class Exchange:
         try:
             message = await self._receive()
         except asyncio.CancelledError:
-            if task in self._bodies.waiting or task.uncancel():
+            if task in self._bodies.waiting or task.uncancel():  # something other than the stall timer cancelled it
                 raise
             limit = f"{self._settings.stall_timeout_s:g} s (--stall-timeout)"
             raise StalledError(f"no more of the body came for {limit}") from None
         finally:
             self._bodies.waiting.pop(task, None)
         if message["type"] != "http.request":
-            raise DepartedError("the client left before it had sent the body")
+            raise DisconnectedError("the client left before it had sent the body")
         chunk: bytes = message.get("body", b"")
-        self._more_sent, self._sent_size = message.get("more_body", False), self._sent_size + len(chunk)
+        self._more_sent = message.get("more_body", False)
+        self._sent_size += len(chunk)
         return chunk
 
-    def _begin(self) -> None:
+    def _check_headers(self) -> None:
         if int(self.headers.get(b"content-length", 0)) > self._limit:
             raise self._too_large()
-        if (encoding := self.headers.get(b"content-encoding")) is not None:
-            if encoding.lower() in (b"gzip", b"x-gzip", b"deflate"):
-                self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # either header
-            elif encoding.lower() not in (b"identity", b""):
-                raise InvalidArgumentError("the Content-Encoding must be gzip or deflate", "NotSupported")
+        encoding = self.headers.get(b"content-encoding")
+        if not encoding:
+            return
+        if encoding.lower() in (b"gzip", b"x-gzip", b"deflate"):
+            self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # accepts gzip's header and zlib's
+        elif encoding.lower() != b"identity":
+            raise InvalidArgumentError("the Content-Encoding must be gzip or deflate", "NotSupported")
 
     async def _inflated(self, inflater: "zlib._Decompress") -> bytes:
         await asyncio.sleep(0)  # one chunk may inflate to many pieces, and other requests go between them
         chunk = inflater.unconsumed_tail or await self._next_chunk()
         try:
-            piece = inflater.decompress(chunk, _PIECE)
+            piece = inflater.decompress(chunk, _PIECE_BYTES)
             if not (self._more_sent or inflater.unconsumed_tail):
                 piece += inflater.flush()
                 if not inflater.eof:

@@ -9,62 +9,76 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from torchless_service._errors import BusyError, drop_frames
 from torchless_service._host.logs import log
-from torchless_service._http import calls
 from torchless_service._http.access import Access
-from torchless_service._http.bodies import Bodies
+from torchless_service._http.bodies import BodyTracker
+from torchless_service._http.calls import answer_call, target_of
+from torchless_service._http.errors import error_response
 from torchless_service._http.exchange import Exchange
-from torchless_service._http.problems import problem
 from torchless_service._server import Server
 
-_CLONE = re.compile(r"\b([0-9a-f]{6})[0-9a-f]{26}\b")  # whoever has the whole handle can use the clone
+_CLONE_HANDLE = re.compile(r"\b([0-9a-f]{6})[0-9a-f]{26}\b")
 
 
 class Gate:
     def __init__(self, server: Server, routes: ASGIApp) -> None:
-        self.server, self.access = server, Access(server.settings)
-        self._routes, self._bodies = routes, Bodies(server.settings.stall_timeout_s)
+        self.server = server
+        self.access = Access(server.settings)
+        self._routes = routes
+        self._bodies = BodyTracker(server.settings.stall_timeout_s)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        start, settings = perf_counter(), self.server.settings
+        start = perf_counter()
+        settings = self.server.settings
         exchange = Exchange(scope, receive, send, settings, self._bodies)
-        path, is_change = scope["path"].removeprefix(scope.get("root_path", "")), False
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        is_change = False
         try:
             self.access.admit(path, exchange.headers)
-            if scope["method"] == "POST" and (target := calls.target_of(path)):
-                await calls.call(self.server, exchange, target)
+            target = target_of(path) if scope["method"] == "POST" else None
+            if target:
+                await answer_call(self.server.inference, exchange, target)
             else:
-                scope["torchless"], is_change = (self, exchange), scope["method"] not in ("GET", "HEAD")
+                is_change = scope["method"] not in ("GET", "HEAD")
+                scope["torchless"] = self, exchange
                 await self._routes(scope, exchange.receive, exchange.send)
         except Exception as error:
             if exchange.status is None:  # or else the routes' own handler has answered
-                response = problem(exchange, error)
+                response = error_response(exchange, error)
                 await response(scope, receive, exchange.send)
             drop_frames(error)
         except asyncio.CancelledError:
             if exchange.status is not None or not self.server.draining:
                 raise
-            await problem(exchange, BusyError("the server is shutting down"))(scope, receive, exchange.send)
+            response = error_response(exchange, BusyError("the server is shutting down"))
+            await response(scope, receive, exchange.send)
         finally:
             exchange.close()
             scope.pop("torchless", None)
-        if exchange.problem and path.startswith("/v2/health/"):
-            return  # not being ready is an answer, not an error
-        if exchange.problem:
-            self.server.metrics.count_error(exchange.problem[0])
-        if exchange.problem or is_change or settings.access_log or b"x-request-id" in exchange.headers:
+        if exchange.failure:
+            if path.startswith("/v2/health/"):
+                return  # not being ready is an answer, not an error
+            self.server.metrics.count_error(exchange.failure.code)
+        if exchange.failure or is_change or settings.access_log or b"x-request-id" in exchange.headers:
             _log(exchange, perf_counter() - start)
 
 
+def _without_clone_handles(text: str) -> str:
+    """Shortens each clone's handle, since whoever has the whole of one can use the clone."""
+    return _CLONE_HANDLE.sub(r"\1...", text)
+
+
 def _log(exchange: Exchange, seconds: float) -> None:
-    scope, status = exchange.scope, exchange.status or 0
+    scope = exchange.scope
+    status = exchange.status or 0
     fields = {
         "request_id": exchange.id.decode(),
         "client": (scope.get("client") or [None])[0],
         "method": scope["method"],
-        "path": _CLONE.sub(r"\1...", scope["path"])[:400],
+        "path": _without_clone_handles(scope["path"])[:400],
         "status": status,
         "seconds": round(seconds, 6),
     }
-    if exchange.problem:
-        fields |= {"code": exchange.problem[0], "reason": _CLONE.sub(r"\1...", exchange.problem[1])[:1000]}
+    if exchange.failure:
+        fields["code"] = exchange.failure.code
+        fields["reason"] = _without_clone_handles(exchange.failure.message)[:1000]
     log("Request", logging.WARNING if status >= 500 else logging.INFO, None, **fields)

@@ -1,6 +1,7 @@
 """uvicorn's HTTP/1.1, for clients that offer to upgrade to HTTP/2, as Java's does by default.
 
 Its parser skips the body of such a request. So the offer is taken out, and the request is parsed again.
+uvicorn has no public hook for this, so pyproject.toml bounds its version.
 """
 
 import sys

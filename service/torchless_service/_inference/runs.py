@@ -5,79 +5,72 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import numpy as np
-
 import torchless
 from torchless_service._errors import BusyError
-from torchless_service._models.loaded import Entry
-from torchless_service._wire import values
-from torchless_service._wire.responses import describe_step
-
-_MAX_VALUE_BYTES = 2**24
+from torchless_service._models.loaded import LoadedModule
 
 
 @dataclass
 class Run:
-    entry: Entry
+    loaded: LoadedModule
     method: torchless.Method
-    outputs: list[int]
+    output_indices: list[int]
+    """The outputs to report when the run has finished."""
     last_used: float = 0.0
     steps_taken: int = 0
     busy: bool = False
 
-    def advance(self, count: int, in_full: bool, stop: torchless.Stop) -> list[values.Json]:
-        """Up to `count` steps: fewer at the end, before one that fails, once there is much to send, or if stopped."""
-        steps: list[values.Json] = []
-        size = 0
-        while len(steps) < count and size < _MAX_VALUE_BYTES and not stop.is_set():
+    def steps(self, count: int, stop: torchless.Stop) -> Iterator[torchless.Step]:
+        """Takes up to `count` steps. It ends sooner at the method's end, before a step that fails, or if stopped."""
+        for index in range(count):
             try:
-                if not self.method.step() or (step := self.method.last_step) is None:
-                    break
+                if stop.is_set() or not self.method.step():
+                    return
             except torchless.InvalidArgumentError:
-                if steps:
-                    break  # the next request meets the same error, and these steps are not lost
+                if index > 0:
+                    return  # the next request meets the same error, and the steps before it are not lost
                 raise
+            step = self.method.last_step
+            if step is None:
+                return
             self.steps_taken += 1
-            steps.append(describe_step(step, in_full))
-            size += sum(np.asarray(value).nbytes for value in (*step.inputs, *step.outputs)) if in_full else 0
-        return steps
-
-    def describe(self, id_: str) -> values.Json:
-        described = {"run": id_, "steps_taken": self.steps_taken, "finished": self.method.finished}
-        if self.method.finished:
-            described["outputs"] = [values.encode(self.method.get_output(index)) for index in self.outputs]
-        return described
+            yield step
 
 
 class Runs:
     def __init__(self, limit: int, clock: Callable[[], float]) -> None:
         self._runs: dict[str, Run] = {}
-        self._limit, self._clock = limit, clock
+        self._limit = limit
+        self._clock = clock
 
     def add(self, run: Run) -> str:
+        """Returns the run's new id."""
         if len(self._runs) >= self._limit:
             raise BusyError(f"{self._limit} runs are open already; end one, or wait for one to expire")
-        id_ = secrets.token_hex(8)
-        self._runs[id_], run.last_used = run, self._clock()
-        return id_
+        run_id = secrets.token_hex(8)
+        run.last_used = self._clock()
+        self._runs[run_id] = run
+        return run_id
 
     @contextmanager
-    def use(self, id_: str, entry: Entry) -> Iterator[Run]:
-        run = self._runs.get(id_)
-        if run is None or run.entry is not entry:
-            raise torchless.NotFoundError(f"this module has no run {id_[:40]!r}; it may have expired")
+    def use(self, run_id: str, loaded: LoadedModule) -> Iterator[Run]:
+        run = self._runs.get(run_id)
+        if run is None or run.loaded is not loaded:
+            raise torchless.NotFoundError(f"this module has no run {run_id[:40]!r}; it may have expired")
         if run.busy:
             raise torchless.InvalidStateError("another request is stepping this run")
         run.busy = True
         try:
             yield run
         finally:
-            run.busy, run.last_used = False, self._clock()
+            run.busy = False
+            run.last_used = self._clock()
 
-    def remove(self, id_: str) -> None:
-        self._runs.pop(id_, None)
+    def remove(self, run_id: str) -> None:
+        self._runs.pop(run_id, None)
 
-    def drop_stale(self, idle_s: float, loaded: set[Entry]) -> None:
-        for id_, run in list(self._runs.items()):
-            if run.entry not in loaded or (not run.busy and self._clock() - run.last_used > idle_s):
-                del self._runs[id_]
+    def drop_stale(self, idle_timeout_s: float, still_loaded: set[LoadedModule]) -> None:
+        for run_id, run in list(self._runs.items()):
+            is_idle = not run.busy and self._clock() - run.last_used > idle_timeout_s
+            if is_idle or run.loaded not in still_loaded:
+                del self._runs[run_id]

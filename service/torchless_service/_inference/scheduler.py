@@ -1,14 +1,14 @@
-"""The queue of work for threads: bounded, with a deadline, and forgetful of clients that leave."""
+"""Runs jobs on threads. Its queues are bounded, each job has a deadline, and a job stops when its client leaves."""
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import torchless
-from torchless_service._errors import BusyError, DeadlineError, DepartedError, drop_frames
+from torchless_service._errors import BusyError, DeadlineError, DisconnectedError, drop_frames
 
 _Result = TypeVar("_Result")
 
@@ -16,33 +16,56 @@ _THREADS = 32
 _WATCH_AFTER_S = 0.05  # most calls are over by then, and never pay for a task that watches their connection
 
 
-class Job(Generic[_Result]):
-    """Work for a thread. If it is `decisive`, it changes state, so once started it is waited for even when stopped."""
+class RequestContext(Protocol):
+    """What a transport tells the scheduler about the request that a job serves."""
 
-    def __init__(self, work: Callable[[torchless.Stop], _Result], decisive: bool = False) -> None:
-        self.work, self.decisive = work, decisive
+    async def wait_for_disconnect(self) -> None:
+        """Returns when the client has left."""
+
+
+class Job(Generic[_Result]):
+    """Work for a thread.
+
+    Once a job that `mutates_state` has started, its outcome is awaited even after it has been told to stop. The client
+    is thus never told that a change failed when it took effect.
+    """
+
+    def __init__(self, work: Callable[[torchless.Stop], _Result], mutates_state: bool = False) -> None:
+        self.work = work
+        self.mutates_state = mutates_state
 
     @classmethod
-    def perform(cls, jobs: Sequence[Self], stop: torchless.Stop) -> Sequence[_Result | Exception]:
+    def run_batch(cls, jobs: Sequence[Self], stop: torchless.Stop) -> Sequence[_Result | Exception]:
+        """Runs jobs that were dequeued together, and returns the outcome of each."""
         return [job.work(stop) for job in jobs]
 
 
-class Lane:
-    """Jobs that wait in order. `width` threads serve it, and each takes up to `batch` jobs at once."""
+class Queue:
+    """Jobs that wait in order. Up to `concurrency` threads serve it, and each takes up to `batch_size` jobs at once."""
 
-    def __init__(self, width: int, batch: int = 1) -> None:
-        self.width, self.batch = width, batch
+    def __init__(self, concurrency: int, batch_size: int = 1) -> None:
+        self.concurrency = concurrency
+        self.batch_size = batch_size
         self.waiting: deque[_Ticket] = deque()
         self.running = 0
 
 
 class _Ticket:
-    def __init__(self, job: Job[Any], lane: Lane) -> None:
-        self.job, self.lane = job, lane
+    """A job, from when it is queued until it is answered."""
+
+    def __init__(self, job: Job[Any], queue: Queue) -> None:
+        self.job = job
+        self.queue = queue
         self.answer: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-        self.given_up: Exception | None = None
+        self.cancel_reason: Exception | None = None
         self.watcher: asyncio.Task[None] | None = None
-        self.started: tuple[list[_Ticket], torchless.Stop] | None = None
+        self.batch: _Batch | None = None
+        """Set while the job is running."""
+
+
+class _Batch(NamedTuple):
+    tickets: list[_Ticket]
+    stop: torchless.Stop
 
 
 class Scheduler:
@@ -50,32 +73,33 @@ class Scheduler:
 
     def __init__(self, max_queue: int, timeout_s: float) -> None:
         self.queued = 0
-        self._max_queue, self._timeout_s = max_queue, timeout_s
+        self._max_queue = max_queue
+        self._timeout_s = timeout_s
         self._threads = ThreadPoolExecutor(_THREADS, "call")
         self._running = 0
-        self._lanes: dict[Lane, None] = {}
-        """Those with jobs waiting, in the order in which they get a thread."""
+        self._backlogged: dict[Queue, None] = {}
+        """The queues that have jobs waiting, in the order in which they get a thread."""
         self._tickets: set[_Ticket] = set()
         self._closed = False
 
-    async def run(self, lane: Lane, job: Job[_Result], departure: Callable[[], Awaitable[None]]) -> _Result:
-        """`departure` returns when the client has left. Raises BusyError, DeadlineError or DepartedError."""
+    async def run(self, queue: Queue, job: Job[_Result], context: RequestContext) -> _Result:
+        """Raises what the job does, or BusyError, DeadlineError or DisconnectedError."""
         if self._closed:
             raise BusyError("the server is shutting down")
-        if self.queued >= self._max_queue and not self._has_room(lane):
+        if self.queued >= self._max_queue and not self._has_free_thread(queue):
             raise BusyError(f"{self.queued} calls are waiting, which is the limit (--max-queue); try again soon")
-        ticket, loop = _Ticket(job, lane), asyncio.get_running_loop()
+        ticket = _Ticket(job, queue)
         self._tickets.add(ticket)
-        lane.waiting.append(ticket)
-        self._lanes[lane] = None
+        queue.waiting.append(ticket)
+        self._backlogged[queue] = None
         self.queued += 1
-        self._dispatch(lane)
-        delay = min(_WATCH_AFTER_S, self._timeout_s)
-        timer = loop.call_later(delay, self._watch, ticket, departure, self._timeout_s - delay)
+        self._dispatch(queue)
+        delay_s = min(_WATCH_AFTER_S, self._timeout_s)
+        timer = asyncio.get_running_loop().call_later(delay_s, self._watch, ticket, context, self._timeout_s - delay_s)
         try:
             result: _Result = await ticket.answer
         except asyncio.CancelledError:
-            self._give_up(ticket, DepartedError("the request was cancelled"))
+            self._cancel(ticket, DisconnectedError("the request was cancelled"))
             raise
         finally:
             timer.cancel()
@@ -85,7 +109,7 @@ class Scheduler:
                 ticket.watcher = None  # its CancelledError holds the ticket, and with it the answer
         return result
 
-    async def settled(self, timeout_s: float) -> None:
+    async def drain(self, timeout_s: float) -> None:
         """Returns when the jobs that are here now have been answered, or the time is up."""
         if self._tickets:
             await asyncio.wait([ticket.answer for ticket in self._tickets], timeout=timeout_s)
@@ -93,75 +117,79 @@ class Scheduler:
     def close(self) -> None:
         self._closed = True
         for ticket in list(self._tickets):
-            self._give_up(ticket, BusyError("the server is shutting down"))
+            self._cancel(ticket, BusyError("the server is shutting down"))
         self._threads.shutdown(wait=False)
 
-    def _has_room(self, lane: Lane) -> bool:
-        return lane.running < lane.width and self._running < _THREADS
+    def _has_free_thread(self, queue: Queue) -> bool:
+        return queue.running < queue.concurrency and self._running < _THREADS
 
-    def _dispatch(self, lane: Lane) -> None:
-        while lane.waiting and self._has_room(lane):
-            tickets = [lane.waiting.popleft() for _ in range(min(lane.batch, len(lane.waiting)))]
+    def _dispatch(self, queue: Queue) -> None:
+        while queue.waiting and self._has_free_thread(queue):
+            tickets = [queue.waiting.popleft() for _ in range(min(queue.batch_size, len(queue.waiting)))]
             self.queued -= len(tickets)
-            lane.running, self._running = lane.running + 1, self._running + 1
-            stop = torchless.Stop()
+            queue.running += 1
+            self._running += 1
+            batch = _Batch(tickets, torchless.Stop())
             for ticket in tickets:
-                ticket.started = tickets, stop
-            self._threads.submit(self._perform, tickets, stop, asyncio.get_running_loop())
-        if not lane.waiting:
-            self._lanes.pop(lane, None)
+                ticket.batch = batch
+            self._threads.submit(self._run_in_thread, batch, asyncio.get_running_loop())
+        if not queue.waiting:
+            self._backlogged.pop(queue, None)
 
-    def _perform(self, tickets: list[_Ticket], stop: torchless.Stop, loop: asyncio.AbstractEventLoop) -> None:
+    def _run_in_thread(self, batch: _Batch, loop: asyncio.AbstractEventLoop) -> None:
+        jobs = [ticket.job for ticket in batch.tickets]
         try:
-            outcomes = tickets[0].job.perform([ticket.job for ticket in tickets], stop)
+            outcomes = jobs[0].run_batch(jobs, batch.stop)
         except Exception as error:
-            outcomes = [error] * len(tickets)
+            outcomes = [error] * len(jobs)
         with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(self._finish, tickets, outcomes)
+            loop.call_soon_threadsafe(self._finish, batch.tickets, outcomes)
 
     def _finish(self, tickets: list[_Ticket], outcomes: Sequence[object]) -> None:
-        lane = tickets[0].lane
-        lane.running, self._running = lane.running - 1, self._running - 1
+        queue = tickets[0].queue
+        queue.running -= 1
+        self._running -= 1
         for ticket, outcome in zip(tickets, outcomes, strict=True):
-            ticket.started = None
-            if ticket.given_up and isinstance(outcome, Exception):
+            ticket.batch = None
+            if ticket.cancel_reason and isinstance(outcome, Exception):
                 drop_frames(outcome)
             if ticket.answer.done():
                 continue
             if isinstance(outcome, Exception):
-                ticket.answer.set_exception(ticket.given_up or outcome)
+                ticket.answer.set_exception(ticket.cancel_reason or outcome)
             else:
                 ticket.answer.set_result(outcome)
-        if lane in self._lanes:
-            self._lanes[lane] = self._lanes.pop(lane)  # it has had a turn, so the others go first
-        for waiting in list(self._lanes):
-            self._dispatch(waiting)
+        if queue in self._backlogged:
+            self._backlogged[queue] = self._backlogged.pop(queue)  # it has had a turn, so the others go first
+        for backlogged in list(self._backlogged):
+            self._dispatch(backlogged)
 
-    def _watch(self, ticket: _Ticket, departure: Callable[[], Awaitable[None]], seconds: float) -> None:
+    def _watch(self, ticket: _Ticket, context: RequestContext, seconds_left: float) -> None:
+        """Starts a task that cancels the job when its deadline passes or its client leaves."""
+
         async def watch() -> None:
             try:
-                async with asyncio.timeout(seconds):
-                    await departure()
+                async with asyncio.timeout(seconds_left):
+                    await context.wait_for_disconnect()
             except TimeoutError:
                 limit = f"{self._timeout_s:g} s (--call-timeout)"
-                self._give_up(ticket, DeadlineError(f"the call was not done within {limit}, and was stopped"))
+                self._cancel(ticket, DeadlineError(f"the call was not done within {limit}, and was stopped"))
             else:
-                self._give_up(ticket, DepartedError("the client left"))
+                self._cancel(ticket, DisconnectedError("the client left"))
 
         ticket.watcher = asyncio.create_task(watch())
 
-    def _give_up(self, ticket: _Ticket, reason: Exception) -> None:
-        ticket.given_up = reason
-        if ticket.started:
-            company, stop = ticket.started
-            if all(other.given_up for other in company):
-                stop.set()
-            if ticket.job.decisive:
+    def _cancel(self, ticket: _Ticket, reason: Exception) -> None:
+        ticket.cancel_reason = reason
+        if ticket.batch:
+            if all(other.cancel_reason for other in ticket.batch.tickets):
+                ticket.batch.stop.set()
+            if ticket.job.mutates_state:
                 return
-        elif ticket in ticket.lane.waiting:
-            ticket.lane.waiting.remove(ticket)
+        elif ticket in ticket.queue.waiting:
+            ticket.queue.waiting.remove(ticket)
             self.queued -= 1
-            if not ticket.lane.waiting:
-                del self._lanes[ticket.lane]
+            if not ticket.queue.waiting:
+                del self._backlogged[ticket.queue]
         if not ticket.answer.done():
             ticket.answer.set_exception(reason)

@@ -1,4 +1,4 @@
-"""A registry that the state directory decides. Every process that shares the directory follows it."""
+"""A registry that is kept in the state directory. Every process that shares the directory has the same handles."""
 
 import asyncio
 import errno
@@ -16,14 +16,16 @@ import torchless
 from torchless_service._errors import BusyError, is_out_of_memory
 from torchless_service._host.logs import log
 from torchless_service._host.settings import Settings, Source
-from torchless_service._models.loaded import Entry
+from torchless_service._models.handles import State, Status
+from torchless_service._models.loaded import LoadedModule
 from torchless_service._models.loader import Loader
 from torchless_service._models.records import Record
 from torchless_service._models.registry import Registry
 from torchless_service._models.store import Stamp, Store
 
-_FIRST_RETRY_S, _LAST_RETRY_S = 2.0, 600.0
-_PASSING = (errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE)
+_FIRST_RETRY_S = 2.0
+_LONGEST_RETRY_S = 600.0
+_TRANSIENT_ERRNOS = (errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE)
 
 
 class DurableRegistry(Registry):
@@ -31,143 +33,170 @@ class DurableRegistry(Registry):
         super().__init__(settings, loader, clock)
         self._store = store
         self._stamps: dict[str, Stamp] = {}
-        """For each handle, the record that its entry here stands for."""
-        self._turns: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
-        self._following: dict[str, asyncio.Task[None]] = {}
-        self._retries: dict[str, tuple[float, float]] = {}
-        """For a handle whose load failed for a passing reason: when to try again, and how long that wait is."""
-        self._retiring: set[asyncio.Task[None]] = set()
-        self.starting.update(store.handles())
+        """For each handle, the stamp of the record that its status here reflects."""
+        self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._sync_tasks: dict[str, asyncio.Task[None]] = {}
+        self._unload_tasks: set[asyncio.Task[None]] = set()
+        self.handles |= dict.fromkeys(store.handles(), Status(State.LOADING))
 
     async def start(self) -> None:
-        for handle in dict.fromkeys([*self._settings.programs, *sorted(self.starting)]):
-            await self._follow(handle)
+        for handle in dict.fromkeys([*self._settings.programs, *sorted(self.loading())]):
+            await self._sync(handle)
 
-    async def refresh(self, patience_s: float | None = None) -> None:
+    async def refresh(self, timeout_s: float | None = None) -> None:
         known = list(self._stamps)
         stamps = await self._loader.in_thread(
             lambda: {handle: self._store.stamp(handle) for handle in (*known, *self._store.handles())}
         )
-        behind = [name for name, stamp in stamps.items() if name not in self.starting and self._is_behind(name, stamp)]
-        if behind:
-            patience_s = self._settings.call_timeout_s if patience_s is None else patience_s
-            await asyncio.wait([*map(self._follower, behind)], timeout=patience_s)
+        tasks = [
+            self._sync_task(handle)
+            for handle, stamp in stamps.items()
+            if not self._is_loading(handle) and self._is_stale(handle, stamp)
+        ]
+        if tasks:
+            await asyncio.wait(tasks, timeout=self._settings.call_timeout_s if timeout_s is None else timeout_s)
 
-    async def find(self, handle: str) -> Entry:
+    async def find(self, handle: str) -> LoadedModule:
         # Checking on every request is what makes a change hold everywhere from the moment it is acknowledged.
-        while self._store.stamp(handle) != self._stamps.get(handle) and handle not in self.starting:
-            await asyncio.wait([follower := self._follower(handle)], timeout=self._settings.call_timeout_s)
-            if not follower.done():
+        while self._store.stamp(handle) != self._stamps.get(handle) and not self._is_loading(handle):
+            task = self._sync_task(handle)
+            await asyncio.wait([task], timeout=self._settings.call_timeout_s)
+            if not task.done():
                 raise BusyError(f"{handle!r} is still loading", "InvalidState")
-            follower.result()
-        if handle in self._retries:
-            raise BusyError(f"{handle!r} could not be loaded, and will be tried again: {self.broken[handle]}")
+            task.result()
         return await super().find(handle)
 
-    async def _put(self, handle: str, source: Source, generated: bool) -> tuple[Entry, Entry | None]:
+    async def _load_and_swap(
+        self, handle: str, source: Source, generated: bool
+    ) -> tuple[LoadedModule, LoadedModule | None]:
         async with self._draft() as draft:
             record = await self._loader.in_thread(lambda: Record.of_copy(handle, generated, source, draft))
             if source is self._settings.programs.get(handle):
                 record = msgspec.structs.replace(record, kind="named")
-            entry = await self._loader.in_thread(lambda: self._loader.load(record.source(draft)))
-            async with self._turn(handle):
+            loaded = await self._loader.in_thread(lambda: self._loader.load(record.source(draft)))
+            async with self._lock(handle):
                 stamp = await self._loader.in_thread(lambda: self._store.commit(record, draft))
-                return entry, self._adopt(handle, stamp, record, entry)
+                return loaded, self._apply(handle, stamp, record, loaded)
 
-    async def _take(self, handle: str) -> Entry | None:
+    async def _delete(self, handle: str) -> LoadedModule | None:
         try:
-            if (await self.find(handle)).is_clone:
+            loaded = await self.find(handle)
+            if loaded.is_clone:
                 return self._swap(handle, None)
         except (torchless.NotFoundError, BusyError):
-            if handle not in self.broken:
+            if self.status(handle).state not in (State.RETRYING, State.FAILED):
                 raise
-        async with self._draft() as draft, self._turn(handle):
+        async with self._draft() as draft, self._lock(handle):
             if handle in self._settings.programs:
                 record = Record(handle, draft.name, "deleted")
                 stamp = await self._loader.in_thread(lambda: self._store.commit(record, draft))
             else:
                 stamp = None
                 await self._loader.in_thread(lambda: self._store.remove(handle))
-            return self._adopt(handle, stamp, None, None)
+            return self._apply(handle, stamp, None, None)
 
-    def _is_behind(self, handle: str, stamp: Stamp) -> bool:
-        is_due = handle in self._retries and self._retries[handle][0] <= self._clock()
-        return is_due or stamp != self._stamps.get(handle)
+    def _is_loading(self, handle: str) -> bool:
+        return self.status(handle).state is State.LOADING
 
-    def _follower(self, handle: str) -> asyncio.Task[None]:
-        """One for all the requests that wait, which outlasts those that give up."""
-        if handle not in self._following:
-            self._following[handle] = task = asyncio.create_task(self._follow(handle))
-            task.add_done_callback(lambda _: self._following.pop(handle))
-        return self._following[handle]
+    def _is_stale(self, handle: str, stamp: Stamp) -> bool:
+        """Whether the handle's record has changed since it was applied here, or a retry of its load is due."""
+        status = self.status(handle)
+        is_retry_due = status.state is State.RETRYING and status.retry_at <= self._clock()
+        return is_retry_due or stamp != self._stamps.get(handle)
 
-    async def _follow(self, handle: str) -> None:
-        async with self._turn(handle):
-            while self._is_behind(handle, stamp := self._store.stamp(handle)) or handle in self.starting:
-                is_own_file = False
+    def _sync_task(self, handle: str) -> asyncio.Task[None]:
+        """All the requests that wait for a handle share one task, which goes on even if they give up."""
+        if handle not in self._sync_tasks:
+            task = asyncio.create_task(self._sync(handle))
+            task.add_done_callback(lambda _: self._sync_tasks.pop(handle))
+            self._sync_tasks[handle] = task
+        return self._sync_tasks[handle]
+
+    async def _sync(self, handle: str) -> None:
+        """Loads or unloads the handle's module, to agree with its record."""
+        async with self._lock(handle):
+            while True:
+                stamp = self._store.stamp(handle)
+                if not (self._is_stale(handle, stamp) or self._is_loading(handle)):
+                    return
+                is_named = False
                 try:
                     record = await self._loader.in_thread(lambda: self._store.read(handle))
-                    is_own_file = self._is_own_file(handle, record)
-                    entry = await (self._load_named(handle) if is_own_file else self._restore(handle, record))
+                    is_named = self._serves_named_program(handle, record)
+                    loaded = await (self._load_named(handle) if is_named else self._load_stored(handle, record))
                 except (torchless.Error, OSError) as error:
-                    if is_own_file and handle in self.starting:
+                    if is_named and self._is_loading(handle):
                         raise
                     if stamp == self._store.stamp(handle):  # or else it was replaced while it was being read
-                        self._give_up(handle, stamp, error)
+                        self._record_failure(handle, stamp, error)
                 else:
-                    self._retire_later(self._adopt(handle, stamp, record, entry))
+                    self._unload_later(self._apply(handle, stamp, record, loaded))
                     return
 
-    def _is_own_file(self, handle: str, record: Record | None) -> bool:
-        """Whether the handle serves the program that was named at start. Workers share one copy of a reload."""
-        if handle not in self._settings.programs or (record and record.kind != "named"):
+    def _serves_named_program(self, handle: str, record: Record | None) -> bool:
+        """Whether the handle serves the program that was named at start, and not a copy in the state directory."""
+        if handle not in self._settings.programs:
             return False
+        if record is None:
+            return True
+        if record.kind != "named":
+            return False
+        # If the program has been reloaded since the workers started, they all serve the copy that the reload stored.
         snapshot = self._settings.snapshots.get(handle)
-        return not (snapshot and record and record.files and record.version != snapshot.version)
+        return not (snapshot and record.files and record.version != snapshot.version)
 
-    async def _restore(self, handle: str, record: Record | None) -> Entry | None:
+    async def _load_stored(self, handle: str, record: Record | None) -> LoadedModule | None:
         is_named = handle in self._settings.programs
-        if is_named and record and record.kind != "named" and handle in self.starting:
+        if is_named and record and record.kind != "named" and self._is_loading(handle):
             advice = "POST /v2/repository/models/{handle}/load goes back to the file"
             log(f"The state directory overrides a program named at start; {advice}", logging.WARNING, handle=handle)
         if record is None or record.kind == "deleted" or (record.kind == "named" and not is_named):
             return None
 
-        def load() -> Entry:
+        def load() -> LoadedModule:
             folder = self._store.files_of(record)
             record.require_intact(folder)
             return self._loader.load(record.source(folder))
 
         return await self._loader.in_thread(load)
 
-    def _give_up(self, handle: str, stamp: Stamp, error: torchless.Error | OSError) -> None:
-        wait_s = min(2 * self._retries[handle][1], _LAST_RETRY_S) if handle in self._retries else _FIRST_RETRY_S
-        self._retire_later(self._adopt(handle, stamp, None, None))
-        self.broken[handle] = (error.strerror or "") if isinstance(error, OSError) else str(error)
-        if isinstance(error, torchless.Error):
-            may_pass = error.code == "OutOfResources" or is_out_of_memory(error)
+    def _record_failure(self, handle: str, stamp: Stamp, error: torchless.Error | OSError) -> None:
+        before = self.status(handle)
+        self._unload_later(self._apply(handle, stamp, None, None))
+        if isinstance(error, OSError):
+            reason = error.strerror or ""
+            is_transient = error.errno in _TRANSIENT_ERRNOS
         else:
-            may_pass = error.errno in _PASSING
-        if may_pass:
-            self._retries[handle] = self._clock() + wait_s, wait_s
+            reason = str(error)
+            is_transient = error.code == "OutOfResources" or is_out_of_memory(error)
+        if is_transient:
+            delay_s = min(2 * before.retry_delay_s, _LONGEST_RETRY_S) or _FIRST_RETRY_S
+            status = Status(State.RETRYING, reason=reason, retry_at=self._clock() + delay_s, retry_delay_s=delay_s)
+        else:
+            status = Status(State.FAILED, reason=reason)
+        self.handles[handle] = status
         log("A stored module could not be loaded", logging.ERROR, handle=handle, reason=error)
 
-    def _adopt(self, handle: str, stamp: Stamp, record: Record | None, entry: Entry | None) -> Entry | None:
-        self._stamps[handle] = stamp
-        self._retries.pop(handle, None)
+    def _apply(
+        self, handle: str, stamp: Stamp, record: Record | None, loaded: LoadedModule | None
+    ) -> LoadedModule | None:
+        """Swaps the module in, and notes which record it came from. Returns the old module."""
         if stamp is None:
-            del self._stamps[handle]
-        if entry and record and record.kind == "stored" and self._settings.workers == 1:
-            entry.claim_state = _Claim(self._store, record)
-        return self._swap(handle, entry, bool(record and record.generated))
+            self._stamps.pop(handle, None)
+        else:
+            self._stamps[handle] = stamp
+        if loaded and record and record.kind == "stored" and self._settings.workers == 1:
+            loaded.claim_state = _Claim(self._store, record)
+        return self._swap(handle, loaded, generated=bool(record and record.generated))
 
-    def _retire_later(self, entry: Entry | None) -> None:
-        if entry:
-            self._retiring.add(task := asyncio.create_task(entry.retire()))
-            task.add_done_callback(self._retiring.discard)
+    def _unload_later(self, loaded: LoadedModule | None) -> None:
+        if loaded:
+            task = asyncio.create_task(loaded.unload())
+            self._unload_tasks.add(task)
+            task.add_done_callback(self._unload_tasks.discard)
 
-    def _turn(self, handle: str) -> asyncio.Lock:
-        return self._turns.setdefault(handle, asyncio.Lock())
+    def _lock(self, handle: str) -> asyncio.Lock:
+        return self._locks.setdefault(handle, asyncio.Lock())
 
     @asynccontextmanager
     async def _draft(self) -> AsyncIterator[Path]:
@@ -190,7 +219,7 @@ class _Claim:
         self._lock = threading.Lock()
 
     def __call__(self) -> None:
-        """Thread-safe, since a call of a `.ptl` claims from its own thread."""
+        """Thread-safe, since a call of an interpreted method claims from its own thread."""
         if self._held:
             return
         with self._lock:

@@ -16,10 +16,10 @@ import msgspec
 
 import torchless
 from torchless_service._host.logs import log
-from torchless_service._models.records import Record, sync
+from torchless_service._models.records import Record, fsync
 
 Stamp: TypeAlias = tuple[int, int, int] | None
-"""Differs whenever a handle's record has been replaced. None if it has none."""
+"""The inode, time and size of a handle's record, which change whenever it is replaced. None if it has no record."""
 
 _FORMAT = "torchless state 1"
 _RECORD = "record.json"
@@ -28,8 +28,11 @@ _RECORD = "record.json"
 class Store:
     def __init__(self, root: Path) -> None:
         """Makes the directory if need be, and clears away what a crash left. Raises InvalidStateError and OSError."""
-        self._root, self._modules, self._drafts = root, root / "modules", root / "drafts"
+        self._root = root
+        self._modules = root / "modules"
+        self._drafts = root / "drafts"
         self._handles: dict[str, str | None] = {}
+        """The handle in each folder that has been read, or None if its record is damaged."""
         self._record_path = functools.lru_cache(1024)(lambda handle: str(self._folder(handle) / _RECORD))
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._lock():
@@ -38,11 +41,12 @@ class Store:
                 with suppress(OSError), _locked(draft, fcntl.LOCK_EX | fcntl.LOCK_NB):
                     shutil.rmtree(draft)
             for folder in self._modules.iterdir():
-                _tidy(folder)
+                _remove_old_versions(folder)
 
     def handles(self) -> list[str]:
-        """Those that have a record. One that cannot be read is reported once, and left as it is."""
-        known, found = self._handles, dict[str, str | None]()
+        """The handles that have a record. A record that cannot be read is reported once, and left as it is."""
+        known = self._handles
+        found: dict[str, str | None] = {}
         for folder in self._modules.iterdir():
             try:
                 found[folder.name] = known.get(folder.name) or self._read(folder).handle
@@ -88,28 +92,28 @@ class Store:
     def commit(self, record: Record, draft: Path) -> Stamp:
         """When it returns, the record and the files are on disk. Replacing the record is the moment of change."""
         (draft / _RECORD).write_bytes(msgspec.json.format(msgspec.json.encode(record)) + b"\n")
-        sync(draft / _RECORD, draft)
+        fsync(draft / _RECORD, draft)
         folder = self._folder(record.handle)
         with self._lock():
             folder.mkdir(exist_ok=True)
             try:
                 files = draft.rename(folder / record.version)
-                sync(folder, self._modules)
+                fsync(folder, self._modules)
                 (files / _RECORD).replace(folder / _RECORD)
-                sync(folder)
+                fsync(folder)
             finally:
-                _tidy(folder)
+                _remove_old_versions(folder)
             return self.stamp(record.handle)
 
     def remove(self, handle: str) -> None:
         folder = self._folder(handle)
         with self._lock(), suppress(FileNotFoundError):
             (folder / _RECORD).unlink()
-            sync(folder)
-            _tidy(folder)
+            fsync(folder)
+            _remove_old_versions(folder)
 
     def claim(self, record: Record) -> int | None:
-        """A descriptor that makes this process the owner of the module's state while it is open, unless another is."""
+        """Returns a descriptor that makes this process own the module's state while it is open, or None if taken."""
         descriptor = os.open(self.files_of(record) / "owner", os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -134,19 +138,21 @@ class Store:
             yield
 
     def _require_format(self) -> None:
-        marker, draft = self._root / "format", self._root / "format.draft"
+        marker = self._root / "format"
+        draft = self._root / "format.draft"
         if not marker.exists():
             if any(folder.exists() for folder in (self._modules, self._drafts)):
                 raise torchless.InvalidStateError(f"{self._root} has other contents; give --state-dir an empty folder")
             draft.write_text(f"{_FORMAT}\n")
-            sync(draft)
+            fsync(draft)
             draft.replace(marker)
-            sync(self._root, self._root.parent)
-        if (found := marker.read_text(errors="replace").strip()) != _FORMAT:
+            fsync(self._root, self._root.parent)
+        found = marker.read_text(errors="replace").strip()
+        if found != _FORMAT:
             raise torchless.InvalidStateError(f"{marker} says {found[:40]!r}, and this release reads {_FORMAT!r}")
         self._modules.mkdir(exist_ok=True)
         self._drafts.mkdir(exist_ok=True)
-        sync(self._root)
+        fsync(self._root)
 
 
 @contextmanager
@@ -159,12 +165,15 @@ def _locked(folder: Path, how: int) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _tidy(folder: Path) -> None:
-    """Removes the versions that its record does not name. If the record is damaged, any of them may be the one."""
+def _remove_old_versions(folder: Path) -> None:
+    """Removes the versions that a handle's record does not name. If the record is damaged, they are all kept."""
     with suppress(OSError, torchless.LoadError):
         if not (folder / _RECORD).exists():
             shutil.rmtree(folder)
-        elif (current := folder / Record.decode((folder / _RECORD).read_bytes()).version).is_dir():
+            return
+        record = Record.decode((folder / _RECORD).read_bytes())
+        current = folder / record.version
+        if current.is_dir():
             for version in folder.iterdir():
                 if version.is_dir() and version != current:
                     shutil.rmtree(version)

@@ -1,23 +1,21 @@
 """The Open Inference Protocol's `infer`, with Triton's binary extension."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from torchless import InvalidArgumentError, MethodMeta, NotFoundError, Value
 from torchless_service._wire import values
-from torchless_service._wire.requests import about, by_name, require_callable, split_body
+from torchless_service._wire.dtypes import NAMES, OIP_DTYPES, OIP_NAMES
+from torchless_service._wire.requests import input_error, inputs_by_name, require_callable, split_body
 from torchless_service._wire.responses import Body, dump_json, framed
-from torchless_service._wire.small_calls import plain_inputs
-from torchless_service._wire.tensors import DTYPES, Array, Tail, shown
+from torchless_service._wire.small_calls import decode_small_call
+from torchless_service._wire.tensors import Array, BinaryData, excerpt
 from torchless_service._wire.values import Json
 
-DATATYPES = dict(zip(DTYPES, "BOOL UINT8 INT8 INT16 INT32 INT64 FP16 BF16 FP32 FP64".split(), strict=True))
-
-_DTYPES = {datatype: name for name, datatype in DATATYPES.items()}
-_TENSOR = {"tag": "Tensor", "dtype": None}
-_REFUSED = {
+_ANY_TENSOR = {"tag": "Tensor", "dtype": None}
+_UNSUPPORTED_PARAMETERS = {
     "sequence_id": "state belongs to a handle; POST /v1/modules/{handle}/clone for each sequence, and call the clone",
     "classification": "ask for the scores themselves",
     "shared_memory_region": "send the bytes in the body",
@@ -33,32 +31,56 @@ def method_for(version: str | None, methods: Collection[str]) -> str:
     return "forward" if "forward" in methods else next(iter(methods))
 
 
-def decode_infer(
-    body: bytes, meta: MethodMeta, header_length: str | None, model: str, version: str | None
-) -> tuple[list[Value], Callable[[list[Value]], Body]]:
-    """The inputs, and what will encode the outputs."""
-    head: Json = {"model_name": model, "model_version": version or "1"}
-    if header_length is None and (inputs := plain_inputs(body, meta, is_oip=True)):
-        return inputs, lambda outputs: _answer(head, outputs, meta, None, False)
-    require_callable(meta)
-    request, tail = split_body(body, header_length)
-    specs = {spec["name"]: (index, spec) for index, spec in enumerate(meta["inputs"])}
-    given: dict[str, Any] = {}
-    for name, item in _named(request.get("inputs"), "inputs").items():
-        if name not in specs:
-            raise InvalidArgumentError(f"there is no input {shown(name)}; the inputs are {list(specs)}")
+class OipPayload:
+    def __init__(self, body: bytes, is_small: bool, header_length: str | None, model: str, version: str | None) -> None:
+        self.is_small = is_small
+        self._body = body
+        self._header_length = header_length
+        self._answer: Json = {"model_name": model, "model_version": version or "1"}
+        self._binary_by_default = False
+        self._requested: dict[str, bool] = {}
+        """Whether each requested output goes as bytes. If it is empty, every output is sent."""
+
+    def decode(self, meta: MethodMeta) -> list[Value]:
+        if self._header_length is None:
+            inputs = decode_small_call(self._body, meta, is_oip=True)
+            if inputs:
+                return inputs
+        require_callable(meta)
+        request, binary = split_body(self._body, self._header_length)
+        given = _decode_inputs(request.get("inputs"), meta, binary)
+        self._binary_by_default = _parameters(request).get("binary_data_output") is True
+        self._requested = _requested_outputs(request.get("outputs"), meta, self._binary_by_default)
+        request_id = request.get("id")
+        if request_id is not None:
+            if not isinstance(request_id, str) or not request_id.isprintable():
+                raise InvalidArgumentError(f'"id" must be printable text, but is {excerpt(request_id)}')
+            self._answer["id"] = request_id
+        return inputs_by_name(given, meta)
+
+    def encode(self, outputs: list[Value], meta: MethodMeta) -> Body:
+        specs = meta["outputs"] or [{"name": f"output_{index}"} for index in range(len(outputs))]
+        named = {spec["name"]: value for spec, value in zip(specs, outputs, strict=True) if value is not None}
+        _require_outputs(self._requested, named)
+        requested = self._requested or dict.fromkeys(named, self._binary_by_default)
+        chunks: list[Array] = []
+        items = [_output(name, named[name], chunks if as_bytes else None) for name, as_bytes in requested.items()]
+        text = dump_json(self._answer | {"outputs": items})
+        return framed(text, chunks) if chunks else Body(text)
+
+
+def _decode_inputs(items: object, meta: MethodMeta, binary: BinaryData) -> dict[str, Array | str]:
+    positions = {spec["name"]: index for index, spec in enumerate(meta["inputs"])}
+    given = {}
+    for name, item in _named(items, "inputs").items():
+        if name not in positions:
+            raise InvalidArgumentError(f"there is no input {excerpt(name)}; the inputs are {list(positions)}")
         try:
-            given[name] = _input(item, specs[name][1], tail)
+            given[name] = _decode_input(item, meta["inputs"][positions[name]], binary)
         except InvalidArgumentError as error:
-            raise about(specs[name][0], name, error) from error
-    tail.require_end()
-    is_binary = _parameters(request).get("binary_data_output") is True
-    wanted = _wanted(request.get("outputs"), meta, is_binary)
-    if (id_ := request.get("id")) is not None:
-        if not isinstance(id_, str) or not id_.isprintable():
-            raise InvalidArgumentError(f'"id" must be printable text, but is {shown(id_)}')
-        head["id"] = id_
-    return by_name(given, meta), lambda outputs: _answer(head, outputs, meta, wanted, is_binary)
+            raise input_error(positions[name], name, error) from error
+    binary.require_end()
+    return given
 
 
 def _named(items: object, key: str) -> dict[str, Json]:
@@ -71,84 +93,79 @@ def _named(items: object, key: str) -> dict[str, Json]:
 
 
 def _parameters(holder: Json) -> Json:
-    if not (parameters := holder.get("parameters")):
+    parameters = holder.get("parameters")
+    if not parameters:
         return {}
     if not isinstance(parameters, dict):
-        raise InvalidArgumentError(f'"parameters" must be an object, but is {shown(parameters)}')
-    for key, advice in _REFUSED.items():
+        raise InvalidArgumentError(f'"parameters" must be an object, but is {excerpt(parameters)}')
+    for key, advice in _UNSUPPORTED_PARAMETERS.items():
         if parameters.get(key):
             raise InvalidArgumentError(f"the parameter {key} is not supported; {advice}", "NotSupported")
     return parameters
 
 
-def _input(item: Json, spec: Mapping[str, Any], tail: Tail) -> Array | str:
-    datatype, size = item.get("datatype"), _parameters(item).get("binary_data_size")
+def _decode_input(item: Json, spec: Mapping[str, Any], binary: BinaryData) -> Array | str:
+    datatype = item.get("datatype")
+    size = _parameters(item).get("binary_data_size")
     if datatype == "BYTES":
-        return _text(item.get("data"), size, tail)
-    if not isinstance(datatype, str) or datatype.upper() not in _DTYPES:
-        raise InvalidArgumentError(f"the datatype is {shown(datatype)}; the datatypes are {', '.join(_DTYPES)}, BYTES")
+        return _decode_string(item.get("data"), size, binary)
+    if not isinstance(datatype, str) or datatype.upper() not in OIP_DTYPES:
+        known = ", ".join(OIP_DTYPES)
+        raise InvalidArgumentError(f"the datatype is {excerpt(datatype)}; the datatypes are {known}, BYTES")
     if (size is None) == (item.get("data") is None):
         raise InvalidArgumentError('it needs either "data" or, if it is sent as bytes, the parameter binary_data_size')
-    tagged = {"dtype": _DTYPES[datatype.upper()], "shape": item.get("shape")}
-    tensor = values.decode_tensor(
-        tagged | ({"data": item["data"]} if size is None else {"nbytes": size}), _TENSOR, tail
-    )
-    return tensor.reshape(()) if spec["tag"] != "Tensor" and tensor.shape == (1,) else tensor
+    tagged = {"dtype": NAMES[OIP_DTYPES[datatype.upper()]], "shape": item.get("shape")}
+    if size is None:
+        tagged["data"] = item["data"]
+    else:
+        tagged["nbytes"] = size
+    tensor = values.decode_tensor(tagged, _ANY_TENSOR, binary)
+    is_scalar = spec["tag"] != "Tensor" and tensor.shape == (1,)
+    return tensor.reshape(()) if is_scalar else tensor
 
 
-def _text(data: object, size: object, tail: Tail) -> str:
+def _decode_string(data: object, size: object, binary: BinaryData) -> str:
     """As bytes, a string is its length in four bytes and then its UTF-8."""
-    if type(size) is int and size >= 4 and int.from_bytes(tail.take(4), "little") == size - 4:
+    if type(size) is int and size >= 4 and int.from_bytes(binary.take(4), "little") == size - 4:
         try:
-            return str(tail.take(size - 4), "utf-8")
+            return str(binary.take(size - 4), "utf-8")
         except UnicodeDecodeError as error:
             raise InvalidArgumentError(f"it is not UTF-8: {error.reason}") from error
-    if size is None and isinstance(text := data[0] if isinstance(data, list) and len(data) == 1 else data, str):
-        return text
+    if isinstance(data, list) and len(data) == 1:
+        data = data[0]
+    if size is None and isinstance(data, str):
+        return data
     raise InvalidArgumentError("BYTES must hold exactly one string")
 
 
-def _wanted(asked: object, meta: MethodMeta, is_binary: bool) -> dict[str, bool] | None:
-    """Whether each output that is asked for goes as bytes, or None for them all."""
-    if asked is None or asked == []:
-        return None
-    wanted = {
-        n: _parameters(item).get("binary_data", is_binary) is True for n, item in _named(asked, "outputs").items()
+def _requested_outputs(items: object, meta: MethodMeta, binary_by_default: bool) -> dict[str, bool]:
+    if items is None:
+        return {}
+    requested = {
+        name: _parameters(item).get("binary_data", binary_by_default) is True
+        for name, item in _named(items, "outputs").items()
     }
-    if meta["outputs"] is not None:
-        _require_outputs(wanted, [spec["name"] for spec in meta["outputs"] if spec["tag"] != "None"])
-    return wanted
+    if requested and meta["outputs"] is not None:
+        _require_outputs(requested, [spec["name"] for spec in meta["outputs"] if spec["tag"] != "None"])
+    return requested
 
 
 def _require_outputs(wanted: Collection[str], names: Collection[str]) -> None:
     if unknown := [name for name in wanted if name not in names]:
-        raise InvalidArgumentError(f"there is no output {shown(unknown[0])}; the outputs are {list(names)}")
-
-
-def _answer(head: Json, outputs: list[Value], meta: MethodMeta, wanted: dict[str, bool] | None, binary: bool) -> Body:
-    specs = meta["outputs"] or [{"name": f"output_{index}"} for index in range(len(outputs))]
-    named = {spec["name"]: value for spec, value in zip(specs, outputs, strict=True) if value is not None}
-    _require_outputs(wanted or (), named)
-    chunks: list[Array] = []
-    forms = wanted or dict.fromkeys(named, binary)
-    items = [_output(name, named[name], chunks if as_bytes else None) for name, as_bytes in forms.items()]
-    text = dump_json(head | {"outputs": items})
-    return framed(text, chunks) if chunks else Body(text)
+        raise InvalidArgumentError(f"there is no output {excerpt(unknown[0])}; the outputs are {list(names)}")
 
 
 def _output(name: str, value: Value, chunks: list[Array] | None) -> Json:
+    """With `chunks`, the output's bytes are appended to it instead of being spelled out."""
     if isinstance(value, str):
         item: Json = {"name": name, "datatype": "BYTES", "shape": [], "data": [value]}
         if chunks is not None:
-            chunks.append(np.frombuffer(len(raw := value.encode()).to_bytes(4, "little") + raw, np.uint8))
+            text = value.encode()
+            chunks.append(np.frombuffer(len(text).to_bytes(4, "little") + text, np.uint8))
     else:
         tagged = values.encode(np.asarray(value), chunks)
-        item = {
-            "name": name,
-            "datatype": DATATYPES[tagged["dtype"]],
-            "shape": tagged["shape"],
-            "data": tagged.get("data"),
-        }
+        datatype = OIP_NAMES[tagged["dtype"]]
+        item = {"name": name, "datatype": datatype, "shape": tagged["shape"], "data": tagged.get("data")}
     if chunks is not None:
         del item["data"]
         item["parameters"] = {"binary_data_size": chunks[-1].nbytes}

@@ -7,11 +7,12 @@ import numpy as np
 
 from torchless import Bundle, InvalidArgumentError, MethodMeta, Value
 from torchless_service._wire import values
+from torchless_service._wire.dtypes import DTYPES
 from torchless_service._wire.responses import BINARY, framed
-from torchless_service._wire.tensors import DTYPES, HEADER_LENGTH, NON_FINITE, Array, Tail
+from torchless_service._wire.tensors import HEADER_LENGTH, NON_FINITE, Array, BinaryData
 
 
-class Meta(MethodMeta):
+class RemoteMeta(MethodMeta):
     """Method metadata from its JSON."""
 
     def __init__(self, described: values.Json) -> None:
@@ -25,7 +26,7 @@ def encode_call(inputs: Sequence[Value]) -> tuple[bytes, dict[str, str]]:
     """The body and its headers."""
     for index, value in enumerate(inputs):
         if isinstance(value, np.ndarray):
-            if value.dtype not in DTYPES.values():  # as in another byte order, which its name would not show
+            if value.dtype not in DTYPES.values():  # the name alone would not show a foreign byte order
                 raise InvalidArgumentError(f"input {index}: no method takes an array of {value.dtype}")
         elif type(value) not in (type(None), bool, int, float, str):
             found = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
@@ -41,10 +42,10 @@ def decode_answer(body: bytes, headers: Mapping[str, str]) -> list[Value]:
     return decode(json.loads(body[:split])["outputs"], memoryview(body)[split:])
 
 
-def decode(tagged: Iterable[values.Json], binary: bytes | memoryview = b"") -> list[Value]:
+def decode(tagged: Iterable[values.Json], data: bytes | memoryview = b"") -> list[Value]:
     """Each array is copied out of the body, so that it is aligned and writable."""
-    tail = Tail(memoryview(binary))
-    found = (values.decode(item, {"tag": item["tag"], "dtype": None}, tail) for item in tagged)
+    binary = BinaryData(memoryview(data))
+    found = (values.decode(item, {"tag": item["tag"], "dtype": None}, binary) for item in tagged)
     return [value.copy() if isinstance(value, np.ndarray) else value for value in found]
 
 

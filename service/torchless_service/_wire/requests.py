@@ -9,51 +9,57 @@ import safetensors
 
 from torchless import InvalidArgumentError, MethodMeta, Value
 from torchless_service._wire import tensors, values
-from torchless_service._wire.parsing import parse_call
-from torchless_service._wire.tensors import DTYPES, HEADER_LENGTH, Array, Tail, shown
+from torchless_service._wire.dtypes import DTYPES, SAFETENSORS_DTYPES
+from torchless_service._wire.json_text import parse_call
+from torchless_service._wire.tensors import HEADER_LENGTH, Array, BinaryData, excerpt
 
-NPY, SAFETENSORS = "application/x-npy", "application/x-safetensors"
+NPY = "application/x-npy"
+SAFETENSORS = "application/x-safetensors"
 
-_SAFETENSORS_DTYPES = dict(zip("BOOL U8 I8 I16 I32 I64 F16 BF16 F32 F64".split(), DTYPES.values(), strict=True))
 _NOTHING = memoryview(b"")
 _KEYS = ("inputs", "num_outputs", "outputs")
 
 
-class Call(NamedTuple):
+class DecodedRequest(NamedTuple):
     inputs: list[Value]
-    outputs: Sequence[int]
+    output_indices: Sequence[int]
     """Which outputs to send back, if the method's metadata lists them."""
     num_outputs: object = None
     """How many outputs the caller expects."""
 
-    def specs(self, meta: MethodMeta) -> list[values.Json] | None:
-        """Those of the outputs to send back, or None if only the call will show what they are."""
-        return None if meta["outputs"] is None else [meta["outputs"][index] for index in self.outputs]
+    def output_specs(self, meta: MethodMeta) -> list[values.Json] | None:
+        """The metadata of the outputs to send back, or None if only the call will show what they are."""
+        return None if meta["outputs"] is None else [meta["outputs"][index] for index in self.output_indices]
 
     def select(self, outputs: Sequence[Value], meta: MethodMeta) -> dict[str, Value]:
+        """The outputs to send back, by name."""
         if meta["outputs"] is not None:
-            return {meta["outputs"][index]["name"]: outputs[index] for index in self.outputs}
+            return {meta["outputs"][index]["name"]: outputs[index] for index in self.output_indices}
         _require_count(self.num_outputs, len(outputs), meta)
         return {f"output_{index}": value for index, value in enumerate(outputs)}
 
 
-def decode_call(body: bytes, meta: MethodMeta, content_type: str = "", header_length: str | None = None) -> Call:
-    """The form is known by the bytes, so curl's default Content-Type does no harm."""
+def decode_request(
+    body: bytes, meta: MethodMeta, content_type: str = "", header_length: str | None = None
+) -> DecodedRequest:
+    """The body's form is recognised from its bytes, so curl's default Content-Type does no harm."""
     require_callable(meta)
+    content_type = content_type.lower()
     every_output = range(meta.num_outputs() or 0)
     if body.startswith(np.lib.format.MAGIC_PREFIX) or content_type.startswith(NPY):
-        return Call(by_name(_npy(body, meta), meta), every_output)
+        return DecodedRequest(inputs_by_name(_npy_input(body, meta), meta), every_output)
     if is_safetensors(body, content_type):
-        return Call(by_name(read_safetensors(body), meta), every_output)
+        return DecodedRequest(inputs_by_name(read_safetensors(body), meta), every_output)
     if not body and meta["inputs"] and "default" not in meta["inputs"][0]:
         raise InvalidArgumentError('the body is empty; send {"inputs": [...]}')
-    request, tail = split_body(body, header_length)
+    request, binary = split_body(body, header_length)
     if unknown := request.keys() - _KEYS:
-        raise InvalidArgumentError(f"unknown key {shown(min(unknown))}; the keys are {', '.join(_KEYS)}")
-    if (count := request.get("num_outputs")) is not None and (known := meta.num_outputs()) is not None:
-        _require_count(count, known, meta)
-    outputs = every_output if request.get("outputs") is None else _chosen(request["outputs"], meta)
-    return Call(decode_inputs(request.get("inputs", []), meta, tail.rest), outputs, count)
+        raise InvalidArgumentError(f"unknown key {excerpt(min(unknown))}; the keys are {', '.join(_KEYS)}")
+    count = request.get("num_outputs")
+    if count is not None and meta["outputs"] is not None:
+        _require_count(count, len(meta["outputs"]), meta)
+    outputs = every_output if request.get("outputs") is None else _output_indices(request["outputs"], meta)
+    return DecodedRequest(decode_inputs(request.get("inputs", []), meta, binary), outputs, count)
 
 
 def require_callable(meta: MethodMeta) -> None:
@@ -61,15 +67,17 @@ def require_callable(meta: MethodMeta) -> None:
         raise InvalidArgumentError(f"{meta.name()} cannot be called: {meta['uncallable']}", "NotSupported")
 
 
-def split_body(body: bytes, header_length: str | None) -> tuple[values.Json, Tail]:
+def split_body(body: bytes, header_length: str | None) -> tuple[values.Json, BinaryData]:
+    """The body's parsed JSON, and the bytes that follow it."""
     if header_length is None:
-        return parse_call(body), Tail(_NOTHING)
-    if not (header_length.isdecimal() and (split := int(header_length[:20])) <= len(body)):
-        raise InvalidArgumentError(f"{HEADER_LENGTH} is {shown(header_length)}, but the body has {len(body)} bytes")
-    return parse_call(body[:split]), Tail(memoryview(body)[split:])
+        return parse_call(body), BinaryData(_NOTHING)
+    split = int(header_length[:20]) if header_length.isdecimal() else None
+    if split is None or split > len(body):
+        raise InvalidArgumentError(f"{HEADER_LENGTH} is {excerpt(header_length)}, but the body has {len(body)} bytes")
+    return parse_call(body[:split]), BinaryData(memoryview(body)[split:])
 
 
-def about(index: int, name: str, error: InvalidArgumentError) -> InvalidArgumentError:
+def input_error(index: int, name: str, error: InvalidArgumentError) -> InvalidArgumentError:
     return InvalidArgumentError(f"input {index} ({name}): {error}", error.code)
 
 
@@ -78,44 +86,44 @@ def is_safetensors(body: bytes, content_type: str) -> bool:
     return has_header or content_type.startswith(SAFETENSORS)
 
 
-def decode_inputs(given: object, meta: MethodMeta, binary: memoryview) -> list[Value]:
+def decode_inputs(given: object, meta: MethodMeta, binary: BinaryData) -> list[Value]:
     """`given` is a list, or an object keyed by name. `binary` has tensors' bytes, in the order they are mentioned."""
-    specs, tail = meta["inputs"], Tail(binary)
+    specs = meta["inputs"]
     if isinstance(given, list) and len(given) == len(specs):
-        inputs = [_input(index, item, specs, tail) for index, item in enumerate(given)]
+        inputs = [_decode_input(index, item, specs, binary) for index, item in enumerate(given)]
     else:
-        found = {index: _input(index, item, specs, tail) for index, item in _placed(given, meta)}
+        found = {index: _decode_input(index, item, specs, binary) for index, item in _with_positions(given, meta)}
         inputs = [found.get(index, specs[index].get("default")) for index in range(max(found, default=-1) + 1)]
-    tail.require_end()
+    binary.require_end()
     return inputs
 
 
-def _placed(given: object, meta: MethodMeta) -> list[tuple[int, object]]:
+def _with_positions(given: object, meta: MethodMeta) -> list[tuple[int, object]]:
     names = [spec["name"] for spec in meta["inputs"]]
     required = [spec["name"] for spec in meta["inputs"] if "default" not in spec]
     if isinstance(given, dict):
         _require_names(given, names, required)
         return [(names.index(name), item) for name, item in given.items()]
     if not isinstance(given, list):
-        raise InvalidArgumentError(f'"inputs" must be a list or an object keyed by name, but is {shown(given)}')
+        raise InvalidArgumentError(f'"inputs" must be a list or an object keyed by name, but is {excerpt(given)}')
     if len(given) > len(names) or set(required) - set(names[: len(given)]):
-        count = f"{len(names)} input{'s' * (len(names) != 1)}"
+        count = "1 input" if len(names) == 1 else f"{len(names)} inputs"
         raise InvalidArgumentError(f"{meta.name()} takes {count} {names}, got {len(given)}")
     return list(enumerate(given))
 
 
-def _input(index: int, item: object, specs: Sequence[values.Json], tail: Tail) -> Value:
+def _decode_input(index: int, item: object, specs: Sequence[values.Json], binary: BinaryData) -> Value:
     spec = specs[index]
     try:
         name = item.get("name") if isinstance(item, dict) else None
         if name is not None and name != spec["name"]:
             if any(name == other["name"] for other in specs):
-                raise InvalidArgumentError(f'it is named {shown(name)}; reorder them, or key "inputs" by name')
-            if len(specs) > 1 and spec["name"] != f"input_{index}":  # which the file has left without a name
-                raise InvalidArgumentError(f"it is named {shown(name)}; the inputs are {[s['name'] for s in specs]}")
-        return item if isinstance(item, np.ndarray) else values.decode(item, spec, tail)
+                raise InvalidArgumentError(f'it is named {excerpt(name)}; reorder them, or key "inputs" by name')
+            if len(specs) > 1 and spec["name"] != f"input_{index}":  # that name means that the file gave it none
+                raise InvalidArgumentError(f"it is named {excerpt(name)}; the inputs are {[s['name'] for s in specs]}")
+        return item if isinstance(item, np.ndarray) else values.decode(item, spec, binary)
     except InvalidArgumentError as error:
-        raise about(index, spec["name"], error) from error
+        raise input_error(index, spec["name"], error) from error
 
 
 def read_npy(data: bytes) -> Array:
@@ -128,41 +136,47 @@ def read_npy(data: bytes) -> Array:
         raise InvalidArgumentError(f"{len(data) - stream.tell()} bytes follow the .npy file's array")
     if array.dtype == np.dtype("V2"):  # all that the format can say of bfloat16
         return array.view(DTYPES["bfloat16"])
-    return tensors.checked(array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("=")))
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    return tensors.with_valid_bools(array)
 
 
 def _require_names(given: Mapping[str, object], names: list[str], required: list[str]) -> None:
     if unknown := [name for name in given if name not in names]:
-        raise InvalidArgumentError(f"there is no input {shown(unknown[0])}; the inputs are {names}")
+        raise InvalidArgumentError(f"there is no input {excerpt(unknown[0])}; the inputs are {names}")
     if absent := [name for name in required if name not in given]:
         raise InvalidArgumentError(f"input {names.index(absent[0])} ({absent[0]}) is missing; the inputs are {names}")
 
 
 def _require_count(count: object, actual: int, meta: MethodMeta) -> None:
     if count is not None and (isinstance(count, bool) or count != actual):
-        raise InvalidArgumentError(f"num_outputs is {shown(count)}, but {meta.name()} gives {actual}")
+        raise InvalidArgumentError(f"num_outputs is {excerpt(count)}, but {meta.name()} gives {actual}")
 
 
-def _chosen(wanted: object, meta: MethodMeta) -> list[int]:
+def _output_indices(wanted: object, meta: MethodMeta) -> list[int]:
     names = [spec["name"] for spec in meta["outputs"] or ()]
     if not isinstance(wanted, list) or any(name not in names for name in wanted):
-        raise InvalidArgumentError(f'"outputs" must be a list of names from {names}, but is {shown(wanted)}')
+        raise InvalidArgumentError(f'"outputs" must be a list of names from {names}, but is {excerpt(wanted)}')
     if len(set(wanted)) < len(wanted):
-        raise InvalidArgumentError(f'"outputs" names an output twice: {shown(wanted)}')
+        raise InvalidArgumentError(f'"outputs" names an output twice: {excerpt(wanted)}')
     return [names.index(name) for name in wanted]
 
 
-def _open_inputs(meta: MethodMeta) -> list[str]:
+def _required_inputs(meta: MethodMeta) -> list[str]:
     """The inputs that the export did not fix, which a file of tensors must therefore have."""
     return [spec["name"] for spec in meta["inputs"] if not spec.keys() & {"value", "default"} and spec["tag"] != "None"]
 
 
-def by_name(arrays: Mapping[str, Array | str], meta: MethodMeta) -> list[Value]:
-    _require_names(arrays, [spec["name"] for spec in meta["inputs"]], _open_inputs(meta))
-    return [
-        value_of(arrays[s["name"]], s) if s["name"] in arrays else s.get("value", s.get("default"))
-        for s in meta["inputs"]
-    ]
+def inputs_by_name(arrays: Mapping[str, Array | str], meta: MethodMeta) -> list[Value]:
+    """Puts named arrays in the method's order. An input that is left out gets its fixed or default value."""
+    _require_names(arrays, [spec["name"] for spec in meta["inputs"]], _required_inputs(meta))
+    inputs = []
+    for spec in meta["inputs"]:
+        if spec["name"] in arrays:
+            inputs.append(value_of(arrays[spec["name"]], spec))
+        else:
+            inputs.append(spec.get("value", spec.get("default")))
+    return inputs
 
 
 def value_of(array: Array | str, spec: Mapping[str, Any]) -> Value:
@@ -173,8 +187,9 @@ def value_of(array: Array | str, spec: Mapping[str, Any]) -> Value:
     return array.item() if is_scalar else array
 
 
-def _npy(body: bytes, meta: MethodMeta) -> dict[str, Array]:
-    if len(names := _open_inputs(meta)) != 1:
+def _npy_input(body: bytes, meta: MethodMeta) -> dict[str, Array]:
+    names = _required_inputs(meta)
+    if len(names) != 1:
         raise InvalidArgumentError(
             f"a .npy file is one input, but {meta.name()} takes {names}; send safetensors instead"
         )
@@ -188,11 +203,9 @@ def read_safetensors(body: bytes) -> dict[str, Array]:
         raise InvalidArgumentError(f"not a valid safetensors file: {str(error)[:200]}") from error
     arrays = {}
     for name, entry in entries:
-        if entry["dtype"] not in _SAFETENSORS_DTYPES or len(entry["shape"]) > tensors.MAX_RANK:
+        if entry["dtype"] not in SAFETENSORS_DTYPES or len(entry["shape"]) > tensors.MAX_RANK:
             raise InvalidArgumentError(
-                f"{shown(name)} is {entry['dtype']}{shown(entry['shape'])}, which no input can be"
+                f"{excerpt(name)} is {entry['dtype']}{excerpt(entry['shape'])}, which no input can be"
             )
-        arrays[name] = tensors.from_bytes(
-            memoryview(entry["data"]), _SAFETENSORS_DTYPES[entry["dtype"]], entry["shape"]
-        )
+        arrays[name] = tensors.from_bytes(memoryview(entry["data"]), SAFETENSORS_DTYPES[entry["dtype"]], entry["shape"])
     return arrays

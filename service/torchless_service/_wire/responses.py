@@ -13,7 +13,8 @@ from torchless_service._wire import values
 from torchless_service._wire.requests import NPY, SAFETENSORS
 from torchless_service._wire.tensors import HEADER_LENGTH, Array
 
-JSON, BINARY = "application/json", "application/octet-stream"
+JSON = "application/json"
+BINARY = "application/octet-stream"
 
 
 class Body(NamedTuple):
@@ -30,8 +31,8 @@ def negotiate(accept: str, specs: Sequence[Mapping[str, Any]] | None) -> str:
     """The media type for these outputs. It is settled before the call, so that a refusal changes nothing."""
     offers = []
     for offer in accept.lower().replace(" ", "").split(","):
-        media_type, _, quality = offer.partition(";q=")
-        media_type, quality = media_type.partition(";")[0], quality or "1"
+        media_type = offer.partition(";")[0]
+        quality = offer.partition(";q=")[2] or "1"
         if media_type in (JSON, BINARY, NPY, SAFETENSORS) and quality.strip("0."):
             offers.append((media_type, quality))
     # A quality is 0 or 1 and up to three decimals, so text compares as its number does.
@@ -47,23 +48,25 @@ def _require_fit(chosen: str, specs: Sequence[Mapping[str, Any]]) -> None:
         raise InvalidArgumentError(
             f'.npy holds one output, and no bfloat16, but there is [{found}]; use "outputs" or {SAFETENSORS}'
         )
-    if chosen in (NPY, SAFETENSORS) and (unfit := [spec for spec in specs if spec["tag"] in ("None", "String")]):
+    unfit = [spec for spec in specs if spec["tag"] in ("None", "String")]
+    if chosen in (NPY, SAFETENSORS) and unfit:
         raise InvalidArgumentError(
             f'{chosen} cannot hold {unfit[0]["name"]}, a {unfit[0]["tag"]}; leave it out with "outputs"'
         )
 
 
 def encode_outputs(outputs: Mapping[str, Value], media_type: str) -> Body:
-    if media_type in (NPY, SAFETENSORS):  # a .ptl's metadata may not have said what the outputs would be
+    if media_type in (NPY, SAFETENSORS):  # an interpreted method's metadata may not have said what the outputs would be
         _require_fit(media_type, [{"name": name} | values.encode(value, []) for name, value in outputs.items()])
     if media_type == NPY:
-        array, head = np.asarray(next(iter(outputs.values())), order="C"), io.BytesIO()
+        (value,) = outputs.values()
+        array = np.asarray(value, order="C")
+        head = io.BytesIO()
         np.lib.format.write_array_header_1_0(head, np.lib.format.header_data_from_array_1_0(array))
         return Body(b"".join([head.getvalue(), array.ravel().data]), NPY)  # `np.save` would copy it twice
     if media_type == SAFETENSORS:
-        return Body(
-            safetensors.numpy.save({name: np.asarray(v, order="C") for name, v in outputs.items()}), SAFETENSORS
-        )
+        arrays = {name: np.asarray(value, order="C") for name, value in outputs.items()}
+        return Body(safetensors.numpy.save(arrays), SAFETENSORS)
     if media_type == JSON:
         return encode_json(outputs.values())
     chunks: list[Array] = []
@@ -75,6 +78,7 @@ def encode_json(outputs: Iterable[Value]) -> Body:
 
 
 def framed(head: bytes, chunks: Sequence[Array]) -> Body:
+    """JSON followed by tensors' bytes, with the header that says where the JSON ends."""
     return Body(b"".join([head, *(chunk.data for chunk in chunks)]), BINARY, {HEADER_LENGTH: str(len(head))})
 
 

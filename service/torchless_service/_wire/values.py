@@ -8,43 +8,49 @@ import numpy as np
 
 from torchless import InvalidArgumentError, Value
 from torchless_service._wire import tensors
-from torchless_service._wire.tensors import DTYPES, Array, Numbers, Tail, shown
+from torchless_service._wire.dtypes import DTYPES, NAMES
+from torchless_service._wire.tensors import Array, BinaryData, Numbers, excerpt
 
 Json: TypeAlias = dict[str, Any]
 
 _TAGS = ["None", "Tensor", "Double", "Int", "Bool", "String"]  # in the order of their numbers
 _SPELLINGS = {spelling: tag for number, tag in enumerate(_TAGS) for spelling in (tag.lower(), str(number))}
-_DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}  # numpy works a name out afresh each time
 _SCALAR_TAGS = {type(None): "None", float: "Double", int: "Int", bool: "Bool", str: "String"}
-_KEYS = {"Tensor": {"tag", "name", "dtype", "shape", "data", "nbytes"}, "None": {"tag", "name", "value"}}
+_TENSOR_KEYS = {"tag", "name", "dtype", "shape", "data", "nbytes"}
+_SCALAR_KEYS = {"tag", "name", "value"}
 
 
-def decode(given: object, spec: Mapping[str, Any], tail: Tail) -> Value:
+def decode(given: object, spec: Mapping[str, Any], binary: BinaryData) -> Value:
     """`spec` is the input's metadata. Whether the value suits the method is for the module to say."""
     if not isinstance(given, dict):
-        return _bare(given, spec)
+        return _decode_untagged(given, spec)
     tag = _tag(given, spec)
-    if unknown := given.keys() - _KEYS.get(tag, _KEYS["None"]):
-        raise InvalidArgumentError(f"a value tagged {tag} has no key {shown(min(unknown))}")
+    if unknown := given.keys() - (_TENSOR_KEYS if tag == "Tensor" else _SCALAR_KEYS):
+        raise InvalidArgumentError(f"a value tagged {tag} has no key {excerpt(min(unknown))}")
     if tag == "Tensor":
-        return decode_tensor(given, spec, tail)
-    if (value := _scalar(tag, given.get("value"))) is None and (tag != "None" or given.get("value") is not None):
-        raise InvalidArgumentError(f"a value tagged {tag} cannot be {shown(given.get('value'))}")
+        return decode_tensor(given, spec, binary)
+    if tag == "None" and given.get("value") is None:
+        return None
+    value = _scalar(tag, given.get("value"))
+    if value is None:
+        raise InvalidArgumentError(f"a value tagged {tag} cannot be {excerpt(given.get('value'))}")
     return value
 
 
 def encode(value: Value, chunks: list[Array] | None = None) -> Json:
-    """With `chunks`, a tensor's bytes are appended to it instead of being spelled out."""
+    """With `chunks`, a tensor's bytes are appended to it instead of being json_safe out."""
     if not isinstance(value, np.ndarray):
-        return {"tag": _SCALAR_TAGS[type(value)]} | ({} if value is None else {"value": spelled(value)})
-    head = {"tag": "Tensor", "dtype": _DTYPE_NAMES[value.dtype], "shape": list(value.shape)}
+        if value is None:
+            return {"tag": "None"}
+        return {"tag": _SCALAR_TAGS[type(value)], "value": json_safe(value)}
+    head = {"tag": "Tensor", "dtype": NAMES[value.dtype], "shape": list(value.shape)}
     flat = value.ravel()
     if chunks is not None:
         chunks.append(flat.view(np.uint8))
         return head | {"nbytes": flat.nbytes}
     if flat.dtype.kind not in "biu" and flat.itemsize == 2:
         flat = flat.astype(np.float32)
-    return head | {"data": flat if tensors.is_finite(flat) else spelled(flat.tolist())}
+    return head | {"data": flat if tensors.is_finite(flat) else json_safe(flat.tolist())}
 
 
 def summarize(value: Value) -> Json:
@@ -58,20 +64,24 @@ def summarize(value: Value) -> Json:
         "max": finite.max().item() if finite.size else None,
         "nan": int(np.isnan(flat).sum()),
         "infinite": int(np.isinf(flat).sum()),
-        "first": spelled(flat[:8].tolist()),
+        "first": json_safe(flat[:8].tolist()),
     }
 
 
-def spelled(item: Any) -> Any:
+def json_safe(item: Any) -> Any:
     """The same JSON, with strings for the numbers that JSON cannot hold."""
     if isinstance(item, float) and not math.isfinite(item):
-        return "NaN" if math.isnan(item) else "Infinity" if item > 0 else "-Infinity"
+        if math.isnan(item):
+            return "NaN"
+        return "Infinity" if item > 0 else "-Infinity"
     if isinstance(item, dict):
-        return {key: spelled(inner) for key, inner in item.items()}
-    return [spelled(inner) for inner in item] if isinstance(item, list) else item
+        return {key: json_safe(inner) for key, inner in item.items()}
+    if isinstance(item, list):
+        return [json_safe(inner) for inner in item]
+    return item
 
 
-def _bare(given: Any, spec: Mapping[str, Any]) -> Value:
+def _decode_untagged(given: Any, spec: Mapping[str, Any]) -> Value:
     if spec["tag"] == "Tensor" and given is not None:
         return tensors.from_lists(given, DTYPES[_implied_dtype(given, spec)], None)
     if isinstance(given, list | Numbers):
@@ -82,8 +92,11 @@ def _bare(given: Any, spec: Mapping[str, Any]) -> Value:
 
 def _implied_dtype(data: object, spec: Mapping[str, Any]) -> str:
     """A .ptl records no dtypes. Whole numbers alone could be meant as indices or as floats, so they imply none."""
-    if name := spec["dtype"] or spec.get("sample_dtype") or ("float32" if tensors.has_float(data) else None):
-        return str(name)
+    recorded = spec["dtype"] or spec.get("sample_dtype")
+    if recorded:
+        return str(recorded)
+    if tensors.has_float(data):
+        return "float32"
     raise InvalidArgumentError(
         'the program does not record its dtype; send {"dtype": "int64", "data": [...]} or the like'
     )
@@ -92,11 +105,15 @@ def _implied_dtype(data: object, spec: Mapping[str, Any]) -> str:
 def _tag(given: Json, spec: Mapping[str, Any]) -> str:
     if "tag" not in given or (given["tag"] is None and len(given) > 1):
         if not given.keys() & {"data", "nbytes", "value"}:
-            raise InvalidArgumentError(f"expected a value with a tag, got an object with the keys {shown(list(given))}")
-        return str(spec["tag"] or _SCALAR_TAGS.get(type(given["value"]))) if "value" in given else "Tensor"
+            raise InvalidArgumentError(
+                f"expected a value with a tag, got an object with the keys {excerpt(list(given))}"
+            )
+        if "value" not in given:
+            return "Tensor"
+        return str(spec["tag"] or _SCALAR_TAGS.get(type(given["value"])))
     if tag := _SPELLINGS.get(str(given["tag"]).lower()):
         return tag
-    raise InvalidArgumentError(f"unknown tag {shown(given['tag'])}; the tags are {', '.join(_TAGS)}")
+    raise InvalidArgumentError(f"unknown tag {excerpt(given['tag'])}; the tags are {', '.join(_TAGS)}")
 
 
 def _scalar(tag: str, given: Any) -> bool | int | float | str | None:
@@ -108,27 +125,33 @@ def _scalar(tag: str, given: Any) -> bool | int | float | str | None:
     return given if _SCALAR_TAGS.get(type(given)) == tag else None
 
 
-def decode_tensor(given: Json, spec: Mapping[str, Any], tail: Tail) -> Array:
+def decode_tensor(given: Json, spec: Mapping[str, Any], binary: BinaryData) -> Array:
     if spec["tag"] != "Tensor":
         raise InvalidArgumentError(f"expected {spec['tag']}, got a Tensor")
-    name, shape = given["dtype"] if "dtype" in given else _implied_dtype(given.get("data"), spec), given.get("shape")
-    if (dtype := DTYPES.get(str(name).lower())) is None:
+    name = given["dtype"] if "dtype" in given else _implied_dtype(given.get("data"), spec)
+    dtype = DTYPES.get(str(name).lower())
+    if dtype is None:
         raise InvalidArgumentError(
-            f"expected {spec['dtype'] or 'a tensor'}, got dtype {shown(name)}; the dtypes are {', '.join(DTYPES)}"
+            f"expected {spec['dtype'] or 'a tensor'}, got dtype {excerpt(name)}; the dtypes are {', '.join(DTYPES)}"
         )
-    if isinstance(shape, list):
-        shape = [int(size) if tensors.is_whole(size) else size for size in shape]
-    if shape is not None and not (
-        isinstance(shape, list) and len(shape) <= tensors.MAX_RANK and all(map(_is_count, shape))
-    ):
-        raise InvalidArgumentError(f"shape must be a list of integers, none negative, but is {shown(shape)}")
+    shape = _decode_shape(given.get("shape"))
     if ("data" in given) == ("nbytes" in given):
         raise InvalidArgumentError('a Tensor needs either "data" or, if it is sent as bytes, "nbytes"')
     if "data" in given:
         return tensors.from_lists(given["data"], dtype, shape)
     if shape is None or not _is_count(given["nbytes"]):
         raise InvalidArgumentError('a binary tensor needs a "shape", and a count of bytes in "nbytes"')
-    return tensors.from_bytes(tail.take(given["nbytes"]), dtype, shape)
+    return tensors.from_bytes(binary.take(given["nbytes"]), dtype, shape)
+
+
+def _decode_shape(shape: object) -> list[int] | None:
+    if shape is None:
+        return None
+    if isinstance(shape, list):
+        shape = [int(size) if tensors.is_whole(size) else size for size in shape]
+        if len(shape) <= tensors.MAX_RANK and all(map(_is_count, shape)):
+            return shape
+    raise InvalidArgumentError(f"shape must be a list of integers, none negative, but is {excerpt(shape)}")
 
 
 def _is_count(item: object) -> bool:

@@ -21,8 +21,8 @@ async def ready(context: Context) -> dict[str, bool]:
     """The programs named at start and the stored ones have loaded, and the server is not shutting down."""
     if context.server.draining:
         raise BusyError("shutting down", "InvalidState")
-    if starting := context.registry.starting:
-        raise BusyError(f"programs still loading: {len(starting)}", "InvalidState")
+    if loading := context.registry.loading():
+        raise BusyError(f"programs still loading: {len(loading)}", "InvalidState")
     return {"ready": True}
 
 

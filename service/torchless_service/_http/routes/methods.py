@@ -5,7 +5,7 @@ from typing import Any
 from anyio import to_thread
 from fastapi import APIRouter, Response
 
-from torchless_service._http.routes.parameters import Context, Handle, MethodName, dispatched_earlier, json_response
+from torchless_service._http.routes.parameters import Context, Handle, MethodName, answered_by_the_gate, json_response
 from torchless_service._http.routes.schemas import CALL_ANSWER, CALL_BODY, Inputs, OutputCount, TaggedValue
 from torchless_service._wire import values
 
@@ -14,13 +14,13 @@ router = APIRouter(prefix="/v1/modules/{handle}", tags=["methods"])
 
 @router.post("/forward", responses=CALL_ANSWER, openapi_extra=CALL_BODY)
 async def forward(handle: Handle) -> Response:
-    return dispatched_earlier()
+    return answered_by_the_gate()
 
 
 @router.post("/methods/{method}/execute", responses=CALL_ANSWER, openapi_extra=CALL_BODY)
 async def execute(handle: Handle, method: MethodName) -> Response:
     """Runs a method. A call that is refused or fails changes nothing."""
-    return dispatched_earlier()
+    return answered_by_the_gate()
 
 
 @router.get("/num_outputs", response_model=OutputCount)
@@ -30,23 +30,24 @@ async def num_outputs(handle: Handle, context: Context, method: str = "forward")
 
 @router.get("/methods/{method}", response_model=dict[str, Any])
 async def method_metadata(handle: Handle, method: MethodName, context: Context) -> Response:
-    meta = (await context.registry.find(handle)).meta(method)
-    return await to_thread.run_sync(lambda: json_response(values.spelled(meta)))
+    loaded = await context.registry.find(handle)
+    meta = loaded.meta(method)
+    if loaded.is_interpreted:  # its calls may have added warnings
+        meta = loaded.module.method_meta(method)
+    return await to_thread.run_sync(lambda: json_response(values.json_safe(meta)))
 
 
 @router.get("/methods/{method}/example_inputs", response_model=Inputs)
 async def example_inputs(handle: Handle, method: MethodName, context: Context) -> Response:
     """A body ready to post: tensors of ones, and scalars at their traced values."""
-    with await context.registry.find(handle) as entry:
-        example = entry.module.example_inputs
+    with await context.registry.find(handle) as loaded:
+        example = loaded.module.example_inputs
         return await context.run(lambda _: json_response({"inputs": [*map(values.encode, example(method))]}))
 
 
 @router.get("/methods/{method}/attributes/{name:path}", response_model=TaggedValue)
 async def attribute(handle: Handle, method: MethodName, name: str, context: Context) -> Response:
     """A named buffer as it stands now."""
-    with await context.registry.find(handle) as entry:
-        if entry.stateful:
-            entry.claim_state()
-        read = entry.module.get_attribute
-        return await context.run(lambda _: json_response(values.encode(read(name, method))), entry.state_lane)
+    with await context.registry.find(handle) as loaded:
+        read = loaded.module.get_attribute
+        return await context.run_with_state(loaded, lambda _: json_response(values.encode(read(name, method))))

@@ -7,12 +7,15 @@ import fastapi
 from fastapi import APIRouter, Response
 
 from torchless import InvalidArgumentError
-from torchless_service._errors import DepartedError
+from torchless_service._errors import DisconnectedError
 from torchless_service._host.settings import Source
-from torchless_service._http.routes.parameters import Context, Handle, RequestContext
-from torchless_service._http.routes.schemas import LOAD_BODY, LoadOptions, LoadRequest, ModuleInfo, ModuleList
-from torchless_service._models.sources import save_upload, scratch_folder, under_root
-from torchless_service._wire.parsing import parse_object
+from torchless_service._http.routes.parameters import Context, Handle, RouteContext
+from torchless_service._http.routes.schemas import LOAD_BODY, LoadFields, LoadRequest, ModuleInfo, ModuleList
+from torchless_service._http.uploads import save_upload, scratch_folder
+from torchless_service._models.loaded import LoadedModule
+from torchless_service._models.sources import under_root
+from torchless_service._wire.json_text import parse_object
+from torchless_service._wire.values import json_safe
 
 router = APIRouter(prefix="/v1/modules", tags=["modules"])
 
@@ -25,7 +28,7 @@ async def load(context: Context) -> Any:
     described, _ = await _load(context, None)
     if await context.request.is_disconnected():
         await context.registry.remove(described["handle"])
-        raise DepartedError("the client left, so no one would know the handle")
+        raise DisconnectedError("the client left, so no one would know the handle")
     return described
 
 
@@ -33,8 +36,9 @@ async def load(context: Context) -> Any:
 async def list_modules(context: Context) -> Any:
     """A clone's handle is all that guards its conversation, so only the admin is shown the clones."""
     await context.registry.refresh()
-    entries, is_admin = context.registry.entries.items(), context.gate.access.is_admin(context.exchange.headers)
-    return {"modules": [entry.describe(handle) for handle, entry in entries if is_admin or not entry.is_clone]}
+    is_admin = context.gate.access.is_admin(context.exchange.headers)
+    modules = context.registry.modules().items()
+    return {"modules": [_description(handle, loaded) for handle, loaded in modules if is_admin or not loaded.is_clone]}
 
 
 @router.put("/{handle}", response_model=ModuleInfo, responses={201: {"model": ModuleInfo}}, openapi_extra=LOAD_BODY)
@@ -47,13 +51,14 @@ async def load_as(handle: OwnHandle, response: Response, context: Context) -> An
 
 @router.get("/{handle}", response_model=ModuleInfo)
 async def describe(handle: Handle, context: Context) -> Any:
-    return (await context.registry.find(handle)).describe(handle)
+    return _description(handle, await context.registry.find(handle))
 
 
 @router.delete("/{handle}", status_code=204)
 async def unload(handle: OwnHandle, context: Context) -> None:
     """Unloads the module once its running calls have finished. For a clone, the inference key is enough."""
-    if not (handle in context.registry.entries and context.registry.entries[handle].is_clone):
+    loaded = context.registry.status(handle).loaded
+    if not (loaded and loaded.is_clone):
         context.require_admin()
     await context.registry.remove(handle)
     context.server.sweep()
@@ -62,43 +67,55 @@ async def unload(handle: OwnHandle, context: Context) -> None:
 @router.post("/{handle}/reset", response_model=ModuleInfo)
 async def reset(handle: Handle, context: Context) -> Any:
     """Puts state back to its start."""
-    with await context.registry.find(handle) as entry:
-        if entry.stateful:
-            entry.claim_state()
-        await context.run(lambda _: entry.module.reset(), entry.state_lane, decisive=True)
-        return entry.describe(handle)
+    with await context.registry.find(handle) as loaded:
+        await context.run_with_state(loaded, lambda _: loaded.module.reset(), mutates_state=True)
+        return _description(handle, loaded)
 
 
 @router.post("/{handle}/clone", status_code=201, response_model=ModuleInfo)
 async def clone(handle: Handle, context: Context) -> Any:
     """A new handle on the same program, with fresh state. It expires when idle."""
-    name, entry = await context.registry.clone(handle)
-    return entry.describe(name)
+    name, loaded = await context.registry.clone(handle)
+    return _description(name, loaded)
 
 
-async def _load(context: RequestContext, chosen: str | None) -> tuple[dict[str, Any], bool]:
+def _description(handle: str, loaded: LoadedModule) -> dict[str, Any]:
+    return {
+        "handle": handle,
+        "format": loaded.format,
+        "methods": list(loaded.methods),
+        "stateful": loaded.stateful,
+        "max_batch": loaded.max_batch,
+        "label": loaded.label,
+        "warm_up": json_safe(loaded.warm_up),
+    }
+
+
+async def _load(context: RouteContext, chosen: str | None) -> tuple[dict[str, Any], bool]:
+    """Returns the new module's description, and whether it replaced another."""
     context.require_admin()
-    await context.registry.refresh(patience_s=1)
-    with context.registry.admit(chosen):
+    await context.registry.refresh(timeout_s=1)
+    with context.registry.reserve(chosen):
         if context.exchange.header(b"content-type").lower().startswith("multipart/form-data"):
             async with scratch_folder() as folder:
-                handle, entry, replaced = await context.registry.load(await _uploaded(context, folder), chosen)
+                handle, loaded, replaced = await context.registry.load(await _uploaded(context, folder), chosen)
         else:
-            handle, entry, replaced = await context.registry.load(await _by_path(context), chosen)
-    return entry.describe(handle), replaced
+            handle, loaded, replaced = await context.registry.load(await _by_path(context), chosen)
+    return _description(handle, loaded), replaced
 
 
-async def _uploaded(context: RequestContext, folder: Path) -> Source:
+async def _uploaded(context: RouteContext, folder: Path) -> Source:
     context.exchange.expect_upload()
     async with context.request.form() as form:
         if not context.exchange.ending.rstrip().endswith(b"--"):  # the parser drops an unfinished part in silence
             raise InvalidArgumentError("the form is cut short: it does not end with its closing boundary")
         program, data, fields = await context.server.loader.in_thread(lambda: save_upload(form, folder))
-    return Source(program, data, **LoadOptions.model_validate(fields).model_dump())
+    return Source(program, data, LoadFields.model_validate(fields).options())
 
 
-async def _by_path(context: RequestContext) -> Source:
-    body, roots = await context.exchange.body(), context.server.settings.model_roots
+async def _by_path(context: RouteContext) -> Source:
+    body = await context.exchange.body()
+    roots = context.server.settings.model_roots
 
     def read() -> Source:
         try:
@@ -107,6 +124,6 @@ async def _by_path(context: RequestContext) -> Source:
             advice = 'send {"path": "model.pt2"}, or upload a form, as with curl -F program=@model.pt2'
             raise InvalidArgumentError(f"{error}; {advice}") from error
         path, *data = (under_root(item, roots) for item in (asked.path, *(asked.data or ())))
-        return Source(path, data, **asked.model_dump(exclude={"path", "data"}))
+        return Source(path, data, asked.options())
 
     return await context.server.loader.in_thread(read)

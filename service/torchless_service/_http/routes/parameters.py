@@ -9,7 +9,8 @@ from fastapi import Depends, Path, Request, Response
 from torchless import Stop
 from torchless_service._http.exchange import Exchange
 from torchless_service._http.gate import Gate
-from torchless_service._inference.scheduler import Job, Lane
+from torchless_service._inference.scheduler import Job
+from torchless_service._models.loaded import LoadedModule
 from torchless_service._models.registry import Registry
 from torchless_service._server import Server
 from torchless_service._wire.responses import JSON, dump_json
@@ -18,7 +19,7 @@ _Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
-class RequestContext:
+class RouteContext:
     request: Request
     exchange: Exchange
     gate: Gate
@@ -34,18 +35,26 @@ class RequestContext:
     def require_admin(self) -> None:
         self.gate.access.require_admin(self.exchange.headers)
 
-    async def run(self, work: Callable[[Stop], _Result], lane: Lane | None = None, decisive: bool = False) -> _Result:
-        """On a thread, under the queue's limit and the deadline."""
-        job = Job(work, decisive)
-        return await self.server.scheduler.run(lane or self.server.slow_lane, job, self.exchange.departure)
+    async def run(self, work: Callable[[Stop], _Result], mutates_state: bool = False) -> _Result:
+        """Does the work on a thread, under the same limit on waiting and the same deadline as a call."""
+        return await self.server.scheduler.run(self.server.utility_queue, Job(work, mutates_state), self.exchange)
+
+    async def run_with_state(
+        self, loaded: LoadedModule, work: Callable[[Stop], _Result], mutates_state: bool = False
+    ) -> _Result:
+        """As `run`, but in turn with the calls that use the module's state."""
+        if loaded.stateful:
+            loaded.claim_state()
+        queue = self.server.inference.served(loaded).state_queue
+        return await self.server.scheduler.run(queue, Job(work, mutates_state), self.exchange)
 
 
-async def _context(request: Request) -> RequestContext:
+async def _context(request: Request) -> RouteContext:
     gate, exchange = request.scope["torchless"]
-    return RequestContext(request, exchange, gate)
+    return RouteContext(request, exchange, gate)
 
 
-Context = Annotated[RequestContext, Depends(_context)]
+Context = Annotated[RouteContext, Depends(_context)]
 Handle = Annotated[str, Path(openapi_examples={"demo": {"value": "digits"}})]
 MethodName = Annotated[str, Path(openapi_examples={"demo": {"value": "forward"}})]
 
@@ -55,6 +64,6 @@ def json_response(content: object, status: int = 200) -> Response:
     return Response(dump_json(content), status, media_type=JSON)
 
 
-def dispatched_earlier() -> Response:
-    """The body of a route that is here for its OpenAPI."""
-    raise AssertionError("the gate dispatches calls")
+def answered_by_the_gate() -> Response:
+    """The body of a route that is declared only so that OpenAPI describes it."""
+    raise AssertionError("the gate answers calls")

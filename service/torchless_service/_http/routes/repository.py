@@ -9,11 +9,13 @@ import fastapi
 from fastapi import APIRouter
 
 from torchless import InvalidArgumentError
-from torchless_service._host.settings import Source
+from torchless_service._host.settings import Settings, Source
 from torchless_service._http.routes.parameters import Context
-from torchless_service._models.sources import find_by_name, new_file, scratch_folder, source_among
-from torchless_service._wire.parsing import parse_object
-from torchless_service._wire.tensors import shown
+from torchless_service._http.uploads import new_file, scratch_folder
+from torchless_service._models.handles import State, Status
+from torchless_service._models.sources import find_by_name, source_among
+from torchless_service._wire.json_text import parse_object
+from torchless_service._wire.tensors import excerpt
 
 router = APIRouter(prefix="/v2/repository", tags=["open inference protocol"])
 
@@ -25,30 +27,30 @@ _NOT_AN_OBJECT = "the body must be empty, or a JSON object"
 @router.post("/index")
 async def index(context: Context) -> list[dict[str, str]]:
     """The modules. Unless the body is `{"ready": true}`, also the handles that are known and not loaded."""
-    body, registry = await context.exchange.body(), context.registry
+    body = await context.exchange.body()
     only_ready = await context.run(lambda _: parse_object(body, _NOT_AN_OBJECT).get("ready") is True)
+    registry = context.registry
     await registry.refresh()
-    states = {handle: {"state": "UNAVAILABLE", "reason": "unloaded"} for handle in context.server.settings.programs}
-    states |= {handle: {"state": "LOADING"} for handle in registry.starting}
-    states |= {handle: {"state": "UNAVAILABLE", "reason": reason} for handle, reason in registry.broken.items()}
-    ready = {handle: {"state": "READY"} for handle, entry in registry.entries.items() if not entry.is_clone}
-    return [{"name": name, "version": "1"} | state for name, state in (ready if only_ready else states | ready).items()]
+    named = () if only_ready else context.server.settings.programs
+    listed = []
+    for handle in dict.fromkeys([*named, *registry.handles]):
+        status = registry.status(handle)
+        is_clone = status.loaded is not None and status.loaded.is_clone
+        if not is_clone and (status.state is State.READY or not only_ready):
+            listed.append({"name": handle, "version": "1"} | _triton_state(status))
+    return listed
 
 
 @router.post("/models/{handle}/load")
 async def load(handle: Name, context: Context) -> dict[str, Any]:
     """Loads the `file:` parameters, or else the program of that name: one named at start, or under a model root."""
     context.require_admin()
-    await context.registry.refresh(patience_s=1)
+    await context.registry.refresh(timeout_s=1)
     settings = context.server.settings
-    with context.registry.admit(handle):
+    with context.registry.reserve(handle):
         body = await context.exchange.body()
         async with scratch_folder() as folder:
-            source = await context.server.loader.in_thread(
-                lambda: (
-                    _sent(body, folder) or settings.programs.get(handle) or find_by_name(handle, settings.model_roots)
-                )
-            )
+            source = await context.server.loader.in_thread(lambda: _source_for(handle, body, folder, settings))
             await context.registry.load(source, handle)
     return {"name": handle, "load": True}
 
@@ -61,7 +63,24 @@ async def unload(handle: Name, context: Context) -> dict[str, Any]:
     return {"name": handle, "unload": True}
 
 
-def _sent(body: bytes, folder: Path) -> Source | None:
+def _triton_state(status: Status) -> dict[str, str]:
+    match status.state:
+        case State.READY:
+            return {"state": "READY"}
+        case State.LOADING:
+            return {"state": "LOADING"}
+        case State.UNLOADED:
+            return {"state": "UNAVAILABLE", "reason": "unloaded"}
+        case State.RETRYING | State.FAILED:
+            return {"state": "UNAVAILABLE", "reason": status.reason}
+
+
+def _source_for(handle: str, body: bytes, folder: Path, settings: Settings) -> Source:
+    sent = _save_sent_files(body, folder)
+    return sent or settings.programs.get(handle) or find_by_name(handle, settings.model_roots)
+
+
+def _save_sent_files(body: bytes, folder: Path) -> Source | None:
     parameters = parse_object(body, _NOT_AN_OBJECT).get("parameters") or {}
     if not isinstance(parameters, dict):
         raise InvalidArgumentError('"parameters" must be an object')
@@ -70,7 +89,7 @@ def _sent(body: bytes, folder: Path) -> Source | None:
         try:
             content = base64.b64decode(parameters[key], validate=True)
         except (binascii.Error, TypeError, ValueError) as error:
-            raise InvalidArgumentError(f"the parameter {shown(key)} is not base64") from error
+            raise InvalidArgumentError(f"the parameter {excerpt(key)} is not base64") from error
         files.append(new_file(folder / str(index), key.removeprefix("file:")))
         files[-1].write_bytes(content)
     return source_among(files) if files else None

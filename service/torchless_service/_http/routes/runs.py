@@ -2,14 +2,20 @@
 
 from typing import Annotated
 
+import numpy as np
 from fastapi import APIRouter, Query, Response
 
 from torchless import InvalidArgumentError, InvalidStateError, Stop
-from torchless_service._http.calls import call_of
+from torchless_service._http.calls import HEADER_LENGTH_KEY
 from torchless_service._http.routes.parameters import Context, Handle, MethodName, json_response
 from torchless_service._http.routes.schemas import CALL_BODY, RunInfo
 from torchless_service._inference.runs import Run
-from torchless_service._models.loader import ONE_WORKER
+from torchless_service._models.loader import NEEDS_ONE_WORKER
+from torchless_service._wire.requests import decode_request
+from torchless_service._wire.responses import describe_step
+from torchless_service._wire.values import Json, encode
+
+_MAX_VALUE_BYTES = 2**24
 
 router = APIRouter(prefix="/v1/modules/{handle}", tags=["stepping"])
 
@@ -17,26 +23,30 @@ router = APIRouter(prefix="/v1/modules/{handle}", tags=["stepping"])
 @router.post("/methods/{method}/runs", status_code=201, response_model=RunInfo, openapi_extra=CALL_BODY)
 async def start_run(handle: Handle, method: MethodName, context: Context) -> Response:
     """Takes the body of a call, and stops before the first instruction."""
-    server, body = context.server, await context.exchange.body()
-    with await server.registry.find(handle) as entry:
+    server = context.server
+    body = await context.exchange.body()
+    content_type = context.exchange.header(b"content-type")
+    header_length = context.exchange.header(HEADER_LENGTH_KEY) or None
+    with await server.registry.find(handle) as loaded:
         if server.settings.workers > 1:
-            raise InvalidStateError(f"a stepped run cannot be started: {ONE_WORKER}", "NotSupported")
-        if entry.format not in ("pt2", "pte"):
+            raise InvalidStateError(f"a stepped run cannot be started: {NEEDS_ONE_WORKER}", "NotSupported")
+        if not loaded.is_steppable:
             raise InvalidArgumentError(
-                f"only a .pt2 or a .pte can be stepped, and this is .{entry.format}", "NotSupported"
+                f"only a .pt2 or a .pte can be stepped, and this is .{loaded.format}", "NotSupported"
             )
 
-        if entry.meta(method)["stateful"]:
-            entry.claim_state()
+        if loaded.meta(method)["stateful"]:
+            loaded.claim_state()
 
         def start(_: Stop) -> Run:
-            call, stepped = call_of(context.exchange, body, entry.meta(method)), entry.module.method(method)
-            stepped.set_inputs(call.inputs)
-            return Run(entry, stepped, list(call.outputs))
+            request = decode_request(body, loaded.meta(method), content_type, header_length)
+            stepped = loaded.module.method(method)
+            stepped.set_inputs(request.inputs)
+            return Run(loaded, stepped, list(request.output_indices))
 
         run = await context.run(start)
     server.sweep()
-    return json_response(run.describe(server.runs.add(run)), 201)
+    return json_response(_description(server.runs.add(run), run), 201)
 
 
 @router.post("/runs/{run}/step", response_model=RunInfo)
@@ -48,14 +58,14 @@ async def step(
     values: Annotated[bool, Query(description="Give each tensor's data, not a summary.")] = False,
 ) -> Response:
     """Reports each instruction that it runs. The module's state changes when the last one has run."""
-    with await context.registry.find(handle) as entry, context.server.runs.use(run, entry) as found:
+    with await context.registry.find(handle) as loaded, context.server.runs.use(run, loaded) as found:
 
         def advance(stop: Stop) -> Response:
-            steps = found.advance(count, values, stop)
-            return json_response(found.describe(run) | {"steps": steps})
+            steps = _take_steps(found, count, values, stop)
+            return json_response(_description(run, found) | {"steps": steps})
 
         try:
-            return await context.run(advance, decisive=True)
+            return await context.run(advance, mutates_state=True)
         except InvalidStateError:  # its state was out of date, so it has no result
             context.server.runs.remove(run)
             raise
@@ -64,7 +74,7 @@ async def step(
 @router.get("/runs/{run}", response_model=RunInfo)
 async def describe_run(handle: Handle, run: str, context: Context) -> Response:
     with context.server.runs.use(run, await context.registry.find(handle)) as found:
-        return await context.run(lambda _: json_response(found.describe(run)))
+        return await context.run(lambda _: json_response(_description(run, found)))
 
 
 @router.delete("/runs/{run}", status_code=204)
@@ -72,3 +82,23 @@ async def end_run(handle: Handle, run: str, context: Context) -> None:
     """A run that had not finished leaves state as it was."""
     with context.server.runs.use(run, await context.registry.find(handle)):
         context.server.runs.remove(run)
+
+
+def _take_steps(run: Run, count: int, in_full: bool, stop: Stop) -> list[Json]:
+    """Describes each step as it is taken. With tensors `in_full`, it ends early once there is much to send."""
+    described = []
+    size = 0
+    for taken in run.steps(count, stop):
+        described.append(describe_step(taken, in_full))
+        if in_full:
+            size += sum(np.asarray(value).nbytes for value in (*taken.inputs, *taken.outputs))
+        if size >= _MAX_VALUE_BYTES:
+            break
+    return described
+
+
+def _description(run_id: str, run: Run) -> Json:
+    described = {"run": run_id, "steps_taken": run.steps_taken, "finished": run.method.finished}
+    if run.method.finished:
+        described["outputs"] = [encode(run.method.get_output(index)) for index in run.output_indices]
+    return described

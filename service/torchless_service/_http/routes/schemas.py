@@ -2,8 +2,10 @@
 
 from typing import Any, Literal
 
+import msgspec
 from pydantic import BaseModel, ConfigDict, Field
 
+from torchless_service._host.settings import LoadOptions
 from torchless_service._wire.requests import NPY, SAFETENSORS
 from torchless_service._wire.responses import BINARY, JSON
 
@@ -13,7 +15,8 @@ class Problem(BaseModel):
     code: str = Field(examples=["InvalidArgument"])
 
 
-class LoadOptions(BaseModel):
+class LoadFields(BaseModel):
+    # Validates and documents the fields of LoadOptions.
     model_config = ConfigDict(extra="forbid", protected_namespaces=())
 
     model_name: str | None = Field(None, description="Which model of an archive that holds several.")
@@ -22,8 +25,11 @@ class LoadOptions(BaseModel):
     max_batch: int | None = Field(None, ge=1, le=2**16, description="In place of `--max-batch`.")
     precision: Literal["float32", "int8", "bf16"] | None = Field(None, description="In place of `--precision`.")
 
+    def options(self) -> LoadOptions:
+        return msgspec.convert(self.model_dump(), LoadOptions)
 
-class LoadRequest(LoadOptions):
+
+class LoadRequest(LoadFields):
     path: str = Field(min_length=1, description="Under a `--model-root`, or relative to one.")
     data: list[str] | None = Field(None, description="Files of external weights.")
 
@@ -141,7 +147,7 @@ _CALL = {
                         "tag": "Tensor",
                         "dtype": "float32",
                         "shape": [1, 8, 8],
-                        "data": [p for row in _PIXELS for p in row],
+                        "data": [pixel for row in _PIXELS for pixel in row],
                     }
                 ]
             },

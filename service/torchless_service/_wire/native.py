@@ -1,0 +1,36 @@
+"""A call of the native API, from its body to its answer."""
+
+from torchless import MethodMeta, Value
+from torchless_service._wire.requests import DecodedRequest, decode_request
+from torchless_service._wire.responses import JSON, Body, encode_json, encode_outputs, negotiate
+from torchless_service._wire.small_calls import decode_small_call
+
+_ACCEPTS_JSON = ("", "*/*", JSON)
+
+
+class NativePayload:
+    def __init__(self, body: bytes, is_small: bool, header_length: str | None, content_type: str, accept: str) -> None:
+        """The last three are the values of the request's headers."""
+        self.is_small = is_small
+        self._body = body
+        self._header_length = header_length
+        self._content_type = content_type
+        self._accept = accept
+        self._request: DecodedRequest | None = None
+        self._media_type = JSON
+
+    def decode(self, meta: MethodMeta) -> list[Value]:
+        wants_json = self._accept in _ACCEPTS_JSON
+        if wants_json and self._header_length is None:
+            inputs = decode_small_call(self._body, meta, is_oip=False)
+            if inputs:
+                return inputs
+        self._request = decode_request(self._body, meta, self._content_type, self._header_length)
+        if not wants_json:
+            self._media_type = negotiate(self._accept, self._request.output_specs(meta))
+        return self._request.inputs
+
+    def encode(self, outputs: list[Value], meta: MethodMeta) -> Body:
+        if self._request is None:  # a small call asks for every output, as JSON
+            return encode_json(outputs)
+        return encode_outputs(self._request.select(outputs, meta), self._media_type)
