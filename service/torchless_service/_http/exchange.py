@@ -62,7 +62,10 @@ class Exchange:
         self._limit = self._settings.max_upload_mb * MB
 
     async def body(self) -> bytes:
-        chunks = [await self._next_piece()]
+        first = await self._next_piece()
+        if not self._more:
+            return first
+        chunks = [first]
         while self._more:
             chunks.append(await self._next_piece())
         return b"".join(chunks)

@@ -21,7 +21,8 @@ class Call(Job[_Answer]):
         self.loaded = loaded
         self.method = method
         self.meta = loaded.meta(method)
-        self.mutates_state = self.meta["stateful"] or loaded.is_interpreted  # an interpreted method may turn out to
+        # Only a run shows whether an interpreted method writes to state, so it is treated as if it does.
+        self.mutates_state = self.meta["stateful"] or self.meta.is_interpreted
         self.seconds = [0.0] * 4
         self.batch_size = 1
         self.is_first_in_batch = True
@@ -64,7 +65,7 @@ class Call(Job[_Answer]):
         return self._inputs
 
     def run_alone(self, stop: torchless.Stop | None) -> _Answer:
-        if self.loaded.is_interpreted:
+        if self.meta.is_interpreted:
             return self._run_interpreted(stop)
         outputs = self.loaded.module.run(self.method, *self.decode(), stop=stop)
         self._end_stage(RUN)

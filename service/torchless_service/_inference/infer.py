@@ -86,7 +86,7 @@ class Inference:
         try:
             return await self._scheduler.run(method.queue, call, context)
         finally:
-            if call.loaded.is_interpreted and call.has_revealed_state():
+            if call.meta.is_interpreted and call.has_revealed_state():
                 call.meta["stateful"] = True
                 method.queue = module.state_queue
 

@@ -27,7 +27,7 @@ class Statistics:
     def count_success(self, seconds: list[float], is_first_in_batch: bool) -> None:
         self.succeeded += 1
         self.batches += is_first_in_batch
-        self.seconds = list(map(operator.add, self.seconds, seconds))
+        self.seconds = [*map(operator.add, self.seconds, seconds)]
 
 
 @dataclass

@@ -23,9 +23,6 @@ class LoadedModule:
         self.is_clone = warm_up is None
         self.format = module.format
         self.methods = {name: module.method_meta(name) for name in module.method_names}
-        self.is_interpreted = self.format == "ptl"
-        """Whether only a call shows what a method returns, and whether it writes to state."""
-        self.is_steppable = self.format in ("pt2", "pte")
         self.label = "unnamed"
         """The module's name in metrics."""
         self.claim_state: Callable[[], None] = lambda: None

@@ -43,14 +43,16 @@ def encode(value: Value, chunks: list[Array] | None = None) -> Json:
         if value is None:
             return {"tag": "None"}
         return {"tag": _SCALAR_TAGS[type(value)], "value": json_safe(value)}
-    head = {"tag": "Tensor", "dtype": NAMES[value.dtype], "shape": list(value.shape)}
+    tagged: Json = {"tag": "Tensor", "dtype": NAMES[value.dtype], "shape": list(value.shape)}
     flat = value.ravel()
     if chunks is not None:
         chunks.append(flat.view(np.uint8))
-        return head | {"nbytes": flat.nbytes}
+        tagged["nbytes"] = flat.nbytes
+        return tagged
     if flat.dtype.kind not in "biu" and flat.itemsize == 2:
         flat = flat.astype(np.float32)
-    return head | {"data": flat if tensors.is_finite(flat) else json_safe(flat.tolist())}
+    tagged["data"] = flat if tensors.is_finite(flat) else json_safe(flat.tolist())
+    return tagged
 
 
 def summarize(value: Value) -> Json:

@@ -32,7 +32,7 @@ async def num_outputs(handle: Handle, context: Context, method: str = "forward")
 async def method_metadata(handle: Handle, method: MethodName, context: Context) -> Response:
     loaded = await context.registry.find(handle)
     meta = loaded.meta(method)
-    if loaded.is_interpreted:  # its calls may have added warnings
+    if meta.is_interpreted:  # its calls may have added warnings
         meta = loaded.module.method_meta(method)
     return await to_thread.run_sync(lambda: json_response(values.json_safe(meta)))
 

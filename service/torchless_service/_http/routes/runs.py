@@ -30,7 +30,7 @@ async def start_run(handle: Handle, method: MethodName, context: Context) -> Res
     with await server.registry.find(handle) as loaded:
         if server.settings.workers > 1:
             raise InvalidStateError(f"a stepped run cannot be started: {NEEDS_ONE_WORKER}", "NotSupported")
-        if not loaded.is_steppable:
+        if not any(meta.is_steppable for meta in loaded.methods.values()):
             raise InvalidArgumentError(
                 f"only a .pt2 or a .pte can be stepped, and this is .{loaded.format}", "NotSupported"
             )
