@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 import torchless
 from tests.programs import program
-from torchless import _loading
+from torchless._api import entries
 from torchless_service._cli import main
 
 
@@ -29,7 +29,7 @@ def test_compile_fills_what_a_load_looks_for_and_carries_on_past_a_failure(tmp_p
     result = command("compile", "--json", env={"TORCHLESS_PROGRAMS": str(models), "TORCHLESS_PRECISION": "int8"})
     broken, good = json.loads(result.stdout)["results"]
     assert (result.exit_code, broken["code"]) == (1, "InvalidProgram")
-    monkeypatch.delattr(_loading, "run_job")
+    monkeypatch.delattr(entries, "Build")  # so the load can only come from the cache
     module = torchless.load(models / "good.pte", [models / "good.ptd"], precision="int8")
     assert module.method_meta()["precision"] == good["methods"]["forward"]["precision"]
 
