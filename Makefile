@@ -6,7 +6,7 @@ PINNED = --quiet --constraint deploy/requirements/cpu.txt
 LOCK = $(UV) pip compile --quiet --upgrade --universal --python-version 3.11 --fork-strategy fewest \
 	--no-annotate --custom-compile-command 'make lock' pyproject.toml
 
-.PHONY: serve test lint soak fuzz fuzz-programs test-gpu-build test-image test-ray lock operator-list conformance benchmark fixtures demo-model
+.PHONY: serve test lint soak fuzz fuzz-programs test-gpu-build test-image test-ray lock operator-list operator-store conformance benchmark fixtures demo-model
 
 serve: .venv/installed
 	.venv/bin/torchless serve --demo
@@ -48,6 +48,9 @@ operator-list: .venv/ready
 	.venv/bin/python -m scripts.list_operators > docs/operators.md
 
 # The targets below need PyTorch and ExecuTorch, which live in an environment of their own.
+
+operator-store: .oracle/ready
+	.oracle/bin/python -m conformance.recording
 
 conformance: .oracle/ready
 	.oracle/bin/pytest --numprocesses auto --dist worksteal conformance

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 import torchless
 from torchless._compiler.tuning.adapting import adapted
-from torchless._engine.providers import CUDA
+from torchless._core.machine import CUDA
 
 
 def graphs_for_cuda(path, folder):

@@ -12,6 +12,8 @@ WEIGHT = floats(4)
 BIAS = floats(4)
 LEVELS = ints(4, 8, low=-127, high=128, dtype=torch.int8)
 UNEVEN_KERNEL = floats(4, 4, 1, 1, scale=0.1) * torch.tensor([300.0, 1, 1, 1]).reshape(4, 1, 1, 1)
+SQUARE_LEVELS = LEVELS[:, :4].reshape(4, 4, 1, 1).clone()
+UNEVEN_SCALES = torch.tensor([0.005, 0.01, 0.02, 0.001])
 IMAGES = [{2: Dim.DYNAMIC, 3: Dim.DYNAMIC}]
 
 
@@ -28,6 +30,11 @@ def linear_with_large_bias(x):
 def rounded_by_channel_then_sliced(x):
     settings = (torch.tensor([0.05]), torch.tensor([0]), 0, -128, 127, torch.int8)
     return quantized.dequantize_per_channel(quantized.quantize_per_channel(x, *settings), *settings)[..., ::2]
+
+
+def convolution_with_scales_by_input_channel(x):
+    weight = quantized.dequantize_per_channel(SQUARE_LEVELS, UNEVEN_SCALES, None, 1, -128, 127, torch.int8)
+    return rounded(F.conv2d(rounded(x, 0.046), weight), 0.12)
 
 
 def on_flat_background(patch):
@@ -62,6 +69,7 @@ CASES = [
         lambda x: rounded(F.conv2d(rounded(x, 0.02), UNEVEN_KERNEL, BIAS), 0.02),
         floats(1, 4, 3, 3),
     ),
+    Case("scales-by-input-channel", convolution_with_scales_by_input_channel, floats(1, 4, 3, 3)),
     Case("int8-pair-then-slice", rounded_by_channel_then_sliced, floats(1, 3, 6)),
     Case("rounded-permuted-pooled", lambda x: F.max_pool1d(rounded(x, 0.019).permute(0, 2, 1), 2, 1), floats(4, 8, 4)),
     Case("transposed-times-vector", lambda x, v: x.t() @ v, floats(5, 3), floats(5), pte=True),

@@ -18,7 +18,7 @@ import torchless
 from deploy.checks import idle_cuda
 from tests.cuda_graphs import graphs_for_cuda
 from tests.programs import FIXTURES, ROOT, assert_same, calls, load, plain
-from torchless._engine.providers import CPU, CUDA
+from torchless._core.machine import CPU, CUDA
 
 DEVICES = FIXTURES / "devices"
 

@@ -18,9 +18,8 @@ from torchless._core.errors import (
     NotFoundError,
     TooLargeError,
 )
-from torchless._core.machine import available_cpus
+from torchless._core.machine import available_cpus, available_providers
 from torchless._core.signature import Bundle, Value
-from torchless._engine.providers import available_providers
 from torchless._engine.stepper import Step
 from torchless._engine.stop import Stop
 from torchless._engine.target import share_threads

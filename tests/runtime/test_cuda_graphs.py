@@ -13,8 +13,8 @@ from onnx.reference import ReferenceEvaluator
 from tests.cuda_graphs import graphs_for_cuda
 from tests.programs import FIXTURES, assert_same, calls, plain, program
 from torchless._compiler.tuning.adapting import adapted
+from torchless._core.machine import CUDA, TENSORRT
 from torchless._core.manifest import Graph
-from torchless._engine.providers import CUDA, TENSORRT
 from torchless._engine.runner import Runner
 from torchless._engine.target import Target
 from torchless._trace.kernel_table import cuda_kernels

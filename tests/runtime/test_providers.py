@@ -13,6 +13,7 @@ import torchless
 from tests.programs import RUNNABLE, assert_same, calls, load
 from torchless._compiler import tuning
 from torchless._compiler.tuning import openvino
+from torchless._core import machine
 from torchless._core.manifest import Graph
 from torchless._engine import providers, target
 from torchless._engine.runner import Runner
@@ -29,10 +30,10 @@ def saved(folder, text):
 
 def test_providers_are_held_to_float32_unless_told_otherwise(monkeypatch):
     monkeypatch.setattr(providers, "_load_nvidia_libraries", lambda: None)
-    assert providers.prepared(providers.CUDA, {"device_id": "1"}, 2, False) == {"use_tf32": "0", "device_id": "1"}
-    assert providers.prepared(providers.CUDA, {"use_tf32": "1"}, 2, False) == {"use_tf32": "1"}
+    assert providers.prepared(machine.CUDA, {"device_id": "1"}, 2, False) == {"use_tf32": "0", "device_id": "1"}
+    assert providers.prepared(machine.CUDA, {"use_tf32": "1"}, 2, False) == {"use_tf32": "1"}
     for bf16, hint in ((False, "f32"), (True, "bf16")):
-        settings = json.loads(providers.prepared(providers.OPENVINO, {}, 3, bf16)["load_config"])["CPU"]
+        settings = json.loads(providers.prepared(machine.OPENVINO, {}, 3, bf16)["load_config"])["CPU"]
         assert (settings["INFERENCE_PRECISION_HINT"], settings["INFERENCE_NUM_THREADS"]) == (hint, "3")
 
 
@@ -41,13 +42,13 @@ def test_tensorrt_is_held_to_float32_before_its_libraries_load(given, wanted, mo
     seen = []
     monkeypatch.setattr(providers, "_load_nvidia_libraries", lambda: seen.append(os.environ["NVIDIA_TF32_OVERRIDE"]))
     with mock.patch.dict(os.environ, given, clear=True):
-        assert providers.prepared(providers.TENSORRT, {}, 2, False) == {"trt_bf16_enable": "False"}
+        assert providers.prepared(machine.TENSORRT, {}, 2, False) == {"trt_bf16_enable": "False"}
     assert seen == [wanted]
 
 
-@pytest.mark.parametrize("other", [providers.CUDA, providers.TENSORRT, providers.OPENVINO, "MIGraphXExecutionProvider"])
+@pytest.mark.parametrize("other", [machine.CUDA, machine.TENSORRT, machine.OPENVINO, "MIGraphXExecutionProvider"])
 def test_a_build_with_another_provider_is_not_asked_for_its_kernels(other, monkeypatch):
-    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [other, providers.CPU])
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [other, machine.CPU])
     monkeypatch.delattr(kernel_table.onnxruntime_internals, "get_all_opkernel_def")
     assert "tensor(float)" in kernel_table.cpu_kernels.__wrapped__()["Conv"]["T"]
 
@@ -55,7 +56,7 @@ def test_a_build_with_another_provider_is_not_asked_for_its_kernels(other, monke
 def test_bf16_needs_the_instructions(monkeypatch):
     monkeypatch.setattr(providers, "has_bfloat16", lambda: False)
     with pytest.raises(torchless.LoadError, match="no bf16 instructions"):
-        providers.require_bf16(providers.OPENVINO, {})
+        providers.require_bf16(machine.OPENVINO, {})
 
 
 def test_a_plug_in_that_cannot_be_loaded_is_named(tmp_path):
@@ -65,7 +66,7 @@ def test_a_plug_in_that_cannot_be_loaded_is_named(tmp_path):
 
 
 def test_a_plug_in_runs_through_its_device(monkeypatch, empty_cache):
-    devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == providers.CPU]
+    devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name == machine.CPU]
     monkeypatch.setattr(target, "plug_in_devices", lambda _: devices)
     method, inputs, outputs = calls("mlp-pt2")[0]
     assert_same(load("mlp-pt2", providers=["libcpu.so"]).run(method, *inputs), outputs)
@@ -121,7 +122,7 @@ def test_openvino_gives_pytorchs_answers(name):
     for method, inputs, outputs in calls(name):
         assert_same(module.run(method, *inputs), outputs)
     if name.startswith(("mlp", "cnn", "transformer")):
-        assert providers.OPENVINO in module.method_meta()["providers"]
+        assert machine.OPENVINO in module.method_meta()["providers"]
 
 
 @needs_openvino
@@ -129,7 +130,7 @@ def test_ties_keep_their_order_while_openvino_runs_the_rest(tmp_path):
     text = """(float[2, 40] x) => (float[2, 9] y, int64[2, 9] i) <int64[1] k = {9}> {
         a = Relu(x) b = Floor(a) c = Neg(b) y, i = TopK(c, k) }"""
     module = torchless.load(saved(tmp_path, text), providers=["openvino"])
-    assert {*module.method_meta()["providers"]} == {providers.OPENVINO, providers.CPU}
+    assert {*module.method_meta()["providers"]} == {machine.OPENVINO, machine.CPU}
     x = np.random.default_rng(0).standard_normal((2, 40), np.float32)
     keys = np.floor(np.maximum(x, 0))
     assert_same(module.forward(x), [-np.sort(keys)[:, :9], np.argsort(keys, stable=True)[:, :9]])
@@ -139,7 +140,7 @@ def test_ties_keep_their_order_while_openvino_runs_the_rest(tmp_path):
 def test_openvino_is_spared_the_inputs_that_it_gets_wrong(tmp_path):
     text = "(int64[n] i, float[n] x) => (int64[n] j, float[n] y) { a = Add(i, i) j = Neg(a) b = Neg(x) y = Relu(b) }"
     module = torchless.load(saved(tmp_path, text), providers=["openvino"])
-    assert module.method_meta()["providers"] == [providers.OPENVINO]
+    assert module.method_meta()["providers"] == [machine.OPENVINO]
     for numbers, floats in (([2**40 + 1], [1.0]), ([1], [np.nan]), ([], []), ([3], [-2.0])):
         i, x = np.array(numbers, np.int64), np.array(floats, np.float32)
         assert_same(module.forward(i, x), [-2 * i, np.maximum(-x, 0)])

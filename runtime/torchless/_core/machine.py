@@ -7,8 +7,25 @@ from pathlib import Path
 
 import onnxruntime
 
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
+TENSORRT = "TensorrtExecutionProvider"
+OPENVINO = "OpenVINOExecutionProvider"
+
 IS_OLD_ONNXRUNTIME = [int(part) for part in onnxruntime.__version__.split(".")[:2]] < [1, 32]
 """As the OpenVINO build is. Its faults are worked around wherever this is read."""
+
+
+def available_providers() -> list[str]:
+    """The short names of the providers in this build of onnxruntime, such as `cpu` and `cuda`."""
+    return [
+        name for name in map(short_name, onnxruntime.get_available_providers()) if name != "azure"
+    ]  # it runs no graph
+
+
+def short_name(name: str) -> str:
+    """`cuda` for `CUDAExecutionProvider`."""
+    return name.lower().removesuffix("executionprovider")
 
 
 def available_cpus(root: Path = Path("/")) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchless._core.errors import Error, InvalidArgumentError, OutOfMemoryError, UnsupportedError, internal_error
-from torchless._engine.providers import CPU
+from torchless._core.machine import CPU
 
 _OUT_OF_MEMORY = re.compile(r"failed to allocate|bad_alloc|out of memory|_ALLOC_FAILED", re.IGNORECASE)
 _STOPPED = "Exiting due to terminate flag"

@@ -10,7 +10,7 @@ from typing import Any
 
 import onnxruntime
 
-from torchless._engine.providers import CPU
+from torchless._core.machine import CPU
 
 ALL_OPTIMIZERS = "all optimisers"
 PREPACKING = "weight prepacking"

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from torchless._core.dtypes import Array
+from torchless._core.machine import OPENVINO
 from torchless._core.manifest import Graph
-from torchless._engine.providers import OPENVINO
 from torchless._engine.session import Session
 from torchless._engine.target import Target
 

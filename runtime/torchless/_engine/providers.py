@@ -10,24 +10,17 @@ from typing import Any
 import onnxruntime
 
 from torchless._core.errors import UnsupportedError
-from torchless._core.machine import has_bfloat16
-
-CPU, CUDA, TENSORRT, OPENVINO = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt", "OpenVINO"))
+from torchless._core.machine import CUDA, OPENVINO, TENSORRT, has_bfloat16, short_name
 
 _PACKAGES = {"openvino": "onnxruntime-openvino", "cuda": "onnxruntime-gpu", "tensorrt": "onnxruntime-gpu"}
-
-
-def available_providers() -> list[str]:
-    """The short names of the providers in this build of onnxruntime, such as `cpu` and `cuda`."""
-    return [name for name in map(_short, onnxruntime.get_available_providers()) if name != "azure"]  # it runs no graph
 
 
 def resolve(name: str) -> str:
     """onnxruntime's name for a provider."""
     for known in (available := onnxruntime.get_available_providers()):
-        if _short(name) == _short(known):
+        if short_name(name) == short_name(known):
             return str(known)
-    package = _PACKAGES.get(_short(name))
+    package = _PACKAGES.get(short_name(name))
     raise UnsupportedError(
         f"the provider {name!r} is not in this build of onnxruntime, which has {', '.join(available)}"
         + (f"; install {package} in place of onnxruntime" if package else "")
@@ -71,7 +64,7 @@ def prepared(name: str, given: Mapping[str, str], threads: int, bf16: bool) -> d
 def require_bf16(name: str, given: Mapping[str, str]) -> None:
     if name not in (OPENVINO, TENSORRT):
         raise UnsupportedError(
-            f"the provider {_short(name)} has no bf16; choose openvino (the package onnxruntime-openvino) or tensorrt"
+            f"the provider {short_name(name)} has no bf16; choose openvino (the package onnxruntime-openvino) or tensorrt"
         )
     if name == OPENVINO and given.get("device_type", "CPU") == "CPU" and not has_bfloat16():
         raise UnsupportedError("this processor has no bf16 instructions (AVX-512 BF16 or AMX); use float32 or int8")
@@ -81,7 +74,3 @@ def require_bf16(name: str, given: Mapping[str, str]) -> None:
 def _load_nvidia_libraries() -> None:
     """Those that pip installed lie where the loader does not look."""
     onnxruntime.preload_dlls()
-
-
-def _short(name: str) -> str:
-    return name.lower().removesuffix("executionprovider")

@@ -12,9 +12,9 @@ import safetensors.numpy
 
 from torchless._core.dtypes import Array
 from torchless._core.errors import InvalidArgumentError
+from torchless._core.machine import CPU
 from torchless._core.manifest import Request
 from torchless._core.signature import Bundle, Value
-from torchless._engine.providers import CPU
 
 Sample: TypeAlias = list[Value] | dict[str, Array]
 """A call's inputs, in order or by name."""

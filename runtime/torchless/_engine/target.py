@@ -9,8 +9,8 @@ import onnxruntime
 
 from torchless._core import forks, running
 from torchless._core.errors import InvalidArgumentError, InvalidStateError
-from torchless._core.machine import available_cpus
-from torchless._engine.providers import CPU, is_plug_in, plug_in_devices, prepared, require_bf16, resolve
+from torchless._core.machine import CPU, available_cpus
+from torchless._engine.providers import is_plug_in, plug_in_devices, prepared, require_bf16, resolve
 
 __all__ = ["CPU", "Provider", "Target", "share_threads"]
 

@@ -8,8 +8,7 @@ from typing import TypeAlias
 import onnx
 from onnxruntime.capi import _pybind_state as onnxruntime_internals
 
-from torchless._core.machine import IS_OLD_ONNXRUNTIME
-from torchless._engine.providers import CPU, available_providers
+from torchless._core.machine import CPU, IS_OLD_ONNXRUNTIME, available_providers
 
 OPSET = 23
 

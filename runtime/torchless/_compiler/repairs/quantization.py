@@ -23,22 +23,53 @@ def keep_in_float(model: ir.Model) -> bool:
 
 
 def hide_scales_by_channel(model: ir.Model) -> bool:
-    """Integer kernels take one scale for an activation, but are also chosen for one with a scale for each channel."""
+    """Integer kernels take one scale for an activation, and for a weight one for each output channel.
+
+    The optimiser chooses them whatever the scales are, so all others are hidden from it.
+    """
     changed = False
     for node in standard_nodes(model, "DequantizeLinear", "QuantizeLinear"):
-        scale = node.inputs[1]
-        has_one_scale = scale is not None and (scale.shape == [] or number_of(scale) is not None)
-        if has_one_scale or is_weight(node.inputs[0]):
+        source, scale = node.inputs[:2]
+        if source is None or scale is None or scale.shape == [] or number_of(scale) is not None:
             continue
         patch = Patch(node)
-        producer = node.inputs[0].producer() if node.inputs[0] else None
-        if node.op_type == "DequantizeLinear":
+        if node.op_type == "DequantizeLinear" and not (is_weight(source) and _suits_its_readers(node)):
             patch.replace_result(patch("Max", node.outputs[0]))
             changed = True
-        elif producer and any(operands(value, "DequantizeLinear") for value in producer.inputs):
-            patch.replace_input(0, patch("Max", node.inputs[0]))
+        elif node.op_type == "QuantizeLinear" and _follows_dequantize(source):
+            patch.replace_input(0, patch("Max", source))
             changed = True
     return changed
+
+
+def _follows_dequantize(result: ir.Value) -> bool:
+    node = result.producer()
+    return node is not None and any(operands(value, "DequantizeLinear") for value in node.inputs)
+
+
+def _suits_its_readers(dequantize: ir.Node) -> bool:
+    """Whether a weight's scales lie along the output channels of every integer kernel that may come to read it."""
+    weight = dequantize.outputs[0]
+    if dequantize.attributes.get_int("block_size") or weight.shape is None or len(weight.shape) < 2:
+        return True
+    axis = dequantize.attributes.get_int("axis", 1) % len(weight.shape)
+    zero_points = constant_of(optional_input(dequantize, 2))
+    has_one_zero_point = zero_points is None or len(np.unique(zero_points)) == 1
+    for reader, position in weight.uses():
+        match reader.op_type:
+            case "Conv":
+                suits = position == 1 and axis == 0 and has_one_zero_point
+            case "Gemm":
+                suits = position == 1 and axis == (0 if reader.attributes.get_int("transB") else 1)
+            case "MatMul":
+                suits = position == 1 and axis == 1 and len(weight.shape) == 2
+            case "Transpose":  # as a linear layer's weight is, on its way to a MatMul
+                suits = axis == 0
+            case other:
+                suits = other not in ("Add", "Mul", "Concat", "Where")
+        if not suits:
+            return False
+    return True
 
 
 def is_weight(value: ir.Value | None) -> bool:

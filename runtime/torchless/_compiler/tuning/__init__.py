@@ -13,8 +13,8 @@ from torchless._compiler.tuning.adapting import adapted
 from torchless._compiler.tuning.precision import in_bf16, to_int8
 from torchless._compiler.tuning.trials import Trial
 from torchless._core.errors import Error, UnsupportedError
+from torchless._core.machine import CPU
 from torchless._core.manifest import CompiledMethod, Deviation, Graph, Manifest, Request
-from torchless._engine.providers import CPU
 from torchless._engine.runner import Runner
 from torchless._engine.session import Session
 from torchless._engine.target import Target

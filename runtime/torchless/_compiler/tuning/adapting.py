@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from torchless._compiler.tuning import cuda, openvino
+from torchless._core.machine import CUDA, OPENVINO
 from torchless._core.manifest import Graph
-from torchless._engine.providers import CUDA, OPENVINO
 
 
 def adapted(graph: Graph, folder: Path, providers: tuple[str, ...]) -> Graph:

@@ -106,7 +106,7 @@ def _fused_layer(cell: _Cell, input: Tensor, state: _State, directions: list[_We
 
     (steps, batch, _) = input.shape
     count = len(directions)
-    size = directions[0].hidden.shape[1]
+    size = static(directions[0].hidden.shape[1])
     biases = [reordered(bias) for w in directions for bias in (w.input_bias, w.hidden_bias) if bias is not None]
     output, *final = op.several(
         cell.kernel,
