@@ -84,7 +84,7 @@ class Aliasing(nn.Module):
         y = x.clone()
         row, column, (left, right) = y[0], y.t()[1], y.chunk(2, 1)
         row.add_(1)
-        if bool(column.sum() > -100):  # the views outlive the stretch that made them
+        if bool(column.sum() > -100):  # the views outlive the segment that made them
             column.mul_(2)
         right[1:] = left[:-1]
         y[y > 1] = 0.5

@@ -78,14 +78,14 @@ def test_scripted(name, version, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["convolutional", "recurrent", "attending"])
-def test_a_trace_is_one_stretch_however_it_reads_sizes(name, tmp_path):
+def test_a_trace_is_one_segment_however_it_reads_sizes(name, tmp_path):
     model, calls = CASES[name]
     model, inputs = model().eval(), calls()[0]
     model = model.layer if name == "attending" else model
     with torch.enable_grad():  # which keeps attention off its fast path
         script = torch.jit.freeze(torch.jit.trace(model, inputs[:1], check_trace=False))
     assert_runs_alike(saved(script, tmp_path), [inputs[:1]])
-    graphs = [path.read_bytes() for path in tmp_path.glob("cache/*/stretch-*.onnx")]
+    graphs = [path.read_bytes() for path in tmp_path.glob("cache/*/segment-*.onnx")]
     assert sum(any(op in graph for op in (b"Conv", b"Gemm", b"MatMul", b"LSTM", b"GRU")) for graph in graphs) == 1
 
 

@@ -22,8 +22,8 @@ def load(name, **options):
     return torchless.load(MOBILE / f"{name}.ptl", **options)
 
 
-def stretches(cache):
-    return len(list(cache.glob("*/stretch-*.onnx")))
+def segments(cache):
+    return len(list(cache.glob("*/segment-*.onnx")))
 
 
 def with_entry(name, path, entry, change):
@@ -45,13 +45,13 @@ def test_a_traced_network_is_one_graph_for_each_shape(empty_cache):
     module = load("prepacked")
     for batch in (1, 1, 3, 1, 3):
         module.forward(np.ones((batch, 2, 4, 4), np.float32))
-    assert stretches(empty_cache) == 2
+    assert segments(empty_cache) == 2
 
 
 def test_a_damaged_graph_is_compiled_again(empty_cache):
     with load("methods") as module:
         module.forward(ROW)
-    for path in empty_cache.glob("*/stretch-*.onnx"):
+    for path in empty_cache.glob("*/segment-*.onnx"):
         path.write_bytes(b"damaged")
     assert_same(load("methods").forward(ROW), [ROW * 2, 1])
 
@@ -60,7 +60,7 @@ def test_a_float_input_compiles_nothing_new(empty_cache):
     module = load("methods")
     for gain in (0.5, 1.0, -3.25):
         assert_same(module.forward(ROW, gain), [ROW * gain, 1])
-    assert stretches(empty_cache) == 1
+    assert segments(empty_cache) == 1
 
 
 def test_a_server_runs_it_without_importing_the_compiler(empty_cache):

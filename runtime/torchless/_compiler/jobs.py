@@ -12,7 +12,7 @@ from torchless._compiler.finishing import finish
 from torchless._compiler.front_ends.exported import Translation
 from torchless._compiler.front_ends.mobile import MobileFile
 from torchless._compiler.front_ends.onnx_file import OnnxFile
-from torchless._compiler.front_ends.stretches import compile_stretch, infer_types
+from torchless._compiler.front_ends.segments import compile_segment, infer_types
 from torchless._compiler.weights import WeightStore
 from torchless._core.errors import NotFoundError, refusal
 from torchless._core.manifest import Manifest, Request
@@ -27,7 +27,7 @@ from torchless._engine.verification import verify
 from torchless._formats.detect import format_of
 from torchless._formats.source import Source, mapped
 from torchless._script.executable import InterpretedProgram
-from torchless._script.jobs import CompileStretch, InferTypes
+from torchless._script.jobs import CompileSegment, InferTypes
 
 
 def perform(job: Job[Result]) -> Result:
@@ -43,8 +43,8 @@ def perform(job: Job[Result]) -> Result:
             _cut_into_steps(job)
         case InferTypes():
             result = infer_types(job)
-        case CompileStretch():
-            compile_stretch(job)
+        case CompileSegment():
+            compile_segment(job)
         case _:
             raise TypeError(f"{type(job).__name__} is not one of the compiler's jobs")
     return cast("Result", result)

@@ -90,9 +90,9 @@ class Graph(msgspec.Struct, frozen=True):
     unrepaired_file: str | None = None
     """The graph from before it was steered around the CPU provider's faults, if it had to be."""
     warning: str | None = None
-    """For a stretch of a `.ptl`, what its check has to report."""
+    """For a code segment of a `.ptl`, what its check has to report."""
     timed_out: bool = False
-    """For a stretch, that its check reached no verdict, so it should be compiled again when it is next needed."""
+    """For a code segment, that its check reached no verdict, so it should be compiled again when it is next needed."""
 
 
 class StoredBundle(msgspec.Struct, frozen=True):

@@ -1,1 +1,1 @@
-"""Runs mobile bytecode: scalars, lists and strings here, and tensor work in stretches that are compiled whole."""
+"""Runs mobile bytecode: scalars, lists and strings here, and tensor work in segments that are compiled whole."""

@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 
 from torchless._core.errors import InvalidArgumentError
 from torchless._graph import aliasing
-from torchless._script.call import Call, is_row_major
-from torchless._script.grids import result_grid, rounded
+from torchless._script.call import CallContext, is_row_major
+from torchless._script.quantization import result_quantization, rounded
 from torchless._script.values import Tensor, clock
 
-Handler: TypeAlias = Callable[[Call, str, Sequence[Any]], list[Tensor]]
+Handler: TypeAlias = Callable[[CallContext, str, Sequence[Any]], list[Tensor]]
 
 _MAX_RECIPE = 64
 _TRANSPOSES = ("aten.permute.default", "aten.transpose.int", "aten.t.default")
@@ -33,15 +33,15 @@ def handler_of(op: str) -> Handler:
     return _view if name in aliasing.RESHAPING_VIEWS | aliasing.OTHER_VIEWS else _compute
 
 
-def apply(call: Call, op: str, *args: Any) -> Tensor:
+def apply(call: CallContext, op: str, *args: Any) -> Tensor:
     return handler_of(op)(call, op, args)[0]
 
 
-def contiguous(call: Call, self: Tensor, memory_format: int | None = 0) -> Tensor:
+def contiguous(call: CallContext, self: Tensor, memory_format: int | None = 0) -> Tensor:
     if not memory_format and is_row_major(self):
         return self
     copy = call("aten.clone.default", self)
-    copy.grid = self.grid
+    copy.quantization = self.quantization
     copy.memory.is_contiguous = not memory_format
     if memory_format or not _is_transposed(self):
         copy.memory.family = self.memory.family
@@ -60,16 +60,16 @@ def _long_sizes(shape: Sequence[int]) -> list[int]:
     return [size for size in shape if size != 1]
 
 
-def _compute(call: Call, op: str, args: Sequence[Any]) -> list[Tensor]:
+def _compute(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:
     first = args[0][0] if args and type(args[0]) is list and args[0] else args[0] if args else None
-    if type(first) is not Tensor or first.grid is None:
+    if type(first) is not Tensor or first.quantization is None:
         return call.compute(op, args)
-    grid = result_grid(aliasing.name_of(op), first.grid)
+    quantization = result_quantization(aliasing.name_of(op), first.quantization)
     (values, *indices) = call.compute(op, args)
-    return [rounded(call, values, grid), *indices]
+    return [rounded(call, values, quantization), *indices]
 
 
-def _view(call: Call, op: str, args: Sequence[Any]) -> list[Tensor]:
+def _view(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:
     source = args[0]
     if op == "aten.expand_as.default":
         op = "aten.expand.default"
@@ -80,45 +80,45 @@ def _view(call: Call, op: str, args: Sequence[Any]) -> list[Tensor]:
     if len(operands) > 1 or len(source.recipe) >= _MAX_RECIPE:
         return _maybe_views(call, op, args)
     return [
-        Tensor(source.memory, result, (*source.recipe, (kernel, index)), source.grid)
+        Tensor(source.memory, result, (*source.recipe, (kernel, index)), source.quantization)
         for index, result in enumerate(kernel.results)
     ]
 
 
-def _reshape(call: Call, op: str, args: Sequence[Any]) -> list[Tensor]:
+def _reshape(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:
     source = args[0]
     shape = call.kernel(op, args)[0].results[0].shape
     if math.prod(shape) != math.prod(source.shape):
         raise InvalidArgumentError(f"the shape {list(shape)} does not fit a tensor of shape {list(source.shape)}")
     if shape == source.shape:
-        return [Tensor(source.memory, source.type, source.recipe, source.grid)]
+        return [Tensor(source.memory, source.type, source.recipe, source.quantization)]
     may_copy = aliasing.name_of(op) in aliasing.RESHAPES and _long_sizes(shape) != _long_sizes(source.shape)
     if may_copy and not is_row_major(source):
         return _maybe_views(call, "aten.view_copy.default", [source, shape])
     return _view(call, "aten.view.default", [source, shape])
 
 
-def _maybe_views(call: Call, op: str, args: Sequence[Any]) -> list[Tensor]:
+def _maybe_views(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:
     """Copies, and once one of the two is written to, the other may not be read: only strides could tell its value."""
     results = call.compute(op, args)
     sources = args[1] if op == "aten.einsum.default" else args[0] if isinstance(args[0], list) else [args[0]]
     if op != "aten.einsum.default" or len(sources) == 1:
         for index, result in enumerate(results):
             source = sources[index % len(sources)]
-            result.grid = source.grid
+            result.quantization = source.quantization
             result.memory.family = source.memory.family
             result.memory.is_contiguous = False
     return results
 
 
-def _write(call: Call, op: str, args: Sequence[Any]) -> list[Tensor]:
+def _write(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:
     target = args[0]
     (functional, _) = aliasing.functional_form(op) or (op, 0)
-    if target.grid is not None:
+    if target.quantization is not None:
         (result,) = _compute(call, functional, args)
         op = "aten.copy_.default"
         args = [target, result]
-        target.grid = result.grid
+        target.quantization = result.quantization
     elif call.is_scratch(target):
         result = call(functional, *args)
         if result.memory.is_known and result.type == target.type:
@@ -130,7 +130,7 @@ def _write(call: Call, op: str, args: Sequence[Any]) -> list[Tensor]:
     return [target]
 
 
-def _restride(call: Call, op: str, args: Sequence[Any]) -> list[Tensor]:
+def _restride(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:
     target = args[0]
     (functional, _) = aliasing.functional_form(op) or (op, 0)
     view = apply(call, functional, *args)
@@ -142,14 +142,14 @@ def _restride(call: Call, op: str, args: Sequence[Any]) -> list[Tensor]:
     return [target]
 
 
-def _dropout(call: Call, op: str, args: Sequence[Any]) -> list[Tensor]:
+def _dropout(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:
     input, p, train = args
     if not (train and p):
         return [input]
     return _write(call, op, args) if aliasing.functional_form(op) else call.compute(op, args)
 
 
-def _normalize(call: Call, op: str, args: Sequence[Any]) -> list[Tensor]:
+def _normalize(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:
     statistics = [tensor for tensor in args[3:5] if tensor is not None]
     tracks = args[5]
     return call.write(op, args, statistics) if tracks and statistics else call.compute(op, args)

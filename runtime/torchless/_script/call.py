@@ -12,7 +12,7 @@ from torchless._core.errors import InvalidArgumentError
 from torchless._engine.jobs import JobRunner
 from torchless._script.graphs import Graphs
 from torchless._script.plans import Kernel, Operand, Pattern
-from torchless._script.stretch import Stretch
+from torchless._script.segment import Segment
 from torchless._script.values import Memory, Tensor, Varying, clock
 
 MAX_STEPS = 10_000_000
@@ -21,7 +21,7 @@ _MAX_NODES = 4096
 _STEPS_PER_NODE = 50
 _STEPS_PER_RUN = 200
 
-# A trace does its arithmetic on sizes with 0-d tensors. Waiting for a whole stretch to read one would cut it in two.
+# A trace does its arithmetic on sizes with 0-d tensors. Waiting for a whole segment to read one would cut it in two.
 _SIZE_ARITHMETIC = frozenset(
     """add sub rsub mul div true_divide floor_divide remainder fmod neg abs ceil floor trunc round sqrt rsqrt reciprocal
     pow maximum minimum clamp eq ne lt le gt ge _to_copy clone""".split()
@@ -38,7 +38,7 @@ class SharedStateError(Exception):
     """The call is about to change state that other calls may be reading, and must start again on a copy."""
 
 
-class Call:
+class CallContext:
     def __init__(self, graphs: Graphs, jobs: JobRunner, shared: Collection[int] | None, options: Any) -> None:
         """`shared` has the ids of the objects that may not be changed, or is None if all may.
 
@@ -51,7 +51,7 @@ class Call:
         self._began = next(clock)
         self._deadline = time.monotonic() + _MAX_SECONDS
         self._options = options
-        self._stretch = Stretch()
+        self._segment = Segment()
         self._last_writes: dict[int, tuple[int, int]] = {}
 
     def spend(self, steps: int) -> None:
@@ -102,7 +102,7 @@ class Call:
         return self._record(*self.kernel(op, args), False, targets)
 
     def is_scratch(self, tensor: Tensor) -> bool:
-        """Whether it is a size that this call computed, and so can be updated without a stretch."""
+        """Whether it is a size that this call computed, and so can be updated without a segment."""
         return tensor.memory.is_known and not tensor.recipe and tensor.memory.family == tensor.memory.born > self._began
 
     def kernel(self, op: str, args: Sequence[Any]) -> tuple[Kernel, list[Tensor]]:
@@ -139,8 +139,8 @@ class Call:
         return [next(computed) if data is None else np.array(data, order="C") for data in ready]
 
     def flush(self, wanted: Sequence[Tensor] = ()) -> list[Array]:
-        """Runs the stretch, so that every memory has its data. Returns the elements of `wanted`."""
-        live = self._stretch.live()
+        """Runs the segment, so that every memory has its data. Returns the elements of `wanted`."""
+        live = self._segment.live()
         results = self._run([*(Tensor(memory, memory.type) for memory in live), *wanted])
         for memory, data in zip(live, results, strict=False):
             memory.data = data
@@ -151,24 +151,24 @@ class Call:
         self, kernel: Kernel, operands: Sequence[Tensor], is_contiguous: bool, written: Sequence[Tensor] = ()
     ) -> list[Tensor]:
         memories = [Memory(result, None, is_contiguous) for result in kernel.results]
-        for number, memory in enumerate(memories, self._stretch.add(kernel, operands)):
-            self._stretch.define(memory, number)
+        for number, memory in enumerate(memories, self._segment.add(kernel, operands)):
+            self._segment.define(memory, number)
         for memory in (target.memory for target in written):
-            self._stretch.invalidate(memory)
+            self._segment.invalidate(memory)
             self._last_writes[memory.family] = memory.born, next(clock)
-        if not kernel.is_static or len(self._stretch.nodes) >= _MAX_NODES:
+        if not kernel.is_static or len(self._segment.nodes) >= _MAX_NODES:
             self.flush()
         return [Tensor(memory, memory.type) for memory in memories]
 
     def _run(self, outputs: Sequence[Tensor]) -> list[Array]:
         self.spend(_STEPS_PER_RUN)
-        stretch = self._stretch
-        self._stretch = Stretch()
+        segment = self._segment
+        self._segment = Segment()
         if not outputs:
             return []
-        plan = stretch.plan(outputs)
+        plan = segment.plan(outputs)
         return self._graphs.run(
-            plan, stretch.feed, [output.type.dtype for output in outputs], self._jobs, self._options
+            plan, segment.feed, [output.type.dtype for output in outputs], self._jobs, self._options
         )
 
     def _require_alone(self, index: int) -> None:

@@ -122,4 +122,4 @@ class InterpretedInstance:
 
 
 def _refuse_stepping() -> NoReturn:
-    raise InvalidArgumentError("a .ptl cannot be stepped: its operators run in whole stretches", "NotSupported")
+    raise InvalidArgumentError("a .ptl cannot be stepped: its operators run in whole code segments", "NotSupported")

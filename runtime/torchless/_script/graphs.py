@@ -1,4 +1,4 @@
-"""Asks the compiler for the types of results and for the graphs of stretches, and remembers its answers."""
+"""Asks the compiler for the types of results and for the graphs of segments, and remembers its answers."""
 
 import hashlib
 import math
@@ -20,14 +20,14 @@ from torchless._core.manifest import Graph, still_cached
 from torchless._engine.jobs import JobRunner
 from torchless._engine.runner import Runner, from_boundary
 from torchless._engine.target import Target
-from torchless._script.jobs import CompileStretch, InferTypes
+from torchless._script.jobs import CompileSegment, InferTypes
 from torchless._script.plans import Kernel, Pattern, Plan, operands_in
 
 _MAX_ANSWERS = 2**16
 _MAX_SESSIONS = 256
 _MAX_COPIES_OF_WEIGHTS = 4  # a session repacks most of the weights that it uses
 _MIN_ROOM = 2**28
-_SMALL = 2**14  # a stretch with no tensor larger than this gains nothing from threads
+_SMALL = 2**14  # a segment with no tensor larger than this gains nothing from threads
 
 
 class Graphs:
@@ -40,7 +40,7 @@ class Graphs:
         self._room = max(_MIN_ROOM, _MAX_COPIES_OF_WEIGHTS * sum(weight.nbytes for weight in weights))
         self._kernels: dict[tuple[str, Pattern], Kernel | str] = {}
         self.warnings: dict[str, None] = {}
-        """What the checks of its stretches had to say, each once."""
+        """What the checks of its segments had to say, each once."""
         self._folded: dict[object, Array] = {}
         self._runners: OrderedDict[Plan, tuple[Runner, int]] = OrderedDict()
         self._lock = threading.Lock()
@@ -95,7 +95,7 @@ class Graphs:
         return runner
 
     def _load(self, plan: Plan, feed: Sequence[Array], jobs: JobRunner, options: Any) -> Runner:
-        path = self._folder / f"stretch-{hashlib.sha256(repr(plan).encode()).hexdigest()[:32]}"
+        path = self._folder / f"segment-{hashlib.sha256(repr(plan).encode()).hexdigest()[:32]}"
         types = [*(operand for operand, _ in plan.inputs), *(r for kernel, _ in plan.nodes for r in kernel.results)]
         is_small = all(None not in shape and math.prod(shape) <= _SMALL for _, shape in types)
         target = replace(self._target, threads=1) if is_small else self._target
@@ -115,7 +115,7 @@ class Graphs:
                 return opened(graph)
         try:
             with still_cached():
-                jobs.run(CompileStretch(plan, path, target, feed, try_out=jobs.is_isolated), options)
+                jobs.run(CompileSegment(plan, path, target, feed, try_out=jobs.is_isolated), options)
                 return opened(stored())
         except (InternalError, OutOfMemoryError):
             raise

@@ -7,10 +7,10 @@ from typing import Any, NoReturn
 from torchless._core.errors import InvalidArgumentError
 from torchless._formats.ptl.annotations import Annotation, parse
 from torchless._formats.ptl.bytecode import Bytecode, Function, Instruction, Operator
-from torchless._script.call import Call
+from torchless._script.call import CallContext
 from torchless._script.operators import Linked, link
 from torchless._script.scalars import require_room, widened
-from torchless._script.values import Instance, Several, Tensor
+from torchless._script.values import ScriptObject, Several, Tensor
 
 _MAX_DEPTH = 64
 
@@ -67,7 +67,9 @@ class Interpreter:
         """The operators that nothing carries out, by the instruction that uses them."""
         return {index: x for index, (opcode, x, _) in enumerate(self._code[function.name]) if opcode == "UNSUPPORTED"}
 
-    def run(self, call: Call, constants: Mapping[str, list[Any]], name: str, stack: list[Any], depth: int = 0) -> Any:
+    def run(
+        self, call: CallContext, constants: Mapping[str, list[Any]], name: str, stack: list[Any], depth: int = 0
+    ) -> Any:
         """`stack` starts with the arguments."""
         if depth > _MAX_DEPTH:
             raise InvalidArgumentError(f"methods call one another more than {_MAX_DEPTH} deep", "OutOfResources")
@@ -155,7 +157,7 @@ def _pop(stack: list[Any], count: int) -> list[Any]:
     return items
 
 
-def _operate(call: Call, operator: Linked, count: int, stack: list[Any]) -> None:
+def _operate(call: CallContext, operator: Linked, count: int, stack: list[Any]) -> None:
     if count < 0:  # RaiseException gained an argument, the exception's class, and an old file may have either form
         count = 2 if stack[-1] is None or re.fullmatch(r"\w+(\.\w+)+", stack[-1]) else 1
     result = operator.function(call, *_pop(stack, count))
@@ -177,7 +179,7 @@ def _goes_round(stack: list[Any], count: int) -> bool:
     return False
 
 
-def _structure(call: Call, opcode: str, x: int, n: int, types: Sequence[str], stack: list[Any]) -> None:
+def _structure(call: CallContext, opcode: str, x: int, n: int, types: Sequence[str], stack: list[Any]) -> None:
     match opcode:
         case "LIST_CONSTRUCT":
             stack.append(_pop(stack, n))
@@ -193,7 +195,7 @@ def _structure(call: Call, opcode: str, x: int, n: int, types: Sequence[str], st
         case "TUPLE_SLICE":
             stack[-1] = stack[-1][x : x + n]
         case "CREATE_OBJECT":
-            stack.append(Instance(types[x]))
+            stack.append(ScriptObject(types[x]))
         case "ISINSTANCE":
             stack[-1] = any(_is_instance(stack[-1], parse(text)) for text in types[x : x + n])
         case "SET_ATTR":
@@ -219,11 +221,11 @@ def _is_instance(value: Any, kind: Annotation) -> bool:
         return (value is None and kind.name == "Optional") or any(_is_instance(value, item) for item in kind.items)
     if kind.name == "int":
         return type(value) is int
-    if not isinstance(value, _CLASSES.get(kind.name, Instance)):
+    if not isinstance(value, _CLASSES.get(kind.name, ScriptObject)):
         return False
     if isinstance(value, tuple) and kind.items:
         return len(value) == len(kind.items) and all(map(_is_instance, value, kind.items))
     if isinstance(value, list | dict) and kind.items and value:
         first = next(iter(value.items())) if isinstance(value, dict) else value[:1]
         return all(map(_is_instance, first, kind.items))
-    return not isinstance(value, Instance) or kind.name in ("Any", value.type)
+    return not isinstance(value, ScriptObject) or kind.name in ("Any", value.type)

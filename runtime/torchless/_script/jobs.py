@@ -21,8 +21,8 @@ class InferTypes(Job[Kernel | str]):
 
 
 @dataclass(frozen=True)
-class CompileStretch(Job[None]):
-    """Adds a stretch's graph to a finished entry, and describes it in the file at `path`."""
+class CompileSegment(Job[None]):
+    """Adds a segment's graph to a finished entry, and describes it in the file at `path`."""
 
     is_for_a_call = True
 

@@ -10,7 +10,7 @@ from typing import Any
 from torchless._core.dtypes import FLOATS
 from torchless._formats.ptl.bytecode import Operator
 from torchless._script import aten, packed, quantized, scalars, sequences, tensors  # noqa: F401  (they register)
-from torchless._script.call import Call
+from torchless._script.call import CallContext
 from torchless._script.registry import IMPLEMENTATIONS
 from torchless._script.values import Several, Tensor, Varying
 
@@ -36,7 +36,7 @@ class Linked:
     name: str
     arity: int
     function: Callable[..., Any]
-    """Takes the Call, and then the arguments."""
+    """Takes the CallContext, and then the arguments."""
 
 
 def lowered_name(operator: Operator) -> str:
@@ -75,14 +75,14 @@ def _on_tensors(op: str) -> Callable[..., Any]:
     handler = aten.handler_of(op)
     returns_list = RETURNS_LIST.fullmatch(op)
 
-    def run(call: Call, *args: Any) -> Any:
+    def run(call: CallContext, *args: Any) -> Any:
         results = handler(call, op, args)
         return results if returns_list else results[0] if len(results) == 1 else Several(results)
 
     return run
 
 
-def _on_scalars(function: Callable[..., Any], mutates: bool, call: Call, *args: Any) -> Any:
+def _on_scalars(function: Callable[..., Any], mutates: bool, call: CallContext, *args: Any) -> Any:
     if mutates:
         call.require_own(args[0])
     result = function(*args)
@@ -110,11 +110,11 @@ def _upgraded(op: str, version: int) -> tuple[Callable[..., Any], int] | None:
     return None
 
 
-def _old_division(op: str, call: Call, self: Tensor, other: Any) -> Tensor:
+def _old_division(op: str, call: CallContext, self: Tensor, other: Any) -> Tensor:
     if self.dtype in FLOATS or (other.dtype in FLOATS if isinstance(other, Tensor) else isinstance(other, float)):
         return aten.apply(call, op, self, other)
     return aten.apply(call, f"{op}_mode", self, other, "trunc")
 
 
-def _old_spacing(op: str, call: Call, start: float, end: float, steps: int | None = None, *rest: Any) -> Tensor:
+def _old_spacing(op: str, call: CallContext, start: float, end: float, steps: int | None = None, *rest: Any) -> Tensor:
     return call(op, start, end, 100 if steps is None else steps, *rest)

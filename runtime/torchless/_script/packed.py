@@ -7,7 +7,7 @@ from typing import Any
 
 from torchless._core.errors import InvalidProgramError, UnsupportedError
 from torchless._formats.source import require, typed
-from torchless._script.call import Call
+from torchless._script.call import CallContext
 from torchless._script.registry import implements
 from torchless._script.values import Tensor
 
@@ -36,7 +36,7 @@ class Convolution:
     low: float | None = None
     high: float | None = None
 
-    def apply(self, call: Call, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def apply(self, call: CallContext, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if len(input.shape) != len(weight.shape):
             raise ValueError(f"expected an input of {len(weight.shape)} dimensions, got {list(input.shape)}")
         geometry = self.stride, self.padding, self.dilation, self.output_padding is not None, self.output_padding or [0]
@@ -45,7 +45,7 @@ class Convolution:
         return result
 
 
-def unpacked(call: Call, kind: str, state: Any) -> Any:
+def unpacked(call: CallContext, kind: str, state: Any) -> Any:
     """What stands for an object of one of PyTorch's C++ classes, given its pickled state."""
     match kind.removeprefix(CLASSES), state:
         case (("xnnpack.LinearOpContext" | "quantized.LinearPackedParamsBase"), [_, *rest]) if len(rest) <= 3:
@@ -64,7 +64,7 @@ def unpacked(call: Call, kind: str, state: Any) -> Any:
     return state  # only operators that are not supported can use it
 
 
-def _quantized_convolution(call: Call, state: Any) -> Convolution:
+def _quantized_convolution(call: CallContext, state: Any) -> Convolution:
     damaged = "a quantised convolution lacks its parameters"
 
     def numbers(*tensors: Any) -> list[int]:
@@ -93,7 +93,7 @@ def _quantized_convolution(call: Call, state: Any) -> Convolution:
 
 @implements("prepacked::conv2d_clamp_prepack")
 def prepack_convolution(
-    call: Call,
+    call: CallContext,
     weight: Any,
     bias: Tensor | None,
     stride: list[int],
@@ -117,16 +117,16 @@ implements("prepacked::conv2d_transpose_clamp_prepack")(
 
 
 @implements("prepacked::linear_clamp_run")
-def linear(call: Call, input: Tensor, packed: Linear) -> Tensor:
+def linear(call: CallContext, input: Tensor, packed: Linear) -> Tensor:
     return _clamped(call, call("aten.linear.default", input, packed.weight, packed.bias), packed)
 
 
 @implements("prepacked::conv2d_clamp_run", "prepacked::conv2d_transpose_clamp_run")
-def convolution(call: Call, input: Tensor, packed: Convolution) -> Tensor:
+def convolution(call: CallContext, input: Tensor, packed: Convolution) -> Tensor:
     return _clamped(call, packed.apply(call, input, packed.weight, packed.bias), packed)
 
 
-def _clamped(call: Call, result: Tensor, packed: Linear | Convolution) -> Tensor:
+def _clamped(call: CallContext, result: Tensor, packed: Linear | Convolution) -> Tensor:
     ends = -math.inf if packed.low is None else packed.low, math.inf if packed.high is None else packed.high
     if ends == (-math.inf, math.inf):
         return result

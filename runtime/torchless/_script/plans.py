@@ -28,7 +28,7 @@ class Kernel:
 
 
 class Plan(NamedTuple):
-    """A stretch. Its values are numbered: the results of its nodes from 0 up, and its inputs from -1 down."""
+    """A segment. Its values are numbered: the results of its nodes from 0 up, and its inputs from -1 down."""
 
     inputs: tuple[tuple[Operand, int | None], ...]
     """Each with the weight that it is, or None if it is fed."""

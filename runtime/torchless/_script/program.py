@@ -11,7 +11,7 @@ from torchless._engine.target import Target
 from torchless._formats import ptl
 from torchless._formats.source import mapped
 from torchless._script import schemas
-from torchless._script.call import Call, SharedStateError
+from torchless._script.call import CallContext, SharedStateError
 from torchless._script.graphs import Graphs
 from torchless._script.interpreter import Interpreter
 from torchless._script.state import State
@@ -33,19 +33,19 @@ class Program:
 
     @property
     def warnings(self) -> list[str]:
-        """From the checks of the stretches that calls have needed so far."""
+        """From the checks of the segments that calls have needed so far."""
         return list(self._graphs.warnings)
 
-    def call(self, shared: State | None, jobs: JobRunner, options: Any = None) -> Call:
-        return Call(self._graphs, jobs, None if shared is None else shared.ids, options)
+    def call(self, shared: State | None, jobs: JobRunner, options: Any = None) -> CallContext:
+        return CallContext(self._graphs, jobs, None if shared is None else shared.ids, options)
 
-    def evaluate(self, call: Call, state: State, method: str, inputs: Sequence[Value]) -> Any:
+    def evaluate(self, call: CallContext, state: State, method: str, inputs: Sequence[Value]) -> Any:
         """What the method returns, with its tensors yet to be computed."""
         function = self.methods[method]
         stack = [state.module, *schemas.arguments(function, inputs)]
         return self._interpreter.run(call, state.constants, function.name, stack)
 
-    def run(self, call: Call, state: State, method: str, inputs: Sequence[Value]) -> list[Value]:
+    def run(self, call: CallContext, state: State, method: str, inputs: Sequence[Value]) -> list[Value]:
         try:
             return finished(call, _outputs(self.evaluate(call, state, method, inputs), method))
         except (Error, SharedStateError):
@@ -61,7 +61,7 @@ def _outputs(result: Any, method: str) -> list[Any]:
         raise InvalidArgumentError(f"the result of {method}: {error}", "NotSupported") from error
 
 
-def finished(call: Call, values: Sequence[Any]) -> list[Value]:
+def finished(call: CallContext, values: Sequence[Any]) -> list[Value]:
     """Ends the call, and gives `values` with arrays for their tensors."""
     arrays = iter(call.finish([value for value in values if isinstance(value, Tensor)]))
     return [next(arrays) if isinstance(value, Tensor) else value for value in values]

@@ -8,20 +8,20 @@ from typing import Any
 from torchless._core.dtypes import DTYPES, FLOAT16, FLOAT32, limits, scalar_type
 from torchless._formats.ptl.bytecode import QuantizedWeight
 from torchless._script.aten import apply
-from torchless._script.call import Call
-from torchless._script.grids import from_levels, levels_of, rounded
+from torchless._script.call import CallContext
 from torchless._script.packed import Convolution, Linear
+from torchless._script.quantization import from_levels, levels_of, rounded
 from torchless._script.registry import implements
 from torchless._script.tensors import item
-from torchless._script.values import Grid, Several, Tensor
+from torchless._script.values import Quantization, Several, Tensor
 
 _DTYPES = {12: "int8", 13: "uint8", 14: "int32"}
 
 
-def real(call: Call, value: Tensor | QuantizedWeight) -> Tensor:
+def real(call: CallContext, value: Tensor | QuantizedWeight) -> Tensor:
     """A quantised operand, straight from a dequantise node, which an integer kernel must be."""
     if isinstance(value, Tensor):
-        return rounded(call, value, _grid(value)) if value.recipe else value
+        return rounded(call, value, _quantization_of(value)) if value.recipe else value
     if value.axis is None:
         return from_levels(call, value.levels, value.scale, value.zero_point)
     dtype = value.levels.dtype
@@ -29,32 +29,32 @@ def real(call: Call, value: Tensor | QuantizedWeight) -> Tensor:
     return call("quantized_decomposed.dequantize_per_channel.default", *arguments)
 
 
-def _grid(tensor: Tensor) -> Grid:
-    if tensor.grid is None:
+def _quantization_of(tensor: Tensor) -> Quantization:
+    if tensor.quantization is None:
         raise TypeError("the tensor is not quantised")
-    return tensor.grid
+    return tensor.quantization
 
 
-def _onto(call: Call, result: Tensor, like: Tensor, scale: float, zero_point: int, relu: bool = False) -> Tensor:
-    return rounded(call, result, Grid(float(scale), zero_point, _grid(like).dtype), relu=relu)
+def _onto(call: CallContext, result: Tensor, like: Tensor, scale: float, zero_point: int, relu: bool = False) -> Tensor:
+    return rounded(call, result, Quantization(float(scale), zero_point, _quantization_of(like).dtype), relu=relu)
 
 
 @implements("aten::quantize_per_tensor", "aten::quantize_per_tensor.tensor_qparams")
-def quantize(call: Call, self: Tensor, scale: Any, zero_point: Any, dtype: int) -> Tensor:
+def quantize(call: CallContext, self: Tensor, scale: Any, zero_point: Any, dtype: int) -> Tensor:
     scale, zero_point = (item(call, each) if isinstance(each, Tensor) else each for each in (scale, zero_point))
-    return rounded(call, self, Grid(float(scale), int(zero_point), _DTYPES[dtype]))
+    return rounded(call, self, Quantization(float(scale), int(zero_point), _DTYPES[dtype]))
 
 
 @implements("aten::dequantize.self", "aten::dequantize.tensor", "aten::dequantize.tensors", "aten::dequantize.list")
-def dequantize(call: Call, self: Any) -> Any:
+def dequantize(call: CallContext, self: Any) -> Any:
     if isinstance(self, list):
         return [dequantize(call, each) for each in self]
     return call("aten.clone.default", self if isinstance(self, Tensor) else real(call, self))
 
 
-implements("aten::q_scale")(lambda call, self: _grid(real(call, self)).scale)
-implements("aten::q_zero_point")(lambda call, self: _grid(real(call, self)).zero_point)
-implements("aten::int_repr")(lambda call, self: levels_of(call, self, _grid(self)))
+implements("aten::q_scale")(lambda call, self: _quantization_of(real(call, self)).scale)
+implements("aten::q_zero_point")(lambda call, self: _quantization_of(real(call, self)).zero_point)
+implements("aten::int_repr")(lambda call, self: levels_of(call, self, _quantization_of(self)))
 implements("quantized::dropout")(lambda call, self, scale, zero_point, p=0.5, training=False: self)
 implements("quantized::linear_prepack", "quantized::linear_prepack_fp16")(lambda call, w, bias=None: Linear(w, bias))
 implements("quantized::linear_unpack", "quantized::linear_unpack_fp16", "quantized::conv2d_unpack")(
@@ -74,14 +74,21 @@ implements("quantized::conv_transpose2d_prepack", "quantized::conv_transpose3d_p
 
 @implements("quantized::conv1d_prepack")
 def prepack_1d(
-    call: Call, weight: Any, bias: Any, stride: Any, padding: Any, dilation: Any, groups: int
+    call: CallContext, weight: Any, bias: Any, stride: Any, padding: Any, dilation: Any, groups: int
 ) -> Convolution:
     return prepack_transposed_1d(call, weight, bias, stride, padding, None, dilation, groups)
 
 
 @implements("quantized::conv_transpose1d_prepack")
 def prepack_transposed_1d(
-    call: Call, weight: Any, bias: Any, stride: Any, padding: Any, output_padding: Any, dilation: Any, groups: int
+    call: CallContext,
+    weight: Any,
+    bias: Any,
+    stride: Any,
+    padding: Any,
+    output_padding: Any,
+    dilation: Any,
+    groups: int,
 ) -> Convolution:
     """A line is convolved as an image of one row."""
     weight = replace(weight, levels=apply(call, "aten.unsqueeze.default", weight.levels, 2))
@@ -89,30 +96,34 @@ def prepack_transposed_1d(
     return Convolution(weight, bias, [1, stride[0]], [0, padding[0]], extra, [1, dilation[0]], groups)
 
 
-def _parameters(call: Call, input: Tensor, packed: Linear | Convolution) -> tuple[Tensor, Tensor | None]:
-    bias = packed.bias and call("qnnpack.round_bias.default", packed.bias, _grid(input).scale, packed.weight.scale)
+def _parameters(call: CallContext, input: Tensor, packed: Linear | Convolution) -> tuple[Tensor, Tensor | None]:
+    bias = packed.bias and call(
+        "qnnpack.round_bias.default", packed.bias, _quantization_of(input).scale, packed.weight.scale
+    )
     return real(call, packed.weight), bias
 
 
-def _linear(call: Call, input: Tensor, packed: Linear, scale: float, zero_point: int, *, relu: bool) -> Tensor:
+def _linear(call: CallContext, input: Tensor, packed: Linear, scale: float, zero_point: int, *, relu: bool) -> Tensor:
     product = call("aten.linear.default", real(call, input), *_parameters(call, input, packed))
     return _onto(call, product, input, scale, zero_point, relu)
 
 
-def _convolve(call: Call, input: Tensor, packed: Convolution, scale: float, zero_point: int, *, relu: bool) -> Tensor:
+def _convolve(
+    call: CallContext, input: Tensor, packed: Convolution, scale: float, zero_point: int, *, relu: bool
+) -> Tensor:
     product = packed.apply(call, real(call, input), *_parameters(call, input, packed))
     return _onto(call, product, input, scale, zero_point, relu)
 
 
 def _convolve_1d(
-    call: Call, input: Tensor, packed: Convolution, scale: float, zero_point: int, *, relu: bool
+    call: CallContext, input: Tensor, packed: Convolution, scale: float, zero_point: int, *, relu: bool
 ) -> Tensor:
     image = _convolve(call, apply(call, "aten.unsqueeze.default", input, 2), packed, scale, zero_point, relu=relu)
     return apply(call, "aten.squeeze.dim", image, 2)
 
 
 def _convolve_old(
-    call: Call,
+    call: CallContext,
     x: Tensor,
     packed: Any,
     stride: Any,
@@ -128,61 +139,65 @@ def _convolve_old(
     return _convolve(call, x, packed, s, z, relu=relu)
 
 
-def _linear_dynamic(call: Call, input: Tensor, packed: Linear, reduce_range: bool = False, *, relu: bool) -> Tensor:
+def _linear_dynamic(
+    call: CallContext, input: Tensor, packed: Linear, reduce_range: bool = False, *, relu: bool
+) -> Tensor:
     """QNNPACK ignores `reduce_range`."""
     weight = packed.weight
     result = call("qnnpack.linear_dynamic.default", input, weight.levels, weight.scale, weight.zero_point, packed.bias)
     return call("aten.relu.default", result) if relu else result
 
 
-def as_half(call: Call, weight: Tensor) -> Tensor:
+def as_half(call: CallContext, weight: Tensor) -> Tensor:
     half = call("aten._to_copy.default", call("aten.clamp.default", weight, *limits(FLOAT16)), scalar_type(FLOAT16))
     return call("aten._to_copy.default", half, scalar_type(FLOAT32))
 
 
-def _linear_fp16(call: Call, input: Tensor, packed: Linear, *, relu: bool) -> Tensor:
+def _linear_fp16(call: CallContext, input: Tensor, packed: Linear, *, relu: bool) -> Tensor:
     result = call("aten.linear.default", input, as_half(call, packed.weight), packed.bias)
     return call("aten.relu.default", result) if relu else result
 
 
-def _binary(op: str, call: Call, a: Any, b: Any, scale: float, zero_point: int, *, relu: bool) -> Tensor:
+def _binary(op: str, call: CallContext, a: Any, b: Any, scale: float, zero_point: int, *, relu: bool) -> Tensor:
     a = real(call, a)
     return _onto(call, call(op, a, real(call, b)), a, scale, zero_point, relu)
 
 
-def _add_scalar(call: Call, a: Any, b: Any, *, relu: bool) -> Tensor:
-    """The grid moves with the values, and is stretched if it would then no longer hold zero."""
+def _add_scalar(call: CallContext, a: Any, b: Any, *, relu: bool) -> Tensor:
+    """The quantised range moves with the values, and is widened if it would then no longer hold zero."""
     tensor, number = _tensor_and_number(call, a, b)
-    scale, zero_point, dtype = _grid(tensor)
+    scale, zero_point, dtype = _quantization_of(tensor)
     (low, high) = limits(DTYPES[dtype])
     steps = round(number / scale)
     moved = zero_point - steps
-    stretch = (max(high, moved) - min(low, moved)) / (high - low)
+    widening = (max(high, moved) - min(low, moved)) / (high - low)
     total = call("aten.add.Scalar", tensor, steps * scale)
-    return _onto(call, total, tensor, scale * stretch, int(min(max(moved, low), high)), relu)
+    return _onto(call, total, tensor, scale * widening, int(min(max(moved, low), high)), relu)
 
 
-def _mul_scalar(call: Call, a: Any, b: Any, *, relu: bool) -> Tensor:
+def _mul_scalar(call: CallContext, a: Any, b: Any, *, relu: bool) -> Tensor:
     tensor, number = _tensor_and_number(call, a, b)
-    scale, zero_point, dtype = _grid(tensor)
+    scale, zero_point, dtype = _quantization_of(tensor)
     zero_point = zero_point if number > 0 else int(sum(limits(DTYPES[dtype]))) - zero_point if number else 0
     return _onto(call, call("aten.mul.Scalar", tensor, number), tensor, scale * abs(number) or 1.0, zero_point, relu)
 
 
-def _tensor_and_number(call: Call, a: Any, b: Any) -> tuple[Tensor, float]:
+def _tensor_and_number(call: CallContext, a: Any, b: Any) -> tuple[Tensor, float]:
     tensor, number = (b, a) if isinstance(a, int | float) else (a, b)
     return real(call, tensor), float(item(call, number) if isinstance(number, Tensor) else number)
 
 
-def _cat(call: Call, parts: list[Any], dim: int, scale: float | None, zero_point: int | None, *, relu: bool) -> Tensor:
+def _cat(
+    call: CallContext, parts: list[Any], dim: int, scale: float | None, zero_point: int | None, *, relu: bool
+) -> Tensor:
     parts = [real(call, part) for part in parts]
-    first = _grid(parts[0])
-    grid = first.scale if scale is None else scale, first.zero_point if zero_point is None else zero_point
-    return _onto(call, call("aten.cat.default", parts, dim), parts[0], *grid, relu)
+    first = _quantization_of(parts[0])
+    parameters = first.scale if scale is None else scale, first.zero_point if zero_point is None else zero_point
+    return _onto(call, call("aten.cat.default", parts, dim), parts[0], *parameters, relu)
 
 
 def _batch_norm(
-    call: Call,
+    call: CallContext,
     x: Tensor,
     weight: Any,
     bias: Any,
@@ -223,7 +238,7 @@ implements("quantized::conv_transpose2d", "quantized::conv_transpose3d")(partial
 implements("quantized::matmul")(partial(_binary, "aten.matmul.default", relu=False))
 
 
-def _in_floats(op: str, call: Call, input: Tensor, scale: float, zero_point: int, *args: Any) -> Tensor:
+def _in_floats(op: str, call: CallContext, input: Tensor, scale: float, zero_point: int, *args: Any) -> Tensor:
     return _onto(call, call(op, input, *args), input, scale, zero_point)
 
 
@@ -249,7 +264,7 @@ for _name, _function in _IN_FLOATS.items():
 
 
 @implements("quantized::embedding_byte")
-def embedding(call: Call, table: QuantizedWeight, indices: Tensor, pruned_weights: bool = False) -> Tensor:
+def embedding(call: CallContext, table: QuantizedWeight, indices: Tensor, pruned_weights: bool = False) -> Tensor:
     if pruned_weights:
         raise ValueError("pruned weights are not supported")
     parameters = table.levels, table.scale, table.zero_point, 0, 255
@@ -258,7 +273,7 @@ def embedding(call: Call, table: QuantizedWeight, indices: Tensor, pruned_weight
 
 @implements("quantized::embedding_bag_byte")
 def embedding_bag(
-    call: Call,
+    call: CallContext,
     table: QuantizedWeight,
     indices: Tensor,
     offsets: Tensor | None = None,

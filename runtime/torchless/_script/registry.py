@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
-"""Each takes the Call, and then every argument of its schema."""
+"""Each takes the CallContext, and then every argument of its schema."""
 
 
 def implements(*operators: str) -> Callable[[_Function], _Function]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from torchless._core.dtypes import Array, DType
 from torchless._script.aten import apply
-from torchless._script.call import Call
+from torchless._script.call import CallContext
 from torchless._script.packed import Linear
 from torchless._script.quantized import as_half
 from torchless._script.registry import implements
@@ -25,7 +25,7 @@ implements("quantized::make_quantized_cell_params_fp16")(lambda call, w_ih, w_hh
 
 def _quantized_layers(
     kind: str,
-    call: Call,
+    call: CallContext,
     input: Tensor,
     hx: Any,
     params: Sequence[tuple[Linear, Linear]],
@@ -54,7 +54,7 @@ implements("aten::quantized_lstm.input")(
 
 
 def _quantized_cell(
-    kind: str, call: Call, input: Tensor, hx: Any, w_ih: Linear, w_hh: Linear, b_ih: Any, b_hh: Any
+    kind: str, call: CallContext, input: Tensor, hx: Any, w_ih: Linear, w_hh: Linear, b_ih: Any, b_hh: Any
 ) -> Any:
     state = [apply(call, "aten.unsqueeze.default", part, 0) for part in (hx if kind == "lstm" else [hx])]
     sequence = apply(call, "aten.unsqueeze.default", input, 0)
@@ -63,7 +63,7 @@ def _quantized_cell(
     return Several(apply(call, "aten.squeeze.dim", part, 0) for part in final)
 
 
-def _rows(call: Call, tensor: Tensor, indices: Array) -> Tensor:
+def _rows(call: CallContext, tensor: Tensor, indices: Array) -> Tensor:
     return call("aten.index.Tensor", tensor, [Tensor.of(indices.astype(np.int64))])
 
 
@@ -74,7 +74,7 @@ def _places(batch_sizes: Array) -> Array:
 
 
 @implements("aten::_pack_padded_sequence")
-def pack(call: Call, input: Tensor, lengths: Tensor, batch_first: bool) -> Several:
+def pack(call: CallContext, input: Tensor, lengths: Tensor, batch_first: bool) -> Several:
     steps = apply(call, "aten.transpose.int", input, 0, int(batch_first))
     (counts,) = call.read(lengths)
     if (
@@ -89,7 +89,9 @@ def pack(call: Call, input: Tensor, lengths: Tensor, batch_first: bool) -> Sever
 
 
 @implements("aten::_pad_packed_sequence")
-def pad(call: Call, data: Tensor, batch_sizes: Tensor, batch_first: bool, value: float, total_length: int) -> Several:
+def pad(
+    call: CallContext, data: Tensor, batch_sizes: Tensor, batch_first: bool, value: float, total_length: int
+) -> Several:
     places = _places(call.read(batch_sizes)[0])
     filler = call("aten.new_full.default", data, [1, *data.shape[1:]], value)
     padded = np.pad(places, [(0, max(total_length - len(places), 0)), (0, 0)], constant_values=-1)
@@ -99,7 +101,7 @@ def pad(call: Call, data: Tensor, batch_sizes: Tensor, batch_first: bool, value:
 
 def _packed_layers(
     kind: str,
-    call: Call,
+    call: CallContext,
     data: Tensor,
     batch_sizes: Tensor,
     hx: Any,
@@ -141,7 +143,7 @@ class Nested:
 
     padded: Tensor
     is_padding: Tensor
-    grid = None
+    quantization = None
 
     @property
     def dtype(self) -> DType:
@@ -159,13 +161,13 @@ implements("aten::_nested_tensor_from_mask")(
 
 
 @implements("aten::_nested_tensor_from_mask_left_aligned")
-def is_left_aligned(call: Call, padded: Tensor, mask: Tensor) -> bool:
+def is_left_aligned(call: CallContext, padded: Tensor, mask: Tensor) -> bool:
     (is_present,) = call.read(mask)
     return not (is_present[:, 1:] > is_present[:, :-1]).any()
 
 
 @implements("aten::to_padded_tensor")
-def to_padded(call: Call, self: Nested, padding: float, output_size: list[int] | None = None) -> Tensor:
+def to_padded(call: CallContext, self: Nested, padding: float, output_size: list[int] | None = None) -> Tensor:
     mask = apply(call, "aten.unsqueeze.default", self.is_padding, -1)
     result = call("aten.masked_fill.Scalar", self.padded, mask, padding)
     if output_size is None:
@@ -176,7 +178,7 @@ def to_padded(call: Call, self: Nested, padding: float, output_size: list[int] |
 
 
 @implements("aten::_transformer_encoder_layer_fwd")
-def encoder_layer(call: Call, src: Tensor | Nested, *args: Any) -> Tensor | Nested:
+def encoder_layer(call: CallContext, src: Tensor | Nested, *args: Any) -> Tensor | Nested:
     op = "aten._transformer_encoder_layer_fwd.default"
     if isinstance(src, Tensor):
         return call(op, src, *args)

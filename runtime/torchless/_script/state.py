@@ -8,23 +8,23 @@ from typing import Any
 from torchless._formats.ptl.bytecode import Bytecode, Object, QuantizedWeight, Weight
 from torchless._formats.source import require
 from torchless._script import packed
-from torchless._script.call import Call
+from torchless._script.call import CallContext
 from torchless._script.interpreter import Interpreter
 from torchless._script.scalars import narrowed
-from torchless._script.values import Instance, Memory, Tensor, clock
+from torchless._script.values import Memory, ScriptObject, Tensor, clock
 
 _PLAIN = frozenset({type(None), bool, int, float})
 
 
 @dataclass(frozen=True)
 class State:
-    module: Instance
+    module: ScriptObject
     constants: dict[str, list[Any]]
     ids: Collection[int] = ()
     """Of everything in it that could be changed."""
 
     @classmethod
-    def load(cls, bytecode: Bytecode, interpreter: Interpreter, call: Call) -> "State":
+    def load(cls, bytecode: Bytecode, interpreter: Interpreter, call: CallContext) -> "State":
         constants: dict[str, list[Any]] = {}
 
         def convert(value: Any) -> Any:
@@ -39,8 +39,8 @@ class State:
                 return packed.unpacked(call, value.type, state)
             if (name := f"{value.type}.__setstate__") not in bytecode.functions:
                 require(isinstance(state, dict), f"an object of {value.type} has neither attributes nor a __setstate__")
-                return Instance(value.type, list(state.values()), tuple(value.state))
-            interpreter.run(call, constants, name, [instance := Instance(value.type), state])
+                return ScriptObject(value.type, list(state.values()), tuple(value.state))
+            interpreter.run(call, constants, name, [instance := ScriptObject(value.type), state])
             return instance
 
         loader = _Rebuilder(convert, narrowed)
@@ -50,7 +50,7 @@ class State:
         call.finish([])
         return state.copy(call)
 
-    def copy(self, call: Call) -> "State":
+    def copy(self, call: CallContext) -> "State":
         """Shares every array. `call` is the one that had it last, or will have it next."""
 
         def convert(value: Any) -> Any:
@@ -61,7 +61,7 @@ class State:
                 return twin
             if isinstance(value, Tensor):
                 return replace(value, memory=copier(value.memory))
-            if isinstance(value, Instance):
+            if isinstance(value, ScriptObject):
                 twin_instance = copier.made[id(value)] = replace(value)  # its slots may lead back to it
                 twin_instance.slots = copier(value.slots)
                 return twin_instance
@@ -75,7 +75,7 @@ class State:
     def attribute(self, path: str) -> Tensor | None:
         found: Any = self.module
         for name in path.split("."):
-            if not isinstance(found, Instance) or name not in found.names:
+            if not isinstance(found, ScriptObject) or name not in found.names:
                 return None
             found = found.slots[found.names.index(name)]
         return found if isinstance(found, Tensor) else None

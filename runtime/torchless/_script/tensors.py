@@ -7,7 +7,7 @@ import numpy as np
 
 from torchless._core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, from_scalar_type, scalar_type
 from torchless._script import aten
-from torchless._script.call import Call, is_row_major
+from torchless._script.call import CallContext, is_row_major
 from torchless._script.registry import implements
 from torchless._script.scalars import require_room
 from torchless._script.values import Several, Tensor, Varying
@@ -22,8 +22,8 @@ implements("aten::dim")(lambda call, self: len(self.shape))
 implements("aten::numel")(lambda call, self: math.prod(self.shape))
 implements("aten::len.Tensor")(lambda call, self: self.shape[0])
 implements("aten::element_size")(lambda call, self: self.dtype.itemsize)
-implements("aten::is_floating_point")(lambda call, self: self.dtype in FLOATS and not self.grid)
-implements("prim::is_quantized")(lambda call, self: self.grid is not None)
+implements("aten::is_floating_point")(lambda call, self: self.dtype in FLOATS and not self.quantization)
+implements("prim::is_quantized")(lambda call, self: self.quantization is not None)
 implements("prim::is_cpu")(lambda call, self: True)
 implements("prim::layout")(lambda call, self: 0)
 implements("prim::data", "aten::cpu")(lambda call, self: self)
@@ -39,19 +39,19 @@ implements(
 
 
 @implements("prim::dtype")
-def dtype_of(call: Call, self: Tensor) -> int:
-    return _QUANTIZED_TYPES[self.grid.dtype] if self.grid else scalar_type(self.dtype)
+def dtype_of(call: CallContext, self: Tensor) -> int:
+    return _QUANTIZED_TYPES[self.quantization.dtype] if self.quantization else scalar_type(self.dtype)
 
 
 @implements("aten::is_contiguous")
-def is_contiguous(call: Call, self: Tensor) -> bool:
+def is_contiguous(call: CallContext, self: Tensor) -> bool:
     if not is_row_major(self):
         raise ValueError("the tensor's strides are not known")
     return True
 
 
 @implements("aten::item", "aten::_local_scalar_dense", "aten::ScalarImplicit")
-def item(call: Call, self: Tensor) -> Any:
+def item(call: CallContext, self: Tensor) -> Any:
     if math.prod(self.shape) != 1:
         raise ValueError(f"a tensor of shape {list(self.shape)} is not one number")
     number = call.read(self)[0].item()
@@ -60,7 +60,7 @@ def item(call: Call, self: Tensor) -> Any:
 
 
 @implements("aten::Float.Tensor", "aten::FloatImplicit")
-def to_float(call: Call, self: Tensor) -> float:
+def to_float(call: CallContext, self: Tensor) -> float:
     number = item(call, self)
     return number if isinstance(number, float) else float(number)
 
@@ -71,25 +71,27 @@ implements("aten::equal")(lambda call, self, other: item(call, call("aten.equal.
 
 
 @implements("aten::allclose")
-def allclose(call: Call, a: Tensor, b: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
+def allclose(
+    call: CallContext, a: Tensor, b: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Any:
     return item(call, call("aten.allclose.default", a, b, rtol, atol, equal_nan))
 
 
 @implements("aten::sorted.Tensor")
-def sorted_tensors(call: Call, tensors: list[Tensor], *, reverse: bool = False) -> list[Tensor]:
+def sorted_tensors(call: CallContext, tensors: list[Tensor], *, reverse: bool = False) -> list[Tensor]:
     numbers = dict(zip(map(id, tensors), call.read(*tensors), strict=True))
     return sorted(tensors, key=lambda tensor: numbers[id(tensor)].item(), reverse=reverse)
 
 
 @implements("aten::sort.Tensor")
-def sort_tensors(call: Call, self: list[Tensor], reverse: bool = False) -> Several:
+def sort_tensors(call: CallContext, self: list[Tensor], reverse: bool = False) -> Several:
     call.require_own(self)
     self[:] = sorted_tensors(call, self, reverse=reverse)
     return Several()
 
 
 @implements("prim::tolist")
-def tolist(call: Call, self: Tensor, dims: int, _element_type: int) -> Any:
+def tolist(call: CallContext, self: Tensor, dims: int, _element_type: int) -> Any:
     if dims != len(self.shape):
         raise ValueError(f"the list has {dims} dimensions, and the tensor {len(self.shape)}")
     require_room(math.prod(max(size, 1) for size in self.shape))
@@ -98,13 +100,15 @@ def tolist(call: Call, self: Tensor, dims: int, _element_type: int) -> Any:
 
 
 @implements("prim::NumToTensor.Scalar", "prim::NumToTensor.bool", "prim::NumToTensor")
-def number_to_tensor(call: Call, number: float) -> Tensor:
+def number_to_tensor(call: CallContext, number: float) -> Tensor:
     dtype = BOOL if isinstance(number, bool) else INT64 if isinstance(number, int) else FLOAT64
     return Tensor.of(np.array(number, dtype), is_known=not isinstance(number, Varying))
 
 
 @implements("aten::tensor", "aten::tensor.bool", "aten::tensor.int", "aten::tensor.float")
-def tensor(call: Call, data: Any, dtype: int | None = None, device: Any = None, requires_grad: bool = False) -> Tensor:
+def tensor(
+    call: CallContext, data: Any, dtype: int | None = None, device: Any = None, requires_grad: bool = False
+) -> Tensor:
     require_room(_count(data))
     array = np.array(data)
     if array.dtype.kind not in "bif":
@@ -121,18 +125,18 @@ def _count(data: Any) -> int:
 
 
 @implements("aten::as_tensor", *(f"aten::as_tensor.{overload}" for overload in ("bool", "int", "float", "list")))
-def as_tensor(call: Call, data: Any, dtype: int | None = None, device: Any = None) -> Tensor:
+def as_tensor(call: CallContext, data: Any, dtype: int | None = None, device: Any = None) -> Tensor:
     return to(call, data, dtype) if isinstance(data, Tensor) else tensor(call, data, dtype)
 
 
 @implements("aten::_shape_as_tensor")
-def shape_as_tensor(call: Call, self: Tensor) -> Tensor:
+def shape_as_tensor(call: CallContext, self: Tensor) -> Tensor:
     return Tensor.of(np.array(self.shape, INT64))
 
 
 @implements("aten::to.dtype")
 def to(
-    call: Call,
+    call: CallContext,
     self: Tensor,
     dtype: int | None = None,
     non_blocking: bool = False,
@@ -140,16 +144,16 @@ def to(
     memory_format: int | None = None,
 ) -> Tensor:
     is_same = dtype is None or dtype == dtype_of(call, self)
-    if self.grid and not is_same:
+    if self.quantization and not is_same:
         raise TypeError("a quantised tensor cannot be converted; dequantise it")
     result = self if is_same and not copy else call("aten._to_copy.default", self, None if is_same else dtype)
-    result.grid = self.grid
+    result.quantization = self.quantization
     return result if memory_format in (None, _PRESERVE_FORMAT) else aten.contiguous(call, result, memory_format)
 
 
 @implements("aten::to.device")
 def to_device(
-    call: Call,
+    call: CallContext,
     self: Tensor,
     device: Any,
     dtype: int | None = None,
@@ -162,7 +166,7 @@ def to_device(
 
 @implements("aten::to.dtype_layout")
 def to_layout(
-    call: Call,
+    call: CallContext,
     self: Tensor,
     dtype: int | None = None,
     layout: Any = None,
@@ -194,7 +198,7 @@ implements("aten::type_as")(lambda call, self, other: to(call, self, dtype_of(ca
 
 @implements(*(f"aten::__interpolate{s}" for s in ("", ".scale_list", ".size_list", ".size_list_scale_list")))
 def interpolate(
-    call: Call,
+    call: CallContext,
     input: Tensor,
     size: Any = None,
     scale_factor: Any = None,

@@ -29,7 +29,7 @@ class Memory:
     def __init__(self, type_: Operand, data: Array | None, is_contiguous: bool) -> None:
         self.type = type_
         self.data = data
-        """None until the stretch that computes it has run."""
+        """None until the segment that computes it has run."""
         self.is_contiguous = is_contiguous
         """PyTorch is certain to have it in row-major order."""
         self.is_known = False
@@ -37,12 +37,12 @@ class Memory:
         self.weight: int | None = None
         self.born = next(clock)
         self.serial = self.born
-        """What a stretch knows it by."""
+        """What a segment knows it by."""
         self.family = self.born
         """Shared by copies that PyTorch might have made views of one another."""
 
 
-class Grid(NamedTuple):
+class Quantization(NamedTuple):
     """The values that a quantised tensor can take."""
 
     scale: float
@@ -56,12 +56,12 @@ Recipe: TypeAlias = tuple[tuple[Kernel, int], ...]
 
 @dataclass(eq=False, slots=True)
 class Tensor:
-    """A quantised tensor holds the real numbers that it stands for, and has a `grid`."""
+    """A quantised tensor holds the real numbers that it stands for, and has a `quantization`."""
 
     memory: Memory
     type: Operand
     recipe: Recipe = ()
-    grid: Grid | None = None
+    quantization: Quantization | None = None
 
     @classmethod
     def of(cls, data: Array, *, is_known: bool = False, weight: int | None = None) -> Tensor:
@@ -86,7 +86,7 @@ class Tensor:
 
 
 @dataclass(eq=False)
-class Instance:
+class ScriptObject:
     """An object of a scripted class. One that `__setstate__` or a method made has no names for its slots."""
 
     type: str

@@ -8,7 +8,7 @@ from torchless._script.plans import Kernel, Operand, Plan
 from torchless._script.values import Memory, Recipe, Tensor
 
 
-class Stretch:
+class Segment:
     """It holds no tensor, so whatever the bytecode has dropped by the end is never computed as an output."""
 
     def __init__(self) -> None:

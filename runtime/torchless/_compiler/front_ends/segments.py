@@ -1,4 +1,4 @@
-"""The compiler's part in running mobile bytecode: the types of one operator's results, and the graph of a stretch."""
+"""The compiler's part in running mobile bytecode: the types of one operator's results, and the graph of a segment."""
 
 import functools
 import secrets
@@ -28,7 +28,7 @@ from torchless._graph.aliasing import functional_form
 from torchless._graph.functionalize import functionalize
 from torchless._graph.ir import Instruction, Node, Region, TensorType, Value
 from torchless._ops import LOWERINGS
-from torchless._script.jobs import CompileStretch, InferTypes
+from torchless._script.jobs import CompileSegment, InferTypes
 from torchless._script.plans import Kernel, Operand, Plan, filled, operands_in
 from torchless._trace import Builder
 
@@ -62,7 +62,7 @@ def infer_types(job: InferTypes) -> Kernel | str:
     return Kernel(op, pattern, results, all(None not in result.shape for result in results))
 
 
-def compile_stretch(job: CompileStretch) -> None:
+def compile_segment(job: CompileSegment) -> None:
     plan = job.plan
     path = job.path
     target = job.target
@@ -92,7 +92,7 @@ def _signature(plan: Plan) -> Signature:
         if weight is None:
             shape = tuple(-1 if size is None else size for size in operand.shape)
             specs.append(Spec(f"input_{index}", "Tensor", operand.dtype or "float64", shape))
-    return Signature("a stretch", tuple(specs), (), {}, len(plan.nodes))
+    return Signature("a code segment", tuple(specs), (), {}, len(plan.nodes))
 
 
 @functools.lru_cache(maxsize=2)
@@ -125,13 +125,13 @@ def _region(plan: Plan, bytecode: Bytecode) -> Region:
 
 
 def _trim(newest: Path) -> None:
-    """Removes the oldest stretches, of which a stream of new shapes would otherwise leave no end."""
+    """Removes the oldest segments, of which a stream of new shapes would otherwise leave no end."""
     with suppress(FileNotFoundError):  # another process is doing the same
-        stretches: dict[str, list[Path]] = {}
-        for file in sorted(newest.parent.glob("stretch-*"), key=lambda file: -file.stat().st_mtime):
-            stretches.setdefault(file.name.partition(".")[0], []).append(file)
+        segments: dict[str, list[Path]] = {}
+        for file in sorted(newest.parent.glob("segment-*"), key=lambda file: -file.stat().st_mtime):
+            segments.setdefault(file.name.partition(".")[0], []).append(file)
         room = _MAX_STORED_BYTES
-        for count, (name, files) in enumerate(stretches.items()):
+        for count, (name, files) in enumerate(segments.items()):
             room -= sum(file.stat().st_size for file in files)
             if name != newest.name and (room < 0 or count >= _MAX_STORED):
                 for file in sorted(files):  # the one that names the others goes first

@@ -1,0 +1,47 @@
+"""ATen's operators on quantised tensors.
+
+The real numbers are rounded by a pair of quantise and dequantise nodes, between which onnxruntime uses integer kernels.
+"""
+
+from torchless._core.dtypes import DTYPES, limits, scalar_type
+from torchless._script.call import CallContext
+from torchless._script.values import Quantization, Tensor
+
+_KEEP_THEIR_QUANTIZATION = frozenset(
+    """relu relu6 hardtanh clamp clamp_min clamp_max leaky_relu threshold gelu mean max min topk sort clone view_copy
+    cat stack repeat flip index index_select gather masked_fill pad constant_pad_nd channel_shuffle pixel_shuffle
+    pixel_unshuffle""".split()
+)
+_SLIDING = ("pool", "upsample", "reflection_pad", "replication_pad")
+_FIXED_RANGES = {"sigmoid": (0, 1), "hardsigmoid": (0, 1), "tanh": (-1, 1)}
+
+
+def levels_of(call: CallContext, real: Tensor, quantization: Quantization, *, relu: bool = False) -> Tensor:
+    low, high = limits(dtype := DTYPES[quantization.dtype])
+    ends = max(low, quantization.zero_point) if relu else low, high
+    return call("quantized_decomposed.quantize_per_tensor.default", real, *quantization[:2], *ends, scalar_type(dtype))
+
+
+def from_levels(call: CallContext, levels: Tensor, scale: float, zero_point: int) -> Tensor:
+    arguments = scale, zero_point, *limits(levels.dtype), scalar_type(levels.dtype)
+    result = call("quantized_decomposed.dequantize_per_tensor.default", levels, *arguments)
+    result.quantization = Quantization(scale, zero_point, str(levels.type.dtype))
+    return result
+
+
+def rounded(call: CallContext, real: Tensor, quantization: Quantization, *, relu: bool = False) -> Tensor:
+    return from_levels(
+        call, levels_of(call, real, quantization, relu=relu), quantization.scale, quantization.zero_point
+    )
+
+
+def result_quantization(name: str, quantization: Quantization) -> Quantization:
+    """That of an ATen operator's result, given its first argument's."""
+    if name in _FIXED_RANGES:
+        (start, stop) = _FIXED_RANGES[name]
+        (low, high) = limits(DTYPES[quantization.dtype])
+        scale = (stop - start) / (high - low + 1)
+        return Quantization(scale, int(low - start / scale), quantization.dtype)
+    if name in _KEEP_THEIR_QUANTIZATION or any(part in name for part in _SLIDING):
+        return quantization
+    raise TypeError("it does not take a quantised tensor")
