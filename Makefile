@@ -6,7 +6,7 @@ PINNED = --quiet --constraint deploy/requirements/cpu.txt
 LOCK = $(UV) pip compile --quiet --upgrade --universal --python-version 3.11 --fork-strategy fewest \
 	--no-annotate --custom-compile-command 'make lock' pyproject.toml
 
-.PHONY: serve test lint soak fuzz fuzz-programs test-gpu-build test-image test-ray lock operator-list operator-store conformance benchmark fixtures demo-model
+.PHONY: serve test lint soak fuzz fuzz-programs test-gpu-build test-openvino test-image test-ray lock operator-list operator-store conformance benchmark fixtures demo-model
 
 serve: .venv/installed
 	.venv/bin/torchless serve --demo
@@ -30,6 +30,10 @@ fuzz: .fuzz/ready
 
 test-gpu-build: .gpu/ready
 	.gpu/bin/python -m pytest deploy/checks/test_gpu_build.py
+
+test-openvino: .openvino/ready
+	.openvino/bin/python -c 'import torchless; assert "openvino" in torchless.available_providers()'
+	.openvino/bin/pytest tests/runtime/test_providers.py
 
 test-image: .venv/ready
 	.venv/bin/pytest --capture=no deploy/checks/test_image.py
@@ -90,12 +94,14 @@ demo-model: .oracle/ready
 	$(@D)/bin/pip install $(PINNED) --editable . $(TOOLS)
 	touch $@
 
-# The GPU build of onnxruntime, without NVIDIA's libraries.
-.gpu/ready: pyproject.toml deploy/requirements/cuda.txt
-	$(PYTHON) -m venv .gpu
-	grep -v '^nvidia-' deploy/requirements/cuda.txt | .gpu/bin/pip install --quiet --no-deps --requirement /dev/stdin
-	.gpu/bin/pip install --quiet --no-deps --editable .
-	.gpu/bin/pip install --quiet pytest
+# The other builds of onnxruntime, each in place of the plain one. NVIDIA's libraries are left out.
+.gpu/ready: deploy/requirements/cuda.txt
+.openvino/ready: deploy/requirements/openvino.txt
+.gpu/ready .openvino/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	grep -v '^nvidia-' $(filter %.txt,$^) | $(@D)/bin/pip install --quiet --no-deps --requirement /dev/stdin
+	$(@D)/bin/pip install --quiet --no-deps --editable .
+	$(@D)/bin/pip install --quiet hypothesis pytest
 	touch $@
 
 .oracle/ready: pyproject.toml conformance/requirements.txt

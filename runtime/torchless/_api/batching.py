@@ -11,22 +11,22 @@ from torchless._core.manifest import CompiledMethod
 from torchless._core.signature import Signature, Value
 from torchless._engine.inputs import MOST_SIZE, check_inputs, shape_at_bounds
 
-Call: TypeAlias = Sequence[Value]
-Run: TypeAlias = Callable[[Call], list[Value]]
+Inputs: TypeAlias = Sequence[Value]
+Run: TypeAlias = Callable[[Inputs], list[Value]]
 Outcome: TypeAlias = list[Value] | Error
 
 
-def run_batch(method: CompiledMethod, run: Run, calls: Sequence[Call], max_rows: int) -> list[Outcome]:
+def run_batch(method: CompiledMethod, run: Run, calls: Sequence[Inputs], max_rows: int) -> list[Outcome]:
     """`run` checks and runs one call. The outputs of calls that were joined are separate parts of the same arrays."""
     outcomes: dict[int, Outcome] = {}
     if method.traits.batchable and len(calls) > 1:
         for rows in _batches(method, calls, max_rows):
-            joined = _together(method.signature, run, [calls[index] for index in rows], list(rows.values()))
+            joined = _run_joined(method.signature, run, [calls[index] for index in rows], list(rows.values()))
             outcomes.update(zip(rows, joined, strict=True))
-    return [outcomes[index] if index in outcomes else _alone(run, call) for index, call in enumerate(calls)]
+    return [outcomes[index] if index in outcomes else _run_alone(run, call) for index, call in enumerate(calls)]
 
 
-def _batches(method: CompiledMethod, calls: Sequence[Call], max_rows: int) -> Iterator[dict[int, int]]:
+def _batches(method: CompiledMethod, calls: Sequence[Inputs], max_rows: int) -> Iterator[dict[int, int]]:
     """The index of each call of a batch, with its number of rows. Calls that cannot be joined are in none."""
     bounds = [spec.max_shape[0] for spec in method.signature.inputs if spec.max_shape]
     most = min(max_rows, MOST_SIZE, *filter(None, bounds))
@@ -36,8 +36,9 @@ def _batches(method: CompiledMethod, calls: Sequence[Call], max_rows: int) -> It
         # Whether a call is accepted depends on nothing but this, and most calls look alike.
         outline = tuple([(v.dtype, v.shape) if type(v) is np.ndarray else (type(v), repr(v)) for v in call])
         if outline not in seen:
-            seen[outline] = _place(method, call)
-        if place := seen[outline]:
+            seen[outline] = _group_and_rows(method, call)
+        place = seen[outline]
+        if place:
             groups[place[0]].append((index, place[1]))
     for group in groups.values():
         batch = dict[int, int]()
@@ -52,7 +53,7 @@ def _batches(method: CompiledMethod, calls: Sequence[Call], max_rows: int) -> It
         yield batch
 
 
-def _place(method: CompiledMethod, call: Call) -> tuple[Hashable, int] | None:
+def _group_and_rows(method: CompiledMethod, call: Inputs) -> tuple[Hashable, int] | None:
     """What other calls must have in common with this one, and its number of rows."""
     tensors = [value for value in call if isinstance(value, np.ndarray)]
     if not _accepts(method.signature, call) or len({len(tensor) for tensor in tensors}) > 1:
@@ -67,12 +68,13 @@ def _place(method: CompiledMethod, call: Call) -> tuple[Hashable, int] | None:
     return tuple(value.shape[1:] if isinstance(value, np.ndarray) else repr(value) for value in call), len(tensors[0])
 
 
-def _together(signature: Signature, run: Run, calls: Sequence[Call], rows: Sequence[int]) -> list[Outcome]:
+def _run_joined(signature: Signature, run: Run, calls: Sequence[Inputs], rows: Sequence[int]) -> list[Outcome]:
     if len(calls) == 1:
-        return [_alone(run, calls[0])]
+        return [_run_alone(run, calls[0])]
     columns = zip(*calls, strict=True)
     joined = [np.concatenate(column) if isinstance(column[0], np.ndarray) else column[0] for column in columns]
-    if not isinstance(outputs := _alone(run, joined), Error):
+    outputs = _run_alone(run, joined)
+    if not isinstance(outputs, Error):
         outcomes: list[Outcome] = []
         end = 0
         for count in rows:
@@ -81,19 +83,19 @@ def _together(signature: Signature, run: Run, calls: Sequence[Call], rows: Seque
             outcomes.append([value[start:end] if isinstance(value, np.ndarray) else value for value in outputs])
         return outcomes
     if _accepts(signature, joined):  # it failed on someone's data
-        return [_alone(run, call) for call in calls]
+        return [_run_alone(run, call) for call in calls]
     halves = slice(len(calls) // 2), slice(len(calls) // 2, None)  # a guard of the export's forbids this many rows
-    return [outcome for half in halves for outcome in _together(signature, run, calls[half], rows[half])]
+    return [outcome for half in halves for outcome in _run_joined(signature, run, calls[half], rows[half])]
 
 
-def _alone(run: Run, call: Call) -> Outcome:
+def _run_alone(run: Run, call: Inputs) -> Outcome:
     try:
         return run(call)
     except Error as error:
         return error
 
 
-def _accepts(signature: Signature, call: Call) -> bool:
+def _accepts(signature: Signature, call: Inputs) -> bool:
     try:
         check_inputs(signature, call)
     except Error:

@@ -32,7 +32,8 @@ def executable_for(
     key = cache.key_for(digests, request, target.providers, target.library, digest_of(samples))
     for entry in cache.places_for(key):
         with suppress(FileNotFoundError, NotADirectoryError):
-            if executable := _from_cache(entry, target, jobs):
+            executable = _from_cache(entry, target, jobs)
+            if executable:
                 return executable
 
     checked: dict[str, Runner] = {}

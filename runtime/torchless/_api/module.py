@@ -100,7 +100,8 @@ class Module:
     def run_bundled(self, method: str = "forward") -> list[list[Value]]:
         """The outputs for each of a method's sets, run in order on fresh state. NotFoundError if it has none."""
         self.method_meta(method)
-        if not (bundles := self.bundled_inputs().get(method)):
+        bundles = self.bundled_inputs().get(method)
+        if not bundles:
             raise NotFoundError(f"{method} has no bundled inputs; {HOW_TO_BUNDLE[self.format]}")
         with self.clone() as scratch:
             return [scratch.run(method, *bundle.inputs) for bundle in bundles]

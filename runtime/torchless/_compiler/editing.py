@@ -77,7 +77,8 @@ def optional_input(node: ir.Node, index: int) -> ir.Value | None:
 
 def constant_of(value: ir.Value | None) -> Array | None:
     """The elements of an initializer or of a Constant node. Exporters often leave an Identity or a Cast on it."""
-    if source := operands(value, "Identity"):
+    source = operands(value, "Identity")
+    if source:
         return constant_of(source[0])
     if (source := operands(value, "Cast")) and value is not None and value.dtype == ir.DataType.FLOAT:
         array = constant_of(source[0])

@@ -68,7 +68,8 @@ def _in_child() -> None:
         _forked_during_load = True
     running.after_fork()
     for reference in list(_watched):
-        if (owner := reference()) is not None:
+        owner = reference()
+        if owner is not None:
             owner._after_fork()
     _forking.owners = None
 

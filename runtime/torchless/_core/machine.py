@@ -18,9 +18,8 @@ IS_OLD_ONNXRUNTIME = [int(part) for part in onnxruntime.__version__.split(".")[:
 
 def available_providers() -> list[str]:
     """The short names of the providers in this build of onnxruntime, such as `cpu` and `cuda`."""
-    return [
-        name for name in map(short_name, onnxruntime.get_available_providers()) if name != "azure"
-    ]  # it runs no graph
+    names = map(short_name, onnxruntime.get_available_providers())
+    return [name for name in names if name != "azure"]  # that one runs no graph
 
 
 def short_name(name: str) -> str:

@@ -63,7 +63,8 @@ class Pin:
         descriptor = os.open(folder, os.O_RDONLY)
         weakref.finalize(self, os.close, descriptor)
         fcntl.flock(descriptor, fcntl.LOCK_SH)
-        if not os.path.samestat(status := os.fstat(descriptor), folder.stat()):  # evicted and rebuilt while we waited
+        status = os.fstat(descriptor)
+        if not os.path.samestat(status, folder.stat()):  # evicted and rebuilt while we waited
             raise FileNotFoundError(folder)
         self.inode = status.st_ino
         """Tells the folder from one that is rebuilt in its place."""

@@ -37,7 +37,8 @@ class CompilerProcess:
 
     def _after_fork(self) -> None:
         """Leaves the process to the parent. Our copies of its pipes would keep it alive after the parent's death."""
-        if (process := self._process) is not None:
+        process = self._process
+        if process is not None:
             process.returncode = 0  # or Popen warns that it is still running
             with suppress(OSError):  # another thread was closing them
                 self._connection.close()
@@ -47,7 +48,8 @@ class CompilerProcess:
 
     def close(self) -> None:
         self._closed = True
-        if (process := self._process) is not None:
+        process = self._process
+        if process is not None:
             process.kill()  # which ends the job in progress, and so frees the lock
         with self._lock:
             self._stop()

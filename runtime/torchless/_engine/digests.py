@@ -73,7 +73,8 @@ def _is_large(stamp: tuple[int, ...]) -> bool:
 def _digest(path: Path, stamp: tuple[int, ...]) -> str:
     note = cache_folder() / f"{PREFIX}digests" / "-".join(map(str, stamp))
     with suppress(OSError):
-        if len(known := note.read_bytes()) == hashlib.sha256().digest_size:
+        known = note.read_bytes()
+        if len(known) == hashlib.sha256().digest_size:
             return known.hex()
     # A file that was written a moment ago could be written again without its times changing.
     settled = time.time_ns() - stamp[-1] > _SETTLED_NS
@@ -88,7 +89,8 @@ def _digest(path: Path, stamp: tuple[int, ...]) -> str:
 def _remember(note: Path, digest: bytes) -> None:
     note.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     note.parent.mkdir(exist_ok=True)
-    if len(notes := list(note.parent.iterdir())) >= _MAX_NOTES:
+    notes = list(note.parent.iterdir())
+    if len(notes) >= _MAX_NOTES:
         for old in sorted(notes, key=os.path.getmtime)[: _MAX_NOTES // 2]:
             old.unlink()
     _write(note, digest)

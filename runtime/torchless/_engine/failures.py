@@ -62,7 +62,8 @@ def _is_ours(model: Path) -> bool:
 
 def _reason(error: Exception, model: Path | None = None) -> str:
     """onnxruntime's message without its status prefix, source locations and C++ signatures."""
-    if guard := re.search(r"guard \d+: ([^';]*)", str(error)):
+    guard = re.search(r"guard \d+: ([^';]*)", str(error))
+    if guard:
         return guard[1]  # the name of a node that `onnx_guards` added says why it failed
     text = str(error).rpartition("[OpenVINO-EP]")[2].replace(f"Load model from {model} failed:", "")
     text = re.sub(

@@ -73,17 +73,20 @@ class Caches:
         self._bound.clear()
 
     def _identity(self, state: list[Array]) -> tuple[int, ...]:
+        """Tells one module's caches from another's."""
         return tuple(map(id, map(state.__getitem__, self._names)))
 
     def _bind(self, state: list[Array]) -> _Bound:
-        """This takes a few percent of a token's time, so the result is kept for as long as all its arrays are."""
+        """Binding takes a few percent of a token's time, so a binding is kept for as long as its arrays live."""
         if not all(_is_in_block(state[index]) for index in self._names):
             for index, cache in empty_caches({index: state[index].shape for index in self._names}).items():
-                cache[...], state[index] = state[index], cache
+                cache[...] = state[index]
+                state[index] = cache
         buffers = {names: state[index].swapaxes(1, 2) for index, names in self._names.items()}
         blocks = {(span, id(state[i].base)): (span, np.asarray(state[i].base)) for i, span in self._spans.items()}
         key = self._identity(state)
-        self._bound[key] = bound = _Bound(self._session.bind(self._fetched, buffers), [*blocks.values()])
+        bound = _Bound(self._session.bind(self._fetched, buffers), list(blocks.values()))
+        self._bound[key] = bound
         for index in self._names:
             weakref.finalize(state[index], self._bound.pop, key, None)
         return bound
@@ -99,7 +102,8 @@ def _rows(span: Span, feed: Mapping[str, Array], capacity: int) -> slice:
     count = span.tokens if isinstance(span.tokens, int) else feed[span.tokens[0]].shape[span.tokens[1]]
     if not count or not feed[span.position].size:
         raise InvalidArgumentError("llama.update_cache: there must be a position and at least one token")
-    if (start := int(feed[span.position].item(0))) < 0:
+    start = int(feed[span.position].item(0))
+    if start < 0:
         raise InvalidArgumentError("llama.update_cache: the position is negative")
     if start + count > capacity:
         raise InvalidArgumentError(

@@ -57,13 +57,13 @@ def check_input(signature: Signature, index: int, value: Value) -> None:
         return
     if spec.tag != "Tensor":
         if not _scalar_fits(spec, value, *signature.double_tolerance):
-            why = " (it was fixed at export)" if spec.frozen and SCALAR_TAGS.get(type(value)) == spec.tag else ""
-            why = why or (" (it does not fit in 64 bits)" if spec.tag == "Int" and type(value) is int else "")
-            raise InvalidArgumentError(_mismatch(index, spec, value) + why)
+            raise InvalidArgumentError(_mismatch(index, spec, value) + _why_scalar_misfits(spec, value))
     elif not isinstance(value, np.ndarray) or value.dtype not in _allowed(spec):
         raise InvalidArgumentError(_mismatch(index, spec, value))
-    elif value.shape != spec.shape and (why_not := _misfit(spec, value)) is not None:
-        raise InvalidArgumentError(_mismatch(index, spec, value) + why_not, signature.shape_error_code)
+    elif value.shape != spec.shape:
+        reason = _why_shape_misfits(spec, value)
+        if reason is not None:
+            raise InvalidArgumentError(_mismatch(index, spec, value) + reason, signature.shape_error_code)
 
 
 def check_guards(signature: Signature, values: Sequence[Value]) -> None:
@@ -91,7 +91,8 @@ def check_guards(signature: Signature, values: Sequence[Value]) -> None:
 def example_inputs(signature: Signature) -> list[Value]:
     """Tensors of ones, and scalars at their traced values."""
     check_count(signature, len(signature.inputs))
-    if name := input_without_example(signature):
+    name = input_without_example(signature)
+    if name:
         raise InvalidArgumentError(f"the file does not say what dtype and shape {name} has", "NotSupported")
     dtypes = [(spec, spec.dtype or spec.sample_dtype) for spec in signature.inputs]
     return [np.ones(example_shape(spec), DTYPES[dtype]) if dtype else spec.value for spec, dtype in dtypes]
@@ -130,7 +131,17 @@ def _scalar_fits(spec: Spec, value: Value, absolute: float, relative: float) -> 
     return repr(value) == repr(spec.value)  # NaN too equals itself this way
 
 
-def _misfit(spec: Spec, value: Array) -> str | None:
+def _why_scalar_misfits(spec: Spec, value: Value) -> str:
+    """The end of the error's message. It is empty if the value's tag says it all."""
+    if spec.frozen and SCALAR_TAGS.get(type(value)) == spec.tag:
+        return " (it was fixed at export)"
+    if spec.tag == "Int" and type(value) is int:
+        return " (it does not fit in 64 bits)"
+    return ""
+
+
+def _why_shape_misfits(spec: Spec, value: Array) -> str | None:
+    """The end of the error's message, which is empty for a wrong rank. None if the shape fits."""
     if spec.shape is None:
         return None
     if value.ndim != len(spec.shape):
@@ -138,7 +149,8 @@ def _misfit(spec: Spec, value: Array) -> str | None:
     for axis, (size, fixed) in enumerate(zip(value.shape, spec.shape, strict=True)):
         if fixed not in (-1, size):
             return f": dimension {axis} must be {fixed}"
-        if spec.max_shape and (most := spec.max_shape[axis]) is not None and size > most:
+        most = spec.max_shape[axis] if spec.max_shape else None
+        if most is not None and size > most:
             return f": dimension {axis} must be at most {most}"
     return None
 

@@ -17,7 +17,8 @@ _PACKAGES = {"openvino": "onnxruntime-openvino", "cuda": "onnxruntime-gpu", "ten
 
 def resolve(name: str) -> str:
     """onnxruntime's name for a provider."""
-    for known in (available := onnxruntime.get_available_providers()):
+    available = onnxruntime.get_available_providers()
+    for known in available:
         if short_name(name) == short_name(known):
             return str(known)
     package = _PACKAGES.get(short_name(name))
@@ -39,7 +40,8 @@ def plug_in_devices(library: str) -> list[Any]:
         onnxruntime.register_execution_provider_library(Path(library).stem, library)
     except Exception as error:  # onnxruntime's errors have no common base
         raise UnsupportedError(f"{library} is not a plug-in provider that can be loaded: {error}") from error
-    if not (devices := [device for device in onnxruntime.get_ep_devices() if device.ep_name not in before]):
+    devices = [device for device in onnxruntime.get_ep_devices() if device.ep_name not in before]
+    if not devices:
         onnxruntime.unregister_execution_provider_library(Path(library).stem)
         raise UnsupportedError(f"the plug-in provider {library} offers no device on this machine")
     return devices[:1]
@@ -64,7 +66,8 @@ def prepared(name: str, given: Mapping[str, str], threads: int, bf16: bool) -> d
 def require_bf16(name: str, given: Mapping[str, str]) -> None:
     if name not in (OPENVINO, TENSORRT):
         raise UnsupportedError(
-            f"the provider {short_name(name)} has no bf16; choose openvino (the package onnxruntime-openvino) or tensorrt"
+            f"the provider {short_name(name)} has no bf16; "
+            "choose openvino (the package onnxruntime-openvino) or tensorrt"
         )
     if name == OPENVINO and given.get("device_type", "CPU") == "CPU" and not has_bfloat16():
         raise UnsupportedError("this processor has no bf16 instructions (AVX-512 BF16 or AMX); use float32 or int8")

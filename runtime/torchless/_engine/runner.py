@@ -34,6 +34,7 @@ class Runner:
         self._caches = Caches(graph, self.session, self._fetched) if in_place and self.session else None
 
     def moved_to(self, folder: Path) -> None:
+        """Tells the session that its graph's folder has been renamed."""
         if self.session:
             self.session.moved_to(folder / str(self.graph.file))
 
@@ -53,8 +54,9 @@ class Runner:
     def _committed(self, fetched: list[Array], state: list[Array]) -> list[Array | None]:
         graph = self.graph
         results = dict(zip(self._fetched, fetched, strict=True))
-        if graph.checks and (failure := int(results[FAILURE])) < len(graph.checks):
-            raise InvalidArgumentError(graph.checks[failure])
+        first_failed = int(results[FAILURE]) if graph.checks else 0
+        if first_failed < len(graph.checks):
+            raise InvalidArgumentError(graph.checks[first_failed])
         try:
             for name, shape in graph.shapes.items():
                 results[name] = results[name].reshape(results[shape])

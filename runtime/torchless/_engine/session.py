@@ -126,7 +126,8 @@ class Session:
         """The providers that were given part of the graph. onnxruntime falls back to the CPU with only a warning."""
         assigned = {part.ep_name for part in self._session.get_provider_graph_assignment_info()}
         registered = self._session.get_providers()
-        if idle := [name for name in wanted if name not in registered]:
+        idle = [name for name in wanted if name not in registered]
+        if idle:
             raise UnsupportedError(f"{', '.join(idle)} was asked for, but is not active; check its driver and options")
         return [name for name in registered if name in assigned]
 

@@ -8,6 +8,8 @@ from torchless._core.manifest import Graph
 
 
 class Run(msgspec.Struct, frozen=True, tag=True):
+    """Runs a graph on the registers that it `reads`, and puts its results in those that it `writes`."""
+
     graph: Graph
     reads: tuple[int, ...]
     writes: tuple[int, ...]
@@ -24,7 +26,7 @@ class Copy(msgspec.Struct, frozen=True, tag=True):
 
 
 class Jump(msgspec.Struct, frozen=True, tag=True):
-    """Goes to `target`, unless it reads a register and that holds `unless`."""
+    """Goes to `target`. If it `reads` a register, it does not when that has the truth value `unless`."""
 
     target: int
     reads: tuple[int, ...] = ()

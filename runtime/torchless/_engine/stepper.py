@@ -1,4 +1,4 @@
-"""Runs a plan one instruction at a time."""
+"""Runs a method one instruction at a time."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -42,7 +42,7 @@ class Stepper:
         self._registers |= {register: state[index] for index, register in plan.state.items()}
         self._next = 0
         self._needed_until = _lifetimes(plan)
-        self._settle()
+        self._advance_to_instruction()
 
     @property
     def finished(self) -> bool:
@@ -59,16 +59,16 @@ class Stepper:
 
     def step(self) -> Step | None:
         """Runs the next instruction, or gives None at the end. If it fails, it is still the next."""
-        self._settle()
+        self._advance_to_instruction()
         operation = None if self.finished else self._plan.operations[self._next]
         if not isinstance(operation, Run):
             return None
         step = self._run(operation)
-        self._settle()
+        self._advance_to_instruction()
         return step
 
-    def _settle(self) -> None:
-        """Does whatever lies between two instructions."""
+    def _advance_to_instruction(self) -> None:
+        """Does the jumps and copies that lie between two instructions, and drops the registers that are dead."""
         while not self.finished:
             operation = self._plan.operations[self._next]
             if isinstance(operation, Run):
@@ -103,8 +103,9 @@ def _lifetimes(plan: StepPlan) -> dict[int, int]:
     """The last position at which each register may be read."""
     last: dict[int, int] = {}
     for position, operation in enumerate(plan.operations):
-        looped = isinstance(operation, Jump) and operation.target <= position
-        for earlier in plan.operations[operation.target : position] if isinstance(operation, Jump) and looped else ():
-            last.update(dict.fromkeys(earlier.reads, position))
+        if isinstance(operation, Jump):
+            # A jump backwards closes a loop, whose body will read its registers again.
+            for earlier in plan.operations[operation.target : position]:
+                last.update(dict.fromkeys(earlier.reads, position))
         last.update(dict.fromkeys(operation.reads, position))
     return last | dict.fromkeys([*plan.outputs, *plan.updates.values()], len(plan.operations))

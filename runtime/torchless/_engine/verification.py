@@ -89,7 +89,8 @@ def _attempt(
         where = f"output {index}" + (f" ({names[index]})" if index < len(names) else "")
         if _kind(got) != _kind(expected):
             return {"status": "failed", "error": f"{where}: got {described(got)}, expected {described(expected)}"}
-        if difference := _largest_difference(got, expected, rtol, atol):
+        difference = _largest_difference(got, expected, rtol, atol)
+        if difference:
             differences.append((*difference, index, where))
     if not differences:
         return {"status": "passed"}
@@ -103,7 +104,8 @@ def _attempt_ones(run: Run, signature: Signature) -> Report:
     if signature.uncallable:
         return {"status": "skipped", "error": signature.uncallable}
     tensors = [spec for spec in signature.inputs if spec.tag == "Tensor" and not spec.nullable]
-    if unknown := [spec.name for spec in tensors if spec.dtype is None or spec.shape is None]:
+    unknown = [spec.name for spec in tensors if spec.dtype is None or spec.shape is None]
+    if unknown:
         return {"status": "skipped", "error": f"the file does not say what dtype and shape {unknown[0]} has"}
     if sum(math.prod(example_shape(s)) * DTYPES[str(s.dtype)].itemsize for s in tensors) > _ONES_MAX_BYTES:
         return {"status": "skipped", "error": "inputs at their upper bounds would take more than 1 GiB"}
@@ -143,7 +145,8 @@ def _largest_difference(
     wanted = np.asarray(expected)
     if got is None or isinstance(got, str) or not found.size:
         return None
-    if is_exact := found.dtype.kind in "biu":
+    is_exact = found.dtype.kind in "biu"
+    if is_exact:
         close = same = found == wanted
     else:
         relative, absolute = _HALF_TOLERANCE if found.dtype in HALVES else _TOLERANCE

@@ -76,7 +76,8 @@ def _fastest_that_agrees(variants: "_Variants", reference: Reference) -> Checked
             return None
         return runner if reference.agrees(runner) else None
 
-    if runner := agreeing(()):
+    runner = agreeing(())
+    if runner:
         return Checked(runner)
     # Where turning off either of two would do, the earlier one is kept. Folding often only prepares another's fault.
     suspects = [optimizers.PREPACKING, *optimizers.FOLDING, *sorted(variants.fusions), *optimizers.REWRITING]

@@ -46,17 +46,20 @@ def _replace(product: ir.Node, source: ir.Value | None, weight: ir.Value | None,
 
 
 def _either_way(value: ir.Value | None, op_type: str) -> Iterator[tuple[ir.Value | None, ir.Value | None]]:
-    if pair := operands(value, op_type):
+    pair = operands(value, op_type)
+    if pair:
         yield pair[0], pair[-1]
         yield pair[-1], pair[0]
 
 
 def _quotients(value: ir.Value | None) -> Iterator[tuple[ir.Value | None, ir.Value | None]]:
     """The ways in which `value` is a dividend over a divisor."""
-    if pair := operands(value, "Div"):
+    pair = operands(value, "Div")
+    if pair:
         yield pair[0], pair[-1]
     for dividend, factor in _either_way(value, "Mul"):
-        if reciprocal := operands(factor, "Reciprocal"):
+        reciprocal = operands(factor, "Reciprocal")
+        if reciprocal:
             yield dividend, reciprocal[0]
         elif (inverse := operands(factor, "Div")) and number_of(inverse[0]) == 1:
             yield dividend, inverse[-1]

@@ -154,7 +154,8 @@ def _product_steps(layer: ir.Node) -> Array | None:
 def _before_reshape(value: ir.Value | None) -> ir.Value | None:
     """onnxruntime moves a DequantizeLinear through a change of shape or layout."""
     for op_type in ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "MaxPool", "Slice"):
-        if inputs := operands(value, op_type):
+        inputs = operands(value, op_type)
+        if inputs:
             return _before_reshape(inputs[0])
     return value
 
