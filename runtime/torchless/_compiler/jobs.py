@@ -9,7 +9,7 @@ import msgspec
 
 from torchless._compiler.checking import Fused
 from torchless._compiler.finishing import finish
-from torchless._compiler.front_ends.exported import Translation
+from torchless._compiler.front_ends.exported import ExportedProgram
 from torchless._compiler.front_ends.mobile import MobileFile
 from torchless._compiler.front_ends.onnx_file import OnnxFile
 from torchless._compiler.front_ends.segments import compile_segment, infer_types
@@ -92,7 +92,7 @@ def _build(job: Build) -> dict[str, Runner]:
 
     def fused(name: str) -> Fused:
         graph = manifest.methods[name].graph
-        return front_end.fused(name, graph, folder, weights) if isinstance(front_end, Translation) else Fused(graph)
+        return front_end.fused(name, graph, folder, weights) if isinstance(front_end, ExportedProgram) else Fused(graph)
 
     finished, runners = finish(job, manifest, fused)
     finished.write(folder)
@@ -118,13 +118,13 @@ def _cut_into_steps(job: CutIntoSteps) -> None:
     source, copies = _read_copies(job.folder, manifest.request)
     prefix = job.folder / f"steps-{secrets.token_hex(8)}"  # another process may be doing the same
     weights = WeightStore(prefix.with_suffix(".weights"), copies)
-    plan = Translation(source).cut(job.method, prefix, weights, manifest.methods[job.method].graph.turned_off)
+    plan = ExportedProgram(source).cut(job.method, prefix, weights, manifest.methods[job.method].graph.turned_off)
     prefix.write_bytes(msgspec.msgpack.encode(plan))
     seal_parts(prefix)
     prefix.replace(job.plan)
 
 
-def _front_end(source: Source) -> Translation | OnnxFile | MobileFile:
+def _front_end(source: Source) -> ExportedProgram | OnnxFile | MobileFile:
     kind = format_of(source.program)
     if source.model_name is not None and kind != "pt2":
         raise NotFoundError(f"there is no model {source.model_name!r}: only a .pt2 archive holds named models")
@@ -132,7 +132,7 @@ def _front_end(source: Source) -> Translation | OnnxFile | MobileFile:
         return OnnxFile(source)
     if kind == "ptl":
         return MobileFile(source, _AtOnce())
-    return Translation(source)
+    return ExportedProgram(source)
 
 
 def _read_copies(folder: Path, request: Request, max_bytes: int | None = None) -> tuple[Source, dict[str, memoryview]]:

@@ -23,7 +23,7 @@ from torchless._graph.functionalize import functionalize
 from torchless._graph.ir import Region, Value, values_in
 
 
-class Translation:
+class ExportedProgram:
     """A `.pt2` or `.pte` as ONNX models in memory. It can be saved if nothing is missing."""
 
     def __init__(self, source: Source) -> None:
