@@ -16,7 +16,10 @@ _ALIGNMENT = 64
 
 
 class WeightStore:
-    """What is in none of `files`, as it has been transposed or repacked, is appended to the file `derived`."""
+    """Says where each weight is stored.
+
+    One that lies in none of `files`, because it was transposed or repacked, is appended to the file `derived`.
+    """
 
     def __init__(self, derived: Path, files: Mapping[str, memoryview]) -> None:
         self._path = derived
@@ -38,8 +41,9 @@ class WeightStore:
 
     def start_value(self, array: Array) -> Stored:
         """Like `store`, but a tensor of zeros, such as an empty cache, takes no room."""
-        one = array[(slice(1),) * array.ndim] if not any(array.strides) else array
-        is_zero = not np.ascontiguousarray(one).reshape(-1).view(np.uint8).any()
+        # An array that repeats a single element, with strides of 0, is judged by that element.
+        elements = array if any(array.strides) else array[(slice(1),) * array.ndim]
+        is_zero = not np.ascontiguousarray(elements).reshape(-1).view(np.uint8).any()
         return Stored(array.dtype.name, array.shape) if is_zero else self.store(array)
 
     def bundle(self, bundle: Bundle) -> StoredBundle:

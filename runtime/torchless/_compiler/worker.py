@@ -46,7 +46,7 @@ def _outcome(job: Job[Result]) -> Result | Error | OSError:
 
 
 class _ToParent(QueueHandler):
-    """Its queue is the connection. The parent logs each record wherever its own go."""
+    """Sends log records over the connection to the parent, which logs them as its own."""
 
     def enqueue(self, record: logging.LogRecord) -> None:
         cast("Connection", self.queue).send(record)
@@ -54,15 +54,15 @@ class _ToParent(QueueHandler):
 
 @contextmanager
 def _memory_bounded(max_bytes: int | None) -> Iterator[None]:
-    """The readers refuse what a file declares. This stops what they cannot foresee, such as an operator's constant."""
-    before = soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    """Limits the process's memory, for allocations that the readers cannot foresee, such as an operator's constant."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     if max_bytes is not None and soft == resource.RLIM_INFINITY and sys.platform == "linux":
         room = psutil.Process().memory_info().data + _COPIES * max_bytes + _WORKING_BYTES
         resource.setrlimit(resource.RLIMIT_DATA, (min(room, sys.maxsize), hard))
     try:
         yield
     finally:
-        resource.setrlimit(resource.RLIMIT_DATA, before)
+        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
 
 
 def _die_with_parent() -> None:
@@ -73,7 +73,8 @@ def _die_with_parent() -> None:
     signal.signal(signal.SIGIO, signal.SIG_DFL)
     fcntl.fcntl(sys.stdin, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(sys.stdin, fcntl.F_SETFL, os.O_ASYNC)
-    (watch := select.poll()).register(sys.stdin, select.POLLHUP)
+    watch = select.poll()
+    watch.register(sys.stdin, select.POLLHUP)
     if watch.poll(0):  # it died while we were starting
         sys.exit()
 

@@ -112,12 +112,8 @@ class Builder:
         ]
         if name in _BROADCASTING and shapes == [None]:
             shapes = [broadcast_shapes(*(tensor.shape for tensor in inputs if tensor is not None))]
-        types = [
-            (dtype, _merged(name, given, found))
-            for given, (dtype, found) in zip(
-                shapes, inference.infer(name, inputs, attributes, len(shapes)), strict=True
-            )
-        ]
+        inferred = inference.infer(name, inputs, attributes, len(shapes))
+        types = [(dtype, _merged(name, given, found)) for given, (dtype, found) in zip(shapes, inferred, strict=True)]
         results = self.emit_typed(name, inputs, attributes, types)
         self.scope.emitted[key] = [
             result if dtype is None else result.to(dtype) for result, dtype in zip(results, narrower, strict=True)
@@ -159,7 +155,7 @@ class Builder:
         return [self._tensors[value] for value in inputs if value is not None]
 
     def before_transpose(self, tensor: Tensor) -> tuple[Tensor, Sequence[int]] | None:
-        """What `tensor` is a permutation of, and which."""
+        """The input and the permutation of the Transpose that made `tensor`, if one did."""
         node = tensor.value.producer()
         if node is not None and node.op_type == "Transpose" and node.inputs[0]:
             return self._tensors[node.inputs[0]], node.attributes["perm"].as_ints()
@@ -209,7 +205,9 @@ class Builder:
 def _attribute(value: Any) -> Any:
     if isinstance(value, np.dtype):
         return int(ir.DataType.from_numpy(value))
-    return int(value) if isinstance(value, bool) else list(value) if isinstance(value, tuple) else value
+    if isinstance(value, bool):
+        return int(value)
+    return list(value) if isinstance(value, tuple) else value
 
 
 def _merged(
@@ -217,6 +215,8 @@ def _merged(
 ) -> Sequence[Size | None]:
     if given is None and found is None:
         raise TypeError(f"ONNX cannot infer the rank of this {name}; pass shape=")
-    if given is None or found is None:
-        return given if given is not None else found or []
+    if given is None:
+        return found or []
+    if found is None:
+        return given
     return [inferred if size is None else size for size, inferred in zip(given, found, strict=True)]

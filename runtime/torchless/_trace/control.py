@@ -63,13 +63,14 @@ def loop(
         del builder.messages[messages:]
         with builder.nested() as scope:
             index = builder.input(INT64, [])
-            _ = builder.input(BOOL, [])
+            builder.input(BOOL, [])  # the condition
             entering = [builder.input(tensor.dtype, shape) for tensor, shape in zip(carried, shapes, strict=True)]
-            builder.input(INT64, [])
+            builder.input(INT64, [])  # the first failure, which is carried too
             again, leaving, stacked = body(index, entering)
             failure = builder.first_failure()
             again = as_tensor(again, BOOL).reshape([])
-            for result in (again & failure.eq(NO_FAILURE) if scope.failures else again, *leaving, failure, *stacked):
+            continues = again & failure.eq(NO_FAILURE) if scope.failures else again
+            for result in (continues, *leaving, failure, *stacked):
                 builder.output(result)
         stable = [
             [size if size == kept else None for size, kept in zip(shape, _common_shape(old, new), strict=True)]
@@ -81,10 +82,10 @@ def loop(
 
     rounds = count if condition is True and again.data is not None and not scope.failures else None
     types = [(tensor.dtype, shape) for tensor, shape in zip(carried, shapes, strict=True)]
-    types += [
-        (INT64, []),
-        *((t.dtype, [rounds, *(n if isinstance(n, int) else None for n in t.shape)]) for t in stacked),
-    ]
+    types.append((INT64, []))
+    for row in stacked:
+        fixed_sizes = [size if isinstance(size, int) else None for size in row.shape]
+        types.append((row.dtype, [rounds, *fixed_sizes]))
     limit = None if count is None else as_tensor(count, INT64)
     inputs = [limit, as_tensor(condition, BOOL).reshape([]), *carried, as_tensor(NO_FAILURE, INT64)]
     results = builder.emit_typed("Loop", inputs, {"body": scope.graph}, types)

@@ -32,7 +32,7 @@ class Kernel:
 
 
 def _sliding(input: Tensor, kernel: Kernel) -> list[Tensor]:
-    """With no room for one window, pools divide by zero, or these make up an answer. Conv hangs on an empty filter."""
+    """With no room for one window, a kernel divides by zero or makes up an answer. Conv hangs on an empty filter."""
     if input.shape[0] == 0:  # the result is then a constant
         return kernel(input)
     axes = input.ndim - 2
@@ -53,7 +53,7 @@ def _sliding(input: Tensor, kernel: Kernel) -> list[Tensor]:
 
 
 def _transposed_convolution(input: Tensor, kernel: Kernel) -> list[Tensor]:
-    """In three dimensions it crashes on a spatial size of 0."""
+    """In three dimensions, ConvTranspose crashes on a spatial size of 0."""
     if input.shape[0] == 0:
         return kernel(input)
     results = [size for size in (kernel.shapes[0] or ())[2:] if size is not None]
@@ -63,12 +63,12 @@ def _transposed_convolution(input: Tensor, kernel: Kernel) -> list[Tensor]:
 
 
 def _global_pool(input: Tensor, kernel: Kernel) -> list[Tensor]:
-    """It divides by zero if both the batch and the image are empty."""
+    """GlobalAveragePool divides by zero if both the batch and the image are empty."""
     return kernel(input if input.shape[0] == 0 else guarded(input, input.shape[2:], "the input is empty"))
 
 
 def _instance_norm(input: Tensor, kernel: Kernel) -> list[Tensor]:
-    """It reads from a null pointer for channels without elements, so those are passed as an empty batch."""
+    """The kernel reads from a null pointer for channels without elements, so those are passed as an empty batch."""
     batch, channels, *sizes = input.shape
     doubtful = unproven(input, sizes)
     if not doubtful:
@@ -86,13 +86,13 @@ def _recurrent(input: Tensor, kernel: Kernel) -> list[Tensor]:
 
 
 def _integer_product(input: Tensor, kernel: Kernel) -> list[Tensor]:
-    """A sum of no terms is left unwritten."""
+    """MatMulInteger leaves a sum of no terms unwritten, so such a product is multiplied by 0."""
     (product,) = kernel(input)
     return [product * smaller(input.shape[-1], 1)]
 
 
 def _product(input: Tensor, kernel: Kernel) -> list[Tensor]:
-    """onnxruntime makes an integer product of one whose operands were dequantised."""
+    """onnxruntime turns a product of dequantised operands into an integer one, which needs at least one term."""
     depth = input.shape[-1]
     if bounds(depth)[0] < 1 and any(node.op_type == "DequantizeLinear" for node, _ in upstream(kernel.weight)):
         input = guarded(input, [depth], "a quantised product needs at least one term")

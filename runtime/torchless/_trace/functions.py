@@ -37,9 +37,8 @@ def concat(tensors: Sequence[Tensor], dim: int) -> Tensor:
     kept = [tensor for tensor in tensors if tensor.shape[dim] != 0] or [tensors[0]]
     if len(kept) == 1:
         return kept[0]
-    shape = [
-        min(sizes, key=lambda size: isinstance(size, SymInt)) for sizes in zip(*(t.shape for t in kept), strict=True)
-    ]
+    columns = zip(*(tensor.shape for tensor in kept), strict=True)
+    shape = [min(sizes, key=lambda size: isinstance(size, SymInt)) for sizes in columns]  # a fixed size, if any
     shape[dim] = sum(tensor.shape[dim] for tensor in kept)
     # The kernel does not look at the sizes of an empty input, and leaves that input's part of the result unwritten.
     for tensor in kept:
@@ -114,7 +113,9 @@ def check(holds: Tensor | bool, message: str) -> None:
         return
     builder = current()
     broken = as_tensor(True, BOOL) if holds is False else any_true(~holds)
-    if (broken.data is None or broken.data) and (key := ("check", broken.value)) not in builder.scope.emitted:
+    key = ("check", broken.value)
+    may_fail = broken.data is None or bool(broken.data)
+    if may_fail and key not in builder.scope.emitted:
         builder.scope.emitted[key] = []  # a second check of the same thing could never be the first to fail
         builder.scope.failures.append(where(broken, as_tensor(len(builder.messages), INT64), NO_FAILURE))
         builder.messages.append(f"{builder.place}: {message}")

@@ -30,7 +30,7 @@ def cuda_kernels() -> Table:
 
 
 def listed(provider: str) -> Table:
-    """What the installed onnxruntime says. It ends the process unless all of its providers can start."""
+    """Asks the installed onnxruntime, which ends the process unless all of its providers can start."""
     table: Table = defaultdict(lambda: defaultdict(set))
     for kernel in onnxruntime_internals.get_all_opkernel_def():
         if kernel.provider == provider and not kernel.domain and _serves(kernel.op_name, *kernel.version_range):

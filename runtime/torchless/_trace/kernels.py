@@ -35,8 +35,12 @@ def widening(
     wanted = list(dtypes)
     restored = {}
     for index, (variable, dtype) in enumerate(zip(variables, dtypes, strict=True)):
-        # An operator without a kernel is a function of other operators, which we only trust in float32.
-        supported = kernel.get(variable) if kernel else {_spelling(FLOAT32)} if index == 0 else None
+        if kernel:
+            supported = kernel.get(variable)
+        elif index == 0:  # an operator without a kernel is a function of others, which we only trust in float32
+            supported = {_spelling(FLOAT32)}
+        else:
+            supported = None
         if dtype is None or supported is None or _spelling(dtype) in supported:
             continue
         wanted[index] = next((wider for wider in _WIDER.get(dtype, ()) if _spelling(wider) in supported), None)
@@ -48,4 +52,5 @@ def widening(
 
 
 def _spelling(dtype: DType) -> str:
-    return f"tensor({({'float32': 'float', 'float64': 'double'}).get(dtype.name, dtype.name)})"
+    onnx_names = {"float32": "float", "float64": "double"}
+    return f"tensor({onnx_names.get(dtype.name, dtype.name)})"

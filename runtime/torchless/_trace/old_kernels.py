@@ -36,12 +36,12 @@ def _sign(input: Tensor, **_: Any) -> Tensor | None:
 
 
 def _erf(input: Tensor, **_: Any) -> Tensor:
-    """It gives 1 for NaN."""
+    """The old kernel gives 1 for NaN."""
     return _where(current().emit("IsNaN", [input])[0], input, current().emit("Erf", [input])[0])
 
 
 def _mod(input: Tensor, divisor: Tensor, fmod: bool = False, **_: Any) -> Tensor | None:
-    """With `fmod`, int64 goes through float64."""
+    """With `fmod`, the old kernel computes int64 in float64, which loses bits."""
     if input.dtype != INT64 or not fmod:
         return None
     (rest,) = current().emit("Mod", [input, divisor])
@@ -49,7 +49,7 @@ def _mod(input: Tensor, divisor: Tensor, fmod: bool = False, **_: Any) -> Tensor
 
 
 def _reduce_min(input: Tensor, *axes: Tensor | None, shapes: Any, **attributes: Any) -> Tensor | None:
-    """The least of no integers is 0, which would make `all` of nothing false."""
+    """The old kernel gives 0 as the minimum of no integers, which would make `all` of nothing false."""
     if input.dtype == UINT8 and 0 in input.shape:
         return current().emit("ReduceMax", [input, *axes], attributes, shapes)[0] + 255
     source = current().made_by(input, "Cast")

@@ -33,8 +33,10 @@ class _Operators:
     ) -> list[Tensor]:
         """An operator with one output for each of `shapes`: `op.several("TopK", x, [k], shapes=[None, None])`."""
         tensors = _tensors(inputs)
-        if name in REPAIRS and (result := REPAIRS[name](*tensors, shapes=shapes, **attributes)) is not None:
-            return [result]
+        if name in REPAIRS:
+            result = REPAIRS[name](*tensors, shapes=shapes, **attributes)
+            if result is not None:
+                return [result]
         if name in FRAGILE and tensors[0] is not None:
             return FRAGILE[name](tensors[0], Kernel(name, tensors[1:], attributes, shapes))
         return current().emit(name, tensors, attributes, shapes)
@@ -48,14 +50,15 @@ class _Operators:
 
 def _tensors(inputs: Sequence[Operand | Sequence[Size] | None]) -> list[Tensor | None]:
     dtype = next((item.dtype for item in inputs if isinstance(item, Tensor)), INT64)
-    return [
-        item
-        if item is None or isinstance(item, Tensor)
-        else size_vector(item)
-        if isinstance(item, Sequence)
-        else as_tensor(item, dtype)
-        for item in inputs
-    ]
+    tensors: list[Tensor | None] = []
+    for item in inputs:
+        if item is None or isinstance(item, Tensor):
+            tensors.append(item)
+        elif isinstance(item, Sequence):
+            tensors.append(size_vector(item))
+        else:
+            tensors.append(as_tensor(item, dtype))
+    return tensors
 
 
 op = _Operators()

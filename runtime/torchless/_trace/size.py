@@ -31,10 +31,11 @@ class Atom:
     low: float = field(compare=False)
     high: float = field(compare=False)
     measured: bool = field(compare=False)
-    """It is only what a tensor's size turns out to be, so the file's name for that size is better."""
+    """Whether it is merely read from a tensor's shape at run time. The file's name for that size is then preferred."""
 
 
 _Terms: TypeAlias = dict[tuple[Atom, ...], int]
+"""Maps each product of atoms to its coefficient. The empty product holds the constant term."""
 
 
 class SymInt:
@@ -48,7 +49,8 @@ class SymInt:
     ) -> SymInt:
         """An opaque integer that `emit` computes as a 0-d int64. Equal keys give the same integer."""
         atoms = current().atoms
-        return SymInt({(atoms.setdefault(key, Atom(f"n{len(atoms)}", emit, low, high, measured)),): 1})
+        atom = atoms.setdefault(key, Atom(f"n{len(atoms)}", emit, low, high, measured))
+        return SymInt({(atom,): 1})
 
     @property
     def measured(self) -> bool:
@@ -62,12 +64,7 @@ class SymInt:
         return emitted[self][0]
 
     def _computed(self) -> Tensor:
-        products = (
-            functools.reduce(
-                operator.mul, [atom.emit() for atom in atoms] + ([_tensor(n)] if n != 1 or not atoms else [])
-            )
-            for atoms, n in self.terms.items()
-        )
+        products = (_emit_term(atoms, coefficient) for atoms, coefficient in self.terms.items())
         total: Tensor = functools.reduce(operator.add, products)
         return total
 
@@ -160,32 +157,43 @@ def bounds(size: Size) -> tuple[float, float]:
 
 
 def smaller(a: Size, b: Size) -> Size:
-    if (known := _at_most(a, b)) is not None:
-        return a if known else b
+    a_is_smaller = _at_most(a, b)
+    if a_is_smaller is not None:
+        return a if a_is_smaller else b
+
+    def emit() -> Tensor:
+        return current().emit("Min", [_tensor(a), _tensor(b)])[0]
+
     low, high = map(min, bounds(a), bounds(b))
-    return SymInt.atom(
-        ("min", frozenset((a, b))), lambda: current().emit("Min", [_tensor(a), _tensor(b)])[0], low, high
-    )
+    return SymInt.atom(("min", frozenset((a, b))), emit, low, high)
 
 
 def larger(a: Size, b: Size) -> Size:
-    if (known := _at_most(a, b)) is not None:
-        return b if known else a
+    a_is_smaller = _at_most(a, b)
+    if a_is_smaller is not None:
+        return b if a_is_smaller else a
+
+    def emit() -> Tensor:
+        return current().emit("Max", [_tensor(a), _tensor(b)])[0]
+
     low, high = map(max, bounds(a), bounds(b))
-    return SymInt.atom(
-        ("max", frozenset((a, b))), lambda: current().emit("Max", [_tensor(a), _tensor(b)])[0], low, high
-    )
+    return SymInt.atom(("max", frozenset((a, b))), emit, low, high)
 
 
 def same_size(a: Size, b: Size) -> bool | Tensor:
     """Whether the sizes are equal, decided now if that is possible and at run time otherwise."""
     low, high = bounds(a - b)
-    return low == high == 0 if low > 0 or high < 0 or low == high else _tensor(a).eq(_tensor(b))
+    if low > 0 or high < 0:
+        return False
+    if low == high:
+        return True
+    return _tensor(a).eq(_tensor(b))
 
 
 def broadcast_shapes(*shapes: Sequence[Size]) -> list[Size]:
     rank = max(map(len, shapes))
-    columns = zip(*([*[1] * (rank - len(shape)), *shape] for shape in shapes), strict=True)
+    padded = [[*[1] * (rank - len(shape)), *shape] for shape in shapes]
+    columns = zip(*padded, strict=True)
     return [_broadcast({size for size in column if size != 1}) for column in columns]
 
 
@@ -206,22 +214,29 @@ def _broadcast(sizes: set[Size]) -> Size:
 
 
 def _at_most(a: Size, b: Size) -> bool | None:
-    """True if a <= b always, False if a >= b always."""
+    """True if a <= b always, False if a >= b always, and None if neither is known."""
     low, high = bounds(a - b)
-    return True if high <= 0 else False if low >= 0 else None
+    if high <= 0:
+        return True
+    return False if low >= 0 else None
 
 
 def _less(a: Size, b: Size) -> bool | Tensor:
     if not isinstance(a, int | SymInt) or not isinstance(b, int | SymInt):
         return NotImplemented
     low, high = bounds(a - b)
-    return True if high < 0 else False if low >= 0 else _tensor(a) < _tensor(b)
+    if high < 0:
+        return True
+    if low >= 0:
+        return False
+    return _tensor(a) < _tensor(b)
 
 
 def _floor_divide(a: Size, b: Size) -> Size:
     if a == b:
         return 1
-    if len(divisor := _terms(b)) != 1 or b == 0:
+    divisor = _terms(b)
+    if len(divisor) != 1 or b == 0:
         return _quotient(a, b)
     ((factors, scale),) = divisor.items()
     whole = Counter[tuple[Atom, ...]]()
@@ -238,8 +253,9 @@ def _floor_divide(a: Size, b: Size) -> Size:
 
 
 def _quotient(a: Size, b: Size) -> SymInt:
-    (low, high) = bounds(a)
-    (least, _) = bounds(b)
+    """`a // b` as a new atom."""
+    low, high = bounds(a)
+    least, _ = bounds(b)
     natural = low >= 0 and least >= 0
 
     def emit() -> Tensor:
@@ -254,6 +270,13 @@ def _quotient(a: Size, b: Size) -> SymInt:
     else:
         low, high = (0, high) if natural else (-math.inf, math.inf)
     return SymInt.atom(("//", a, b), emit, low, high)
+
+
+def _emit_term(atoms: tuple[Atom, ...], coefficient: int) -> Tensor:
+    factors = [atom.emit() for atom in atoms]
+    if coefficient != 1 or not atoms:
+        factors.append(_tensor(coefficient))
+    return functools.reduce(operator.mul, factors)
 
 
 def _terms(size: Size) -> _Terms:

@@ -99,7 +99,8 @@ class Tensor:
             return current().constant(self.data.reshape(sizes))
         # With -1 for the only varying size, the shape is a constant and costs no nodes.
         target = [-1 if [index] == varying and 0 not in sizes else size for index, size in enumerate(sizes)]
-        source, *_ = current().made_by(self, "Reshape") or [self]
+        earlier = current().made_by(self, "Reshape")
+        source = earlier[0] if earlier else self
         if source.shape == tuple(sizes):
             return source
         return _emit("Reshape", source, size_vector(target), allowzero=1, shape=sizes)
@@ -127,9 +128,12 @@ class Tensor:
             return self
         if self.data is not None:
             return current().constant(self.data.transpose(order))
-        if (earlier := current().before_transpose(self)) is not None:
-            return earlier[0].permute([earlier[1][dim] for dim in order]).with_shape([self.shape[d] for d in order])
-        return _emit("Transpose", self, perm=order, shape=[self.shape[dim] for dim in order])
+        shape = [self.shape[dim] for dim in order]
+        earlier = current().before_transpose(self)
+        if earlier is not None:
+            source, earlier_order = earlier
+            return source.permute([earlier_order[dim] for dim in order]).with_shape(shape)
+        return _emit("Transpose", self, perm=order, shape=shape)
 
     def transpose(self, first: int, second: int) -> Tensor:
         order = list(range(self.ndim))

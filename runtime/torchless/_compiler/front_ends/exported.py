@@ -27,7 +27,8 @@ class ExportedProgram:
     """A `.pt2` or `.pte` as ONNX models in memory. It can be saved if nothing is missing."""
 
     def __init__(self, source: Source) -> None:
-        self._program = program = read_program(source)
+        program = read_program(source)
+        self._program = program
         self.format = program.format
         self._fusions: dict[str, frozenset[str]] = {}
         self._warnings: dict[str, tuple[str, ...]] = {}
@@ -62,7 +63,7 @@ class ExportedProgram:
         return Manifest(request, self.format, methods, start)
 
     def fused(self, name: str, graph: Graph, folder: Path, weights: WeightStore) -> Fused:
-        """Takes the graph that `save` wrote."""
+        """The method's `graph`, as `save` wrote it, with its fusions and a way to compile it without some of them."""
 
         def without(fusions: Set[str]) -> Graph:
             kept = self._fusions[name] - fusions
@@ -71,7 +72,7 @@ class ExportedProgram:
         return Fused(graph, self._fusions[name], without)
 
     def cut(self, method: str, prefix: Path, weights: WeightStore, turned_off: tuple[str, ...]) -> StepPlan:
-        """The method for stepping."""
+        """Cuts the method into one graph for each instruction, so that it can be run step by step."""
         return cut(*self._bodies[method], self._state, self._traced[method].values, prefix, weights, turned_off)
 
     def _trace(self, name: str, fusions: Collection[str]) -> Traced:
@@ -104,10 +105,11 @@ class ExportedProgram:
             return Region([], [], []), {}
 
     def _attribute(self, value: Value, weights: WeightStore) -> int | Stored:
+        """The attribute's index in the state if a method writes to it, and otherwise its stored value."""
         return self._state.index(value) if value in self._state else weights.start_value(np.asarray(value.data))
 
     def _overlaps(self) -> list[Missing]:
-        """A `.pt2` keeps buffers that are views of one another so, and a write to one should show in the other."""
+        """Refuses writes to buffers that share memory, as those of a `.pt2` can. Others would not see the write."""
         used = {value for method in self._program.methods.values() for value in values_in(method.body)}
         return [
             Missing("feature", "aliasing", f"the buffer {a.name} is written to, and shares memory with {b.name}")

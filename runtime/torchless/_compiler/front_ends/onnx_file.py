@@ -49,16 +49,17 @@ class OnnxFile:
         self.missing: list[Missing] = []
         self.bundled: dict[str, list[Bundle]] = {}
         try:
-            self._model = model = onnx.load_model_from_string(bytes(source.program))
+            model = onnx.load_model_from_string(bytes(source.program))
         except DecodeError as error:
             raise InvalidProgramError("the .onnx file is damaged, or nested too deeply; is it truncated?") from error
+        self._model = model
         if not model.graph.output:
             raise InvalidProgramError("the .onnx file has no graph; is it truncated?")
         model.DiscardUnknownFields()  # onnxruntime may know them, and we have not checked them
-        model.ClearField("metadata_props")  # it can be told to take session options, with paths, from these
+        model.ClearField("metadata_props")  # onnxruntime can take session options, with paths, from these
         weights = {tensor.name for tensor in model.graph.initializer}
         self._inputs = [value for value in model.graph.input if value.name not in weights]
-        model.ClearField("producer_name")  # by which a failure in a graph of ours is told from one in a user's
+        model.ClearField("producer_name")  # so that a user's graph is never taken for one that we traced
         _require_text(model)
         self.signatures = {"forward": well_typed(self._signature())}
         require_within(source.max_bytes, self._weight_bytes(), "the program's weights")
@@ -106,19 +107,21 @@ class OnnxFile:
         return Spec(value.name, "Tensor", _DTYPE_NAMES.get(tensor.elem_type), shape, tuple(sizes))
 
     def _weight_bytes(self) -> int:
-        """onnxruntime makes a sparse tensor dense."""
+        """A sparse tensor counts at its full size, because it is made dense."""
         sparse = _descendants(self._model, onnx.SparseTensorProto)
-        return sum(_nbytes(tensor.dims, tensor.values) for tensor in sparse) + sum(
-            _nbytes(tensor.dims, tensor) for tensor in _descendants(self._model, onnx.TensorProto)
-        )
+        dense = _descendants(self._model, onnx.TensorProto)
+        sparse_bytes = sum(_nbytes(tensor.dims, tensor.values) for tensor in sparse)
+        return sparse_bytes + sum(_nbytes(tensor.dims, tensor) for tensor in dense)
 
     def _find_missing(self) -> None:
         known = {(schema.domain, schema.name) for schema in onnxruntime_internals.get_all_operator_schema()}
         known |= {(function.domain, function.name) for function in self._model.functions}
         for node in _descendants(self._model, onnx.NodeProto):
-            if ("" if node.domain == "ai.onnx" else node.domain, node.op_type) not in known:
+            domain = "" if node.domain == "ai.onnx" else node.domain
+            reason = _REFUSED.get(_name(node)) or _REFUSED.get(node.domain)
+            if (domain, node.op_type) not in known:
                 self.missing.append(Missing("operator", _name(node)))
-            elif reason := _REFUSED.get(_name(node)) or _REFUSED.get(node.domain):
+            elif reason:
                 self.missing.append(Missing("operator", _name(node), reason))
             elif node.op_type == "StringNormalizer" and any(map(_may_be_a_path, node.attribute)):
                 self.missing.append(Missing("operator", _name(node), "its locale must be a plain name, such as en_US"))
@@ -138,7 +141,7 @@ class OnnxFile:
                 self.missing.append(Missing("data", name, reason))
 
     def _external(self, tensor: onnx.TensorProto) -> memoryview:
-        """A location only ever selects, by its last part, among the files that we were given."""
+        """The tensor's external bytes. Its location is never opened: its file name selects among the given files."""
         location, offset, length = _reference(tensor)
         size = _nbytes(tensor.dims, tensor)
         if length not in (0, size):
@@ -146,7 +149,7 @@ class OnnxFile:
         return span(self._data[location.name], offset, size, f"the tensor {tensor.name} in {location.name}")
 
     def _make_dense(self) -> None:
-        """onnxruntime would do so too, and onnx-ir, with which graphs are rewritten, drops sparse tensors."""
+        """Makes sparse tensors dense, as onnxruntime would. Graphs are rewritten with onnx-ir, which drops them."""
         for graph in list(_descendants(self._model, onnx.GraphProto)):
             graph.initializer.extend(map(self._dense, graph.sparse_initializer))
             graph.ClearField("sparse_initializer")
@@ -197,7 +200,7 @@ class OnnxFile:
             tensor.external_data.add(key=key, value=str(value))
 
     def _at_boundary(self, value: onnx.ValueInfoProto, entering: bool) -> str:
-        """The name to feed or fetch, which for bfloat16 is that of a float32 twin."""
+        """The name to feed or fetch, which for bfloat16 is that of a float32 copy."""
         if value.type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16:
             inner = value.name
             nodes = self._model.graph.node

@@ -1,6 +1,6 @@
 """Some of onnxruntime's kernels end the process on odd input. In a user's graph, each gets a guard that fails the call.
 
-So do those that hang on it, and the integer products, which leave a sum of no terms unwritten.
+Kernels that hang on odd input get one too, and so do the integer products, which leave a sum of no terms unwritten.
 The tables are what running onnxruntime 1.32's CPU kernels on empty sizes, wrong ranks and extreme values showed.
 """
 
@@ -63,7 +63,7 @@ class _Known:
 
 
 def add_guards(model: onnx.ModelProto) -> None:
-    """What inference shows to be safe is left alone, so that it costs no time and no fusion."""
+    """Guards the model's nodes in place. Those that inference shows to be safe get none, which keeps their fusions."""
     numbers = itertools.count()
     _guard(model.graph, onnx.shape_inference.infer_shapes(model).graph, {}, _opset(model), numbers)
     for function in model.functions:  # whose values have no types until it is called
@@ -76,8 +76,8 @@ def _guard(graph: Any, typed: onnx.GraphProto, outer: Mapping[str, _Known], opse
     nodes = []
     images = least_sizes(graph.node, lambda name: known.get(name, _Known()).shape)
     pairs = itertools.zip_longest(graph.node, typed.node, fillvalue=onnx.NodeProto())
-    for position, (node, twin) in enumerate(pairs):
-        for body, typed_body in itertools.zip_longest(_bodies(node), _bodies(twin), fillvalue=onnx.GraphProto()):
+    for position, (node, typed_node) in enumerate(pairs):
+        for body, typed_body in itertools.zip_longest(_bodies(node), _bodies(typed_node), fillvalue=onnx.GraphProto()):
             _guard(body, typed_body, known, opset, numbers)
         if node.op_type in _GUARDED or position in images:
             guards = _Guards(node, known, opset, numbers)
@@ -91,13 +91,19 @@ def _guard(graph: Any, typed: onnx.GraphProto, outer: Mapping[str, _Known], opse
 
 
 def _known_in(graph: onnx.GraphProto) -> dict[str, _Known]:
-    types = {value.name: value.type.tensor_type for value in (*graph.value_info, *graph.output, *graph.input)}
+    known = {}
+    for value in (*graph.value_info, *graph.output, *graph.input):
+        kind = value.type.tensor_type
+        shape = tuple(dim.dim_value for dim in kind.shape.dim) if kind.HasField("shape") else None
+        known[value.name] = _Known(kind.elem_type, shape)
     constants = {tensor.name: tensor for tensor in graph.initializer}
-    constants |= {n.output[0]: a.t for n in graph.node if n.op_type == "Constant" for a in n.attribute if a.t.data_type}
-    return {
-        name: _Known(kind.elem_type, tuple(d.dim_value for d in kind.shape.dim) if kind.HasField("shape") else None)
-        for name, kind in types.items()
-    } | {name: _Known(tensor.data_type, tuple(tensor.dims), tensor) for name, tensor in constants.items()}
+    for node in graph.node:
+        for attribute in node.attribute:
+            if node.op_type == "Constant" and attribute.t.data_type:
+                constants[node.output[0]] = attribute.t
+    for name, tensor in constants.items():
+        known[name] = _Known(tensor.data_type, tuple(tensor.dims), tensor)
+    return known
 
 
 def _bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
@@ -105,14 +111,15 @@ def _bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
 
 
 def _opset(owner: onnx.ModelProto | onnx.FunctionProto) -> int:
-    """Of the standard operators, which guards are made of. One that had no use for them imports them here."""
-    if not (versions := [entry.version for entry in owner.opset_import if entry.domain in ("", "ai.onnx")]):
+    """The version of the standard operators. Guards are made of them, so an owner without that import gets one."""
+    versions = [entry.version for entry in owner.opset_import if entry.domain in ("", "ai.onnx")]
+    if not versions:
         versions.append(owner.opset_import.add(domain="", version=21).version)
     return versions[0]
 
 
 class _Guards:
-    """`nodes` go before the node, which is changed to take its inputs through them."""
+    """The guards of one node. Their `nodes` go before it, and it is changed to take its inputs through them."""
 
     def __init__(self, node: onnx.NodeProto, known: Mapping[str, _Known], opset: int, numbers: Iterator[int]) -> None:
         self.nodes: list[onnx.NodeProto] = []
@@ -131,8 +138,9 @@ class _Guards:
             case "STFT", _ if 3 in self._inputs:
                 self._refuse(3, self._equal(self._int64(node.input[3]), 0), "cannot take a frame length of 0")
             case "Inverse", _ if 0 in self._inputs:
-                last_two = self._sizes(0, -2, -1), self._sizes(0, -1, _END)
-                self._refuse(0, self._op("Not", self._op("Equal", *last_two)), "takes only square matrices")
+                rows = self._sizes(0, -2, -1)
+                columns = self._sizes(0, -1, _END)
+                self._refuse(0, self._op("Not", self._op("Equal", rows, columns)), "takes only square matrices")
             case "Div", _ if self._inputs.keys() == {0, 1}:
                 self._require_quotient()
 
@@ -148,11 +156,14 @@ class _Guards:
             self._refuse(index, self._equal(found, range(rank)), f"has too few dimensions in its input {index}")
 
     def _require_sizes(self, index: int, start: int, stop: int) -> None:
-        if index in self._inputs and ((shape := self._inputs[index].shape) is None or min((1, *shape[start:stop])) < 1):
+        if index not in self._inputs:
+            return
+        shape = self._inputs[index].shape
+        if shape is None or any(size < 1 for size in shape[start:stop]):
             self._refuse(index, self._equal(self._sizes(index, start, stop), 0), "cannot take an empty tensor")
 
     def _require_quotient(self) -> None:
-        """A division by zero is an ordinary error, but this one raises SIGFPE."""
+        """A division by zero is an ordinary error, but dividing the lowest integer by -1 raises SIGFPE."""
         lowest = _LOWEST.get(self._inputs[0].elem_type or self._inputs[1].elem_type)
         divisor = self._inputs[1].constant
         if lowest is None or (divisor and not divisor.external_data and -1 not in numpy_helper.to_array(divisor)):

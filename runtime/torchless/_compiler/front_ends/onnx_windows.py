@@ -25,25 +25,29 @@ _BROADCASTING = frozenset({"Add", "Div", "Mul", "Sub"})
 
 def least_sizes(nodes: Sequence[onnx.NodeProto], shape_of: ShapeOf) -> dict[int, list[int]]:
     """By a node's position, the least height and width of its first input. Only 2-d pools have the blocked layout."""
-    makers = {node.output[0]: position for position, node in enumerate(nodes) if node.input and node.output}
+    producers = {node.output[0]: position for position, node in enumerate(nodes) if node.input and node.output}
     needs: dict[int, list[int]] = {}
     for position, node in reversed(list(enumerate(nodes))):
         if not node.input:
             continue
         if node.op_type in _GLOBAL_POOLS and len(shape_of(node.input[0]) or range(4)) == 4:
             _demand(needs, position, [1, 1])
-        elif node.op_type in _POOLS and (own := _for_window(node, [1, 1], shape_of)):
-            _demand(needs, position, own)
+        elif node.op_type in _POOLS:
+            own = _for_window(node, [1, 1], shape_of)
+            if own:
+                _demand(needs, position, own)
         if position not in needs:
             continue
         need = needs[position]
         known = (shape_of(node.input[0]) or (0, 0))[-2:]
-        maker = makers.get(node.input[0], position)
+        producer = producers.get(node.input[0], position)
         if len(known) == 2 and known[0] >= need[0] and known[1] >= need[1]:
             del needs[position]
-        elif maker < position and (earlier := _for_result(nodes[maker], need, shape_of)):
-            _demand(needs, maker, earlier)
-            del needs[position]
+        elif producer < position:
+            earlier = _for_result(nodes[producer], need, shape_of)
+            if earlier:
+                _demand(needs, producer, earlier)
+                del needs[position]
     return needs
 
 
@@ -86,5 +90,5 @@ def _for_window(node: onnx.NodeProto, counts: list[int], shape_of: ShapeOf) -> l
 
 
 def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
-    """Those of a function's node that refer to the caller's have no value, and are left out."""
+    """The node's attributes, without those in a function that refer to its caller's and so have no value."""
     return {item.name: helper.get_attribute_value(item) for item in node.attribute if not item.ref_attr_name}

@@ -48,7 +48,8 @@ class Fuser:
         if result.dtype != FLOAT32 or result.data is not None or 0 in result.shape:
             return result
         for name, recognise in _RECOGNISERS:
-            if name in self.allowed and (fused := recognise(result)) is not None:
+            fused = recognise(result) if name in self.allowed else None
+            if fused is not None:
                 self.used.add(name)
                 return fused
         return result

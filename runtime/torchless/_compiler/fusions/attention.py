@@ -13,48 +13,64 @@ from torchless._trace import Tensor, made_by, op, where
 
 
 def attention(result: Tensor) -> Tensor | None:
-    if not (operands := made_by(unreshaped(result), "MatMul")):
+    operands = made_by(unreshaped(result), "MatMul")
+    if not operands:
         return None
     weights = operands[0]
-    softmax, safe = _without_zeros(unreshaped(weights))
-    if not (inputs := made_by(softmax, "Softmax")) or softmax.ndim != 4 or attribute(softmax, "axis") != 3:
+    softmax, is_safe = _without_zeros(unreshaped(weights))
+    inputs = made_by(softmax, "Softmax")
+    if not inputs or softmax.ndim != 4 or attribute(softmax, "axis") != 3:
         return None
     scores = inputs[0]
-    if weights.shape[-2:] != scores.shape[-2:] or (value := _in_heads(operands[1], scores)) is None:
+    if weights.shape[-2:] != scores.shape[-2:]:
+        return None
+    value = _in_heads(operands[1], scores)
+    if value is None:
         return None
     for products, mask in [(scores, None), *either_way(scores, "Add")]:
-        if products.shape == scores.shape and (found := _query_and_key(products)):
-            query, key, scale = found
-            if mask is not None and not safe:  # the kernel would give zeros for such a row, and softmax gives NaN
-                mask = where(op.ReduceMin(mask.eq(-math.inf), [-1]), math.nan, mask) if mask.ndim else mask
-            return lowerings.attention(query, key, value, mask, scale=scale).reshape(result.shape)
+        found = _query_key_and_scale(products) if products.shape == scores.shape else None
+        if found is None:
+            continue
+        query, key, scale = found
+        if mask is not None and mask.ndim and not is_safe:
+            # For a row that sees no key the kernel gives zeros, but a plain softmax gives NaN.
+            sees_no_key = op.ReduceMin(mask.eq(-math.inf), [-1])
+            mask = where(sees_no_key, math.nan, mask)
+        return lowerings.attention(query, key, value, mask, scale=scale).reshape(result.shape)
     return None
 
 
 def _without_zeros(weights: Tensor) -> tuple[Tensor, bool]:
     """The softmax, and whether `weights` has zeros instead for the rows of scores that are all minus infinity."""
-    blind, zeros, softmax = made_by(weights, "Where") or (None, None, None)
-    if blind is None or zeros is None or softmax is None or not (scores := made_by(softmax, "Softmax")):
+    choice = made_by(weights, "Where")
+    if not choice:
+        return weights, False
+    condition, zeros, softmax = choice
+    scores = made_by(softmax, "Softmax")
+    if not scores:
         return weights, False
     # Equal nodes are emitted only once, so spelling the pattern again gives the very same values if it matches.
     hidden = scores[0].eq(-math.inf)
-    spellings = (~reductions.any(~hidden, -1, True)).value, reductions.all(hidden, -1, True).value
-    filler, *_ = made_by(zeros, "Expand") or [zeros]
-    matches = blind.value in spellings and number(filler) == 0 and weights.shape == softmax.shape
+    none_visible = ~reductions.any(~hidden, -1, True)
+    all_hidden = reductions.all(hidden, -1, True)
+    spellings = (none_visible.value, all_hidden.value)
+    expanded = made_by(zeros, "Expand")
+    filler = expanded[0] if expanded else zeros
+    matches = condition.value in spellings and number(filler) == 0 and weights.shape == softmax.shape
     return (softmax, True) if matches else (weights, False)
 
 
-def _query_and_key(products: Tensor) -> tuple[Tensor, Tensor, float] | None:
-    """And the scale."""
+def _query_key_and_scale(products: Tensor) -> tuple[Tensor, Tensor, float] | None:
+    """Matches `query @ key.mT * scale`, wherever the factors of the scale are applied."""
     plain, scale = unscaled(products)
     merged = unreshaped(plain)
     operands = [_in_heads(operand, products) for operand in made_by(merged, "MatMul")]
     if not operands or operands[0] is None or operands[1] is None or merged.shape[-2:] != products.shape[-2:]:
         return None
-    (query, first) = unscaled(operands[0])
-    (transposed_key, second) = unscaled(operands[1])
-    key, third = unscaled(transposed_key.transpose(2, 3))
-    scale *= first * second * third
+    query, query_scale = unscaled(operands[0])
+    transposed_key, transposed_scale = unscaled(operands[1])
+    key, key_scale = unscaled(transposed_key.transpose(2, 3))
+    scale *= query_scale * transposed_scale * key_scale
     return (query, key, scale) if 1e-12 < scale < 1e12 and 0 not in query.shape else None
 
 

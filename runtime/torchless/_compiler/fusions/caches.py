@@ -1,7 +1,7 @@
 """Attention that adds its tokens to a KV cache where it lies, so that nothing of the cache is copied.
 
 The engine has to know beforehand which rows will change, to put them back if the call fails. So this applies where
-the position is an input of the method, and the number of tokens is a size of one.
+the position is an input of the method, and the number of tokens is fixed or is a size of an input.
 """
 
 from collections.abc import Sequence
@@ -29,7 +29,8 @@ class InPlace:
 
 def cached_attention(result: Tensor) -> Tensor | None:
     builder = current()
-    if not isinstance(call := notes().get(result.value), CausalAttention) or builder.scope.graph is not builder.main:
+    call = notes().get(result.value)
+    if not isinstance(call, CausalAttention) or builder.scope.graph is not builder.main:
         return None
     keys = notes().get(call.key.value)
     values = notes().get(call.value.value)
@@ -39,19 +40,17 @@ def cached_attention(result: Tensor) -> Tensor | None:
     tokens = values.rows.shape[1]
     if not position or any(_input_that_starts_with(update.start) != position for update in (keys, values)):
         return None
-    if (span := _span(position, tokens)) is None:
+    span = _span(position, tokens)
+    if span is None:
         return None
-    (_, _, heads, width) = call.query.shape
-    (_, capacity, shared_heads, _) = call.key.shape
+    _, _, heads, width = call.query.shape
+    _, capacity, shared_heads, _ = call.key.shape
     layout = [1, shared_heads, capacity, width]
     total = as_tensor(call.start + tokens, INT32)
     pasts = [builder.input(FLOAT32, layout) for _ in (keys, values)]
-    inputs = [
-        *(_merged(t, tokens) for t in (call.query, keys.rows, values.rows)),
-        *pasts,
-        (total - 1).reshape([1]),
-        total,
-    ]
+    new_rows = [_merge_heads(tensor, tokens) for tensor in (call.query, keys.rows, values.rows)]
+    last_position = (total - 1).reshape([1])
+    inputs = [*new_rows, *pasts, last_position, total]
     attended, *presents = builder.emit_typed(
         "GroupQueryAttention",
         inputs,
@@ -70,7 +69,11 @@ def take_over_inputs(graph: ir.Graph, caches: Sequence[InPlace]) -> bool:
     if pasts != {cache.past.value for cache in caches} or any(cache.base.value.uses() for cache in caches):
         return False
     replaced = {cache.base.value for cache in caches}
-    kept = [v for v in graph.inputs if v not in replaced and (v in pasts or str(v.name).startswith(("input", "state")))]
+    kept = [
+        value
+        for value in graph.inputs
+        if value not in replaced and (value in pasts or str(value.name).startswith(("input", "state")))
+    ]
     graph.inputs.clear()
     graph.inputs.extend(kept)
     for cache in caches:
@@ -85,7 +88,8 @@ def _fits_kernel(call: CausalAttention, keys: Appended, values: Appended) -> boo
         and call.key.shape == call.value.shape
         and call.query.shape[0] == call.key.shape[0] == 1
         and call.query.shape[3] == call.key.shape[3]
-        and call.query.shape[2] % call.key.shape[2] == call.key.shape[3] % 8 == 0
+        and call.query.shape[2] % call.key.shape[2] == 0
+        and call.key.shape[3] % 8 == 0
         and (call.scale is None or (isinstance(call.scale, float) and call.scale > 0))
         and keys.base.value is not values.base.value
         and all(update.rows.dtype == FLOAT32 and _is_input(update.base, "state") for update in (keys, values))
@@ -109,12 +113,15 @@ def _input_that_starts_with(position: Size) -> str | None:
 def _span(position: str, tokens: Size) -> Span | None:
     if isinstance(tokens, int):
         return Span(position, tokens)
-    inputs = (tensor for tensor in current().inputs if _is_input(tensor, "input") and tokens in tensor.shape)
-    return next((Span(position, (str(t.value.name), t.shape.index(tokens))) for t in inputs), None)
+    for tensor in current().inputs:
+        if _is_input(tensor, "input") and tokens in tensor.shape:
+            return Span(position, (str(tensor.value.name), tensor.shape.index(tokens)))
+    return None
 
 
-def _merged(tensor: Tensor, tokens: Size) -> Tensor:
+def _merge_heads(tensor: Tensor, tokens: Size) -> Tensor:
     shape = [1, tokens, tensor.shape[2] * tensor.shape[3]]
     if tensor.shape[1] == tokens:
         return tensor.reshape(shape)
-    return op.Reshape(tensor, size_vector(shape), allowzero=1, shape=shape)  # which fails unless they prove equal
+    # The two numbers of tokens are not known to be equal, so this fails at run time if they differ.
+    return op.Reshape(tensor, size_vector(shape), allowzero=1, shape=shape)

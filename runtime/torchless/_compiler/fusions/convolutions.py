@@ -12,7 +12,7 @@ from torchless._trace import Builder, Tensor, made_by
 
 
 def fold_into_convolutions(builder: Builder) -> bool:
-    """Whether there was anything to fold."""
+    """Returns whether anything was folded."""
     convolutions = [node for node in builder.main if node.op_type == "Conv"]
     with np.errstate(all="ignore"):
         return sum(_fold(builder, node) for node in convolutions) > 0
@@ -21,15 +21,19 @@ def fold_into_convolutions(builder: Builder) -> bool:
 def _fold(builder: Builder, node: ir.Node) -> bool:
     last = result = builder.tensor_of(node.outputs[0])
     _, *given = made_by(result, "Conv")
-    if result.dtype != FLOAT32 or (constants := _constants(given)) is None:
+    constants = _constants(given)
+    if result.dtype != FLOAT32 or constants is None:
         return False
-    weight, bias = constants if len(constants) == 2 else (constants[0], np.zeros(len(constants[0])))
+    weight = constants[0]
+    bias = constants[1] if len(constants) == 2 else np.zeros(len(weight))
     scale = np.ones(len(weight))
     while len(readers := last.value.consumers()) == 1 and readers[0].graph is builder.main:
-        if (affine := _affine(builder, readers[0], last)) is None:
+        affine = _affine(builder, readers[0], last)
+        if affine is None:
             break
-        scale = scale * affine[0]
-        bias = bias * affine[0] + affine[1]
+        factor, shift = affine
+        scale = scale * factor
+        bias = bias * factor + shift
         last = builder.tensor_of(readers[0].outputs[0])
     if last is result:
         return False
@@ -49,7 +53,8 @@ def _affine(builder: Builder, node: ir.Node, input: Tensor) -> tuple[Array | flo
         return None
     result = builder.tensor_of(node.outputs[0])
     others = [operand for operand in made_by(result, node.op_type) if operand.value is not input.value]
-    if result.shape != input.shape or not (constants := _constants(others)):
+    constants = _constants(others)
+    if result.shape != input.shape or not constants:
         return None
     if node.op_type == "BatchNormalization":
         weight, bias, mean, variance = (array.astype(FLOAT64) for array in constants)

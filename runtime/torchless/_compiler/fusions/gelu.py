@@ -10,13 +10,14 @@ from torchless._compiler.fusions.patterns import number
 from torchless._trace import Tensor, made_by, op
 
 _Polynomial: TypeAlias = dict[tuple[int, int], float]
-"""The coefficient for each power of the input and of its Erf or Tanh."""
+"""Maps `(i, j)` to the coefficient of `x**i * curve**j`, where `curve` is the result of the Erf or Tanh."""
 
 _ROOT = math.sqrt(2 / math.pi)
 _FORMS: dict[str, tuple[str, _Polynomial]] = {
     "Erf": ("none", {(1, 0): math.sqrt(0.5)}),
     "Tanh": ("tanh", {(1, 0): _ROOT, (3, 0): 0.044715 * _ROOT}),
 }
+"""For each curve, Gelu's `approximate` attribute and the curve's argument."""
 
 
 def gelu(result: Tensor) -> Tensor | None:
@@ -24,31 +25,42 @@ def gelu(result: Tensor) -> Tensor | None:
         return None
     nearby = list(_ancestors(result, 4))
     for curve, (name, (approximate, argument)) in itertools.product(nearby, _FORMS.items()):
-        for x in nearby if (inputs := made_by(curve, name)) else ():
+        inputs = made_by(curve, name)
+        if not inputs:
+            continue
+        for x in nearby:
             if (
                 x.shape == result.shape
-                and _is(_expanded(result, x, curve), {(1, 0): 0.5, (1, 1): 0.5})
-                and _is(_expanded(inputs[0], x, curve), argument)
+                and _is_close(_expanded(result, x, curve), {(1, 0): 0.5, (1, 1): 0.5})
+                and _is_close(_expanded(inputs[0], x, curve), argument)
             ):
                 return op.Gelu(x, approximate=approximate)
     return None
 
 
 def _ancestors(tensor: Tensor, depth: int) -> Iterator[Tensor]:
-    for operand in (made_by(tensor, "Mul") or made_by(tensor, "Add") or made_by(tensor, "Div")) if depth else ():
+    if not depth:
+        return
+    for operand in made_by(tensor, "Mul") or made_by(tensor, "Add") or made_by(tensor, "Div"):
         yield operand
         yield from _ancestors(operand, depth - 1)
 
 
 def _expanded(tensor: Tensor, x: Tensor, curve: Tensor, depth: int = 6) -> _Polynomial | None:
-    if tensor.value in (x.value, curve.value):
-        return {(1, 0) if tensor.value is x.value else (0, 1): 1.0}
-    if (constant := number(tensor)) is not None:
+    """`tensor` as a polynomial in `x` and `curve`, if it is one."""
+    if tensor.value is x.value:
+        return {(1, 0): 1.0}
+    if tensor.value is curve.value:
+        return {(0, 1): 1.0}
+    constant = number(tensor)
+    if constant is not None:
         return {(0, 0): constant}
-    if (node := tensor.value.producer()) is None or node.op_type not in ("Add", "Mul", "Div", "Pow") or not depth:
+    node = tensor.value.producer()
+    if node is None or node.op_type not in ("Add", "Mul", "Div", "Pow") or not depth:
         return None
     first, second = made_by(tensor, node.op_type)
-    left, right = (_expanded(operand, x, curve, depth - 1) for operand in (first, second))
+    left = _expanded(first, x, curve, depth - 1)
+    right = _expanded(second, x, curve, depth - 1)
     if left is None or right is None:
         return None
     match node.op_type, number(second):
@@ -65,12 +77,13 @@ def _expanded(tensor: Tensor, x: Tensor, curve: Tensor, depth: int = 6) -> _Poly
 
 def _product(left: _Polynomial, right: _Polynomial) -> _Polynomial:
     product: _Polynomial = defaultdict(float)
-    for ((a, b), m), ((c, d), n) in itertools.product(left.items(), right.items()):
-        product[a + c, b + d] += m * n
+    for left_powers, right_powers in itertools.product(left, right):
+        powers = (left_powers[0] + right_powers[0], left_powers[1] + right_powers[1])
+        product[powers] += left[left_powers] * right[right_powers]
     return product
 
 
-def _is(found: _Polynomial | None, wanted: _Polynomial) -> bool:
+def _is_close(found: _Polynomial | None, wanted: _Polynomial) -> bool:
     if found is None or found.keys() != wanted.keys():
         return False
     return all(math.isclose(found[powers], wanted[powers], rel_tol=1e-6) for powers in wanted)

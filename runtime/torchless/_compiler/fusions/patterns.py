@@ -8,7 +8,8 @@ from torchless._trace import Tensor, made_by
 
 def either_way(tensor: Tensor, op_type: str) -> Iterator[tuple[Tensor, Tensor]]:
     """The operands of a commutative operator, in both orders."""
-    if operands := made_by(tensor, op_type):
+    operands = made_by(tensor, op_type)
+    if operands:
         yield operands[0], operands[1]
         yield operands[1], operands[0]
 
@@ -32,12 +33,15 @@ def unreshaped(tensor: Tensor) -> Tensor:
 
 
 def unscaled(tensor: Tensor) -> tuple[Tensor, float]:
-    """A tensor of the same shape and a constant, whose product `tensor` is."""
+    """Splits `tensor` into a tensor of the same shape and the constant factor that it was multiplied by."""
     for source, constant in either_way(tensor, "Mul"):
-        if (factor := number(constant)) and source.shape == tensor.shape:
+        factor = number(constant)
+        if factor and source.shape == tensor.shape:
             source, earlier = unscaled(source)
             return source, earlier * factor
-    if (operands := made_by(tensor, "Div")) and (divisor := number(operands[1])) and operands[0].shape == tensor.shape:
+    operands = made_by(tensor, "Div")
+    divisor = number(operands[1]) if operands else None
+    if divisor and operands[0].shape == tensor.shape:
         source, earlier = unscaled(operands[0])
         return source, earlier / divisor
     return tensor, 1.0
@@ -47,9 +51,12 @@ def cut_from(tensor: Tensor) -> tuple[Tensor, range] | None:
     """What `tensor` is a part of along the last dimension, and which positions it has."""
     node = tensor.value.producer()
     inputs = made_by(tensor, "Slice") or made_by(tensor, "Split") or made_by(tensor, "Gather")
-    if node is None or not inputs or not isinstance(width := inputs[0].shape[-1], int):
+    if node is None or not inputs:
         return None
     source = inputs[0]
+    width = source.shape[-1]
+    if not isinstance(width, int):
+        return None
     limits = [limit.data.ravel().tolist() for limit in inputs[1:] if limit.data is not None]
     if len(limits) != len(inputs) - 1:
         return None

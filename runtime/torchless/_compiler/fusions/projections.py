@@ -14,7 +14,7 @@ _SMALL_BYTES = 2**20
 
 
 def merge_projections(builder: Builder) -> bool:
-    """Whether there were any."""
+    """Returns whether any products were merged."""
     groups: dict[object, list[Tensor]] = defaultdict(list)
     for node in builder.main:
         if node.op_type == "MatMulNBits":

@@ -13,7 +13,8 @@ def rotary_by_halves(result: Tensor) -> Tensor | None:
     for straight, crossed in either_way(result, "Add"):
         for (x, cos), (swapped, sin) in itertools.product(either_way(straight, "Mul"), either_way(crossed, "Mul")):
             parts = _joined_last(swapped)
-            if len(parts) != 2 or not (negated := made_by(parts[0], "Neg")):
+            negated = made_by(parts[0], "Neg") if len(parts) == 2 else []
+            if not negated:
                 continue
             whole = _whole_of_halves(parts[1], negated[0])
             if whole is not None and whole.value is x.value and all(_repeats(t, x.shape[-1]) for t in (cos, sin)):
@@ -23,7 +24,10 @@ def rotary_by_halves(result: Tensor) -> Tensor | None:
 
 
 def rotary_by_parts(result: Tensor) -> Tensor | None:
-    """`a * cos - b * sin` beside `a * sin + b * cos`. They are the halves of `x`, or as in Llama, alternate in it."""
+    """`a * cos - b * sin` joined with `a * sin + b * cos`.
+
+    `a` and `b` are the two halves of a tensor or, as in Llama, its even and odd channels.
+    """
     parts = _joined_last(result)
     if len(parts) != 2:
         return None
@@ -37,35 +41,45 @@ def rotary_by_parts(result: Tensor) -> Tensor | None:
         if products != {frozenset((a.value, sin.value)), frozenset((b.value, cos.value))}:
             continue
         stacked = all(part.shape == (*real.shape, 1) for part in parts)
-        if stacked and (x := _whole_of_pairs(a, b)) is not None:
+        x = _whole_of_pairs(a, b) if stacked else None
+        if x is not None:
             rotated = _rotated(x, cos, sin, interleaved=True)
             return None if rotated is None else rotated.reshape([*a.shape, 2])
-        if all(part.shape == real.shape for part in parts) and (x := _whole_of_halves(a, b)) is not None:
+        concatenated = all(part.shape == real.shape for part in parts)
+        x = _whole_of_halves(a, b) if concatenated else None
+        if x is not None:
             return _rotated(x, cos, sin, interleaved=False)
     return None
 
 
 def _rotated(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor | None:
     """`x` has heads and tokens in either order, and the angles must be the same for all heads."""
-    if x.ndim != 4 or max(cos.ndim, sin.ndim) > 4 or not isinstance(width := x.shape[3], int):
+    if x.ndim != 4 or max(cos.ndim, sin.ndim) > 4 or not isinstance(x.shape[3], int):
         return None
+    width = x.shape[3]
     shapes = [(*[1] * (4 - table.ndim), *table.shape) for table in (cos, sin)]
-    heads = next((dim for dim in (2, 1) if all(shape[dim] == 1 for shape in shapes)), None)
-    if heads is None or not isinstance(count := x.shape[heads], int):
+    head_axis = next((dim for dim in (2, 1) if all(shape[dim] == 1 for shape in shapes)), None)
+    if head_axis is None:
         return None
+    heads = x.shape[head_axis]
+    if not isinstance(heads, int):
+        return None
+    token_axis = 3 - head_axis
     batch = x.shape[0]
-    tokens = x.shape[3 - heads]
-    if any(s[3] != width // 2 or (batch == 1 != s[0]) or (tokens == 1 != s[3 - heads]) for s in shapes):
-        return None
+    tokens = x.shape[token_axis]
+    for shape in shapes:
+        broadcasts_x = (batch == 1 and shape[0] != 1) or (tokens == 1 and shape[token_axis] != 1)
+        if shape[3] != width // 2 or broadcasts_x:
+            return None
     cos, sin = (
-        table.reshape([shape[0], shape[3 - heads], shape[3]]).expand([batch, tokens, shape[3]])
+        table.reshape([shape[0], shape[token_axis], shape[3]]).expand([batch, tokens, shape[3]])
         for table, shape in zip((cos, sin), shapes, strict=True)
     )
-    if heads == 1 and not made_by(x, "Transpose"):
+    if head_axis == 1 and not made_by(x, "Transpose"):
         return op.RotaryEmbedding(x, cos, sin, interleaved=interleaved, shape=x.shape)
-    merged = x.transpose(heads, 2).reshape([batch, tokens, count * width])
-    rotated = op.RotaryEmbedding(merged, cos, sin, interleaved=interleaved, num_heads=count, shape=merged.shape)
-    return rotated.reshape([batch, tokens, count, width]).transpose(heads, 2)
+    merged = x.transpose(head_axis, 2).reshape([batch, tokens, heads * width])
+    rotated = op.RotaryEmbedding(merged, cos, sin, interleaved=interleaved, num_heads=heads, shape=merged.shape)
+    return rotated.reshape([batch, tokens, heads, width]).transpose(head_axis, 2)
 
 
 def _joined_last(tensor: Tensor) -> list[Tensor]:
@@ -74,37 +88,59 @@ def _joined_last(tensor: Tensor) -> list[Tensor]:
 
 
 def _whole_of_halves(first: Tensor, second: Tensor) -> Tensor | None:
-    if not (a := cut_from(first)) or not (b := cut_from(second)) or a[0].value is not b[0].value:
+    """The tensor that has these as the two halves of its last dimension."""
+    cuts = _cut_from_one(first, second)
+    if cuts is None:
         return None
-    half = len(a[1])
-    fits = (a[1], b[1], a[0].shape[-1]) == (range(half), range(half, 2 * half), 2 * half) and first.ndim == a[0].ndim
-    return a[0] if fits else None
+    source, front, back = cuts
+    half = len(front)
+    are_halves = front == range(half) and back == range(half, 2 * half) and source.shape[-1] == 2 * half
+    return source if are_halves and first.ndim == source.ndim else None
 
 
 def _whole_of_pairs(even: Tensor, odd: Tensor) -> Tensor | None:
-    a, b = (cut_from(unreshaped(part)) for part in (even, odd))
-    if not a or not b or a[0].value is not b[0].value or even.shape != odd.shape:
+    """The tensor that has these as its even and its odd channels."""
+    cuts = _cut_from_one(unreshaped(even), unreshaped(odd))
+    if cuts is None or even.shape != odd.shape:
         return None
-    width = a[0].shape[-1]
+    source, evens, odds = cuts
+    width = source.shape[-1]
     whole = [*even.shape[:-1], 2 * even.shape[-1]]
-    alternate = isinstance(width, int) and (a[1], b[1]) == (range(0, width, 2), range(1, width, 2)) and width % 2 == 0
-    return a[0].reshape(whole) if alternate and a[0].numel == 2 * even.numel else None
+    if not isinstance(width, int) or width % 2 != 0:
+        return None
+    alternate = evens == range(0, width, 2) and odds == range(1, width, 2)
+    return source.reshape(whole) if alternate and source.numel == 2 * even.numel else None
+
+
+def _cut_from_one(first: Tensor, second: Tensor) -> tuple[Tensor, range, range] | None:
+    """The tensor that both are parts of along the last dimension, and the positions that each has in it."""
+    first_cut = cut_from(first)
+    second_cut = cut_from(second)
+    if first_cut is None or second_cut is None:
+        return None
+    source, first_positions = first_cut
+    other_source, second_positions = second_cut
+    return (source, first_positions, second_positions) if source.value is other_source.value else None
 
 
 def _repeats(table: Tensor, width: object) -> bool:
-    """Whether the second half of each row is known to equal the first. The kernel takes only one."""
+    """Whether the second half of each row is known to equal the first. The kernel takes only one half."""
     if table.shape[-1:] != (width,):
         return False
     if table.data is not None:
         first, second = np.split(table.data, 2, axis=-1)
         return np.array_equal(first, second)
-    if len(parts := _joined_last(table)) == 2:
+    parts = _joined_last(table)
+    if len(parts) == 2:
         return parts[0].value is parts[1].value
-    if (source := unscaled(table)[0]) is not table:
+    source, _ = unscaled(table)
+    if source is not table:
         return _repeats(source, width)
     node = table.value.producer()
-    inputs = [] if node is None else made_by(table, node.op_type)
-    match node and node.op_type:
+    if node is None:
+        return False
+    inputs = made_by(table, node.op_type)
+    match node.op_type:
         case "Cos" | "Sin" | "Cast" | "Reshape" | "Squeeze" | "Unsqueeze" | "Expand":
             return _repeats(inputs[0], width)
         case "Gather":

@@ -18,12 +18,12 @@ _ELEMENTWISE = frozenset("Add Sub Mul Div Gelu Relu Sigmoid Tanh Erf".split())
 
 
 def hoist_selections(builder: Builder) -> bool:
-    """Whether there were any."""
+    """Returns whether any selection was moved."""
     hoisted = False
     for node in [node for node in builder.main if node.op_type in ("Gather", "Slice")]:
         picked = builder.tensor_of(node.outputs[0])
         if _picks_one_token(picked, node.op_type) and picked.value.uses():
-            inner = _only_for(builder, node)
+            inner = _nodes_to_narrow(builder, node)
             if any(other.op_type in _PRODUCTS for other in inner):
                 _hoist(builder, node, inner)
                 hoisted = True
@@ -39,10 +39,11 @@ def _picks_one_token(picked: Tensor, op_type: str) -> bool:
     if op_type == "Gather":
         return attribute(picked, "axis") == 1 and limits[0].ndim == 0
     start, stop, axis, _ = map(number, limits)
-    return axis == 1 and (picked.shape[1] == 1 or (start == -1 and stop is not None and stop > 2**62))
+    takes_last = start == -1 and stop is not None and stop > 2**62
+    return axis == 1 and (picked.shape[1] == 1 or takes_last)
 
 
-def _only_for(builder: Builder, selection: ir.Node) -> set[ir.Node]:
+def _nodes_to_narrow(builder: Builder, selection: ir.Node) -> set[ir.Node]:
     """The nodes that treat each token alone, and whose results lead nowhere but to the selection."""
     inner: set[ir.Node] = set()
     waiting = made_by(builder.tensor_of(selection.outputs[0]), selection.op_type)[:1]
@@ -52,15 +53,17 @@ def _only_for(builder: Builder, selection: ir.Node) -> set[ir.Node]:
         uses = tensor.value.uses()
         if node is None or node in inner or not all(use.node in inner or use.node is selection for use in uses):
             continue
-        if tensor.dtype == FLOAT32 and (operands := _token_operands(tensor, node)):
+        operands = _token_operands(tensor, node) if tensor.dtype == FLOAT32 else []
+        if operands:
             inner.add(node)
             waiting += operands
     return inner
 
 
 def _token_operands(result: Tensor, node: ir.Node) -> list[Tensor]:
-    """The operands that have a row for each token. None if the node does not treat each alone."""
-    if len(node.outputs) != 1 or not (operands := made_by(result, node.op_type)):
+    """The operands that have a row for each token. The list is empty if the node mixes tokens."""
+    operands = made_by(result, node.op_type) if len(node.outputs) == 1 else []
+    if not operands:
         return []
     first, *others = operands
     if node.op_type in _ELEMENTWISE:
@@ -80,7 +83,7 @@ def _hoist(builder: Builder, selection: ir.Node, inner: set[ir.Node]) -> None:
     source = made_by(picked, selection.op_type)[0]
     rows = math.prod(picked.shape[:-1])
 
-    def again(node: ir.Node, operands: dict[ir.Value, Tensor], shape: list[Size]) -> Tensor:
+    def emit_copy(node: ir.Node, operands: dict[ir.Value, Tensor], shape: list[Size]) -> Tensor:
         inputs = [operands.get(value, builder.tensor_of(value)) if value else None for value in node.inputs]
         return builder.emit_typed(node.op_type, inputs, node.attributes, [(FLOAT32, shape)], node.domain)[0]
 
@@ -92,8 +95,10 @@ def _hoist(builder: Builder, selection: ir.Node, inner: set[ir.Node]) -> None:
         width = tensor.shape[-1]
         if node is None or node not in inner:
             tokens = tensor.reshape([*source.shape[:2], width])
-            return again(selection, {source.value: tokens}, [*picked.shape[:-1], width]).reshape([rows, width])
+            return emit_copy(selection, {source.value: tokens}, [*picked.shape[:-1], width]).reshape([rows, width])
         operands = {operand.value: narrowed(operand.value) for operand in _token_operands(tensor, node)}
-        return next(iter(operands.values())) if node.op_type == "Reshape" else again(node, operands, [rows, width])
+        if node.op_type == "Reshape":
+            return next(iter(operands.values()))
+        return emit_copy(node, operands, [rows, width])
 
     picked.value.replace_all_uses_with(narrowed(source.value).reshape(picked.shape).value)

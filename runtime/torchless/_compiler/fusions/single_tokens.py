@@ -14,7 +14,7 @@ from torchless._ops.quantized.linear import ROUNDED_ROWS
 
 
 def specialise(model: ir.Model, notes: Mapping[ir.Value, object], updates: Sequence[Update]) -> bool:
-    """Whether the graph rounds any activations."""
+    """Shortens the rounding of single rows. Returns whether the graph rounds any activations."""
     graph = model.graph
     rounded = {value.name for value, note in notes.items() if note is ROUNDED_ROWS}
     if not rounded:
@@ -24,25 +24,28 @@ def specialise(model: ir.Model, notes: Mapping[ir.Value, object], updates: Seque
     if counts and isinstance(counts[0], tuple):
         name, axis = counts[0]
         tokens = next(value for value in graph.inputs if value.name == name)
-        if tokens.shape and _single_rows(graph, rounded, ones := [1, tokens.shape[axis]]):
-            branch = _branch_for_one(graph, tokens, axis)
-            _shorten(branch, _single_rows(branch, rounded, ones))
+        if tokens.shape:
+            ones = [1, tokens.shape[axis]]
+            if _single_rows(graph, rounded, ones):
+                branch = _branch_for_one(graph, tokens, axis)
+                _shorten(branch, _single_rows(branch, rounded, ones))
     RemoveUnusedNodesPass()(model)
     return True
 
 
 def _single_rows(graph: ir.Graph, rounded: Collection[object], ones: Collection[object]) -> list[ir.Node]:
     """The last node of each rounding that is in use, and whose leading sizes are all among `ones`."""
-    return [
-        node
-        for node in graph
-        if (result := node.outputs[0]).name in rounded and result.uses() and result.shape
-        if all(size in ones for size in result.shape[:-1])
-    ]
+    found = []
+    for node in graph:
+        result = node.outputs[0]
+        is_used_rounding = result.name in rounded and result.uses()
+        if is_used_rounding and result.shape and all(size in ones for size in result.shape[:-1]):
+            found.append(node)
+    return found
 
 
 def _shorten(graph: ir.Graph, roundings: list[ir.Node]) -> None:
-    """Each is the product in `Round(input / step) * step`."""
+    """Replaces each `Round(input / step) * step`, given by its last node, with a quantize and a dequantize node."""
     for product in roundings:
         (result,) = product.outputs
         quotient = product.predecessors()[0].predecessors()[0]

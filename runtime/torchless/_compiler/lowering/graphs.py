@@ -29,7 +29,7 @@ class Traced:
     missing: Sequence[Missing] = ()
     complete: bool = True
     fusions: Set[str] = frozenset()
-    """Those that it has."""
+    """The fusions that were applied to the model."""
     notes: Mapping[ir.Value, object] = field(default_factory=dict)
 
     def save(self, path: Path, weights: WeightStore) -> Graph:
@@ -95,21 +95,26 @@ class _Outputs:
 
     def result(self, value: Any) -> str:
         tensor = to_tensor(value)
-        if not (reshaped := self._builder.made_by(tensor, "Reshape")) or bounds(tensor.numel)[1] <= SMALL:
+        reshaped = self._builder.made_by(tensor, "Reshape")
+        if not reshaped or bounds(tensor.numel)[1] <= SMALL:
             return self._add(tensor)
         name = self._add(reshaped[0])
         self.shapes[name] = self._add(size_vector(tensor.shape))
         return name
 
     def update(self, index: int, before: Tensor, after: Tensor) -> None:
-        if isinstance(cache := self._builder.notes.get(after.value), InPlace) and cache.base.value is before.value:
+        cache = self._builder.notes.get(after.value)
+        if isinstance(cache, InPlace) and cache.base.value is before.value:
             self._builder.main.outputs.append(cache.present.value)  # with no node between, which would copy it
             self.caches.append(cache)
             self.updates.append(Update(index, str(cache.present.value.name), in_place=cache.span))
-        elif (changes := _changed_rows(before, after)) is None:
+            return
+        changes = _changed_rows(before, after)
+        if changes is None:
             self.updates.append(Update(index, self._add(after)))
-        else:
-            self.updates += [Update(index, self._add(r.values), self._shared(r.indices), r.dim) for r in changes]
+            return
+        for rows in changes:
+            self.updates.append(Update(index, self._add(rows.values), self._shared(rows.indices), rows.dim))
 
     def _add(self, tensor: Tensor) -> str:
         name = f"output_{len(self._builder.main.outputs)}"

@@ -48,7 +48,7 @@ class Lowerer:
         self.missing: list[Missing] = []
         self.incomplete = False
         self.traced: dict[Value, Any] = {}
-        """What every value came to, those of nested regions included."""
+        """The traced result for every value, those of nested regions included."""
         self._values: ChainMap[Value, Any] = ChainMap()
         self._sizes: ChainMap[str, Size] = ChainMap()
 
@@ -114,7 +114,7 @@ class Lowerer:
             self.builder.recorded_shapes = [getattr(output.type, "shape", ()) for output in node.outputs]
             result = call_lowering(node.op, lowering, call.args, call.kwargs)
             result = self._fused(result) if isinstance(result, Tensor) else result
-            results = [] if result is None else list(result) if isinstance(result, list | tuple) else [result]
+            results = _as_list(result)
         if len(results) < len(node.outputs):
             raise UnsupportedError(f"gives {len(results)} results, but the file expects {len(node.outputs)}")
         for output, result in zip(node.outputs, results, strict=False):
@@ -174,15 +174,18 @@ class Lowerer:
                 self.add_input(output, f"unknown_{id(output)}")
 
     def _nested(self, region: Region, inputs: Sequence[Tensor] = ()) -> list[Tensor]:
-        outer = self._values, self._sizes
-        self._values, self._sizes = self._values.new_child(), self._sizes.new_child()
+        outer_values = self._values
+        outer_sizes = self._sizes
+        self._values = outer_values.new_child()
+        self._sizes = outer_sizes.new_child()
         try:
             for value, tensor in zip(region.inputs, inputs, strict=True):
                 self._bind(value, self._checked(value, tensor))
             self.run(region)
             return [to_tensor(result) for result in self.read(region.outputs)]
         finally:
-            self._values, self._sizes = outer
+            self._values = outer_values
+            self._sizes = outer_sizes
 
     def _cond(self, predicate: Any, then: Region, otherwise: Region) -> list[Tensor]:
         return branch(to_tensor(predicate), lambda: self._nested(then), lambda: self._nested(otherwise))
@@ -211,6 +214,12 @@ def _require_fit(result: Tensor, out: TensorType) -> None:
     for size, fixed in zip(result.shape, out.shape, strict=False):
         if isinstance(size, SymInt) and isinstance(fixed, int):
             check(same_size(size, fixed), f"its result must have the shape {list(out.shape)}")
+
+
+def _as_list(result: Any) -> list[Any]:
+    if result is None:
+        return []
+    return list(result) if isinstance(result, list | tuple) else [result]
 
 
 def _is_empty(value: Value) -> bool:

@@ -19,7 +19,7 @@ from torchless._trace import SymInt, Tensor, as_tensor
 
 
 def call_lowering(op: str, lowering: Lowering, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Raises InvalidProgramError if it fails on arguments that are wrong, and InternalError if on ones that are not."""
+    """If the lowering fails, raises InvalidProgramError when its arguments are wrong, and InternalError otherwise."""
     arguments = lowering.bind(args, kwargs)
     try:
         return lowering.function(**arguments)
@@ -38,7 +38,8 @@ def misuse(op: str, lowering: Lowering, arguments: Mapping[str, Any]) -> str | N
         tensors = {each.name for each in lowering.parameters.values() if each.annotation is Tensor}
         scalars = {name for name in tensors if isinstance(arguments.get(name), int | float | SymInt)}
         arguments = {name: as_tensor(0, INT64) if name in scalars else value for name, value in arguments.items()}
-    if problem := next(_wrong_types(lowering, arguments), None):
+    problem = next(_wrong_types(lowering, arguments), None)
+    if problem:
         return problem
     complete = {name: arguments.get(each.name, each.default) for name, each in lowering.parameters.items()}
     return next(violations(op, complete), None)

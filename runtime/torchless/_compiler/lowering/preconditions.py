@@ -167,7 +167,9 @@ def violations(op: str, arguments: Mapping[str, Any]) -> Iterator[str]:
 
 def _wrong_ranks(name: str, given: Mapping[str, Any]) -> Iterator[str]:
     for names, keys, fewest, most in _RANKS:
-        for key in keys.split() if re.fullmatch(names, name) else ():
+        if not re.fullmatch(names, name):
+            continue
+        for key in keys.split():
             tensor = given.get(key)
             if isinstance(tensor, Tensor) and not fewest <= tensor.ndim <= most:
                 yield f"its {'input' if key == 'first' else key} cannot have {tensor.ndim} dimensions"
@@ -198,10 +200,13 @@ def _wrong_settings(name: str, given: Mapping[str, Any]) -> Iterator[str]:
 def _wrong_windows(op: str, given: Mapping[str, Any]) -> Iterator[str]:
     """For convolutions, poolings and resizes, whose settings have one item or one for each spatial axis."""
     weight = given.get("weight")
-    if spelled := re.search(r"(\d)d", op):
+    spelled = re.search(r"(\d)d", op)
+    if spelled:
         axes = int(spelled[1])
+    elif isinstance(weight, Tensor):
+        axes = weight.ndim - 2
     else:
-        axes = weight.ndim - 2 if isinstance(weight, Tensor) else 2
+        axes = 2
     if isinstance(weight, Tensor) and (weight.ndim != axes + 2 or axes < 1):
         yield f"its weight cannot have {weight.ndim} dimensions"
     needs_batch = "upsample" in op or op.startswith("xnnpack.")

@@ -82,15 +82,18 @@ class _Cutter:
             nodes = list(group)
             instruction = nodes[-1].instruction
             # Views may be taken before the first instruction, or at the end of a branch that has none of its own.
-            is_step = bool(instruction.operator) and not (
-                parent and parent.op == COND and parent.instruction.index == index
-            )
-            if (control := next((node for node in nodes if _spans_instructions(node)), None)) is None:
+            belongs_to_parent = parent is not None and parent.op == COND and parent.instruction.index == index
+            is_step = bool(instruction.operator) and not belongs_to_parent
+            control = next((node for node in nodes if _spans_instructions(node)), None)
+            if control is None:
                 self._run(nodes, instruction if is_step else None)
                 continue
             position = nodes.index(control)
             self._run(nodes[:position], instruction if control.op == COND else None)
-            (self._cond if control.op == COND else self._loop)(control)
+            if control.op == COND:
+                self._cond(control)
+            else:
+                self._loop(control)
             self._run(nodes[position + 1 :], None)
 
     def _cond(self, node: Node) -> None:
@@ -132,11 +135,12 @@ class _Cutter:
             raise refusal(piece.missing)
         graph = piece.save(Path(f"{self._prefix}-{len(self.operations)}.onnx"), self._weights)
         graph = repairs.for_cpu(msgspec.structs.replace(graph, turned_off=self._turned_off), self._prefix.parent).graph
-        dtypes = [
-            found.dtype.name if isinstance(found := _type_of(piece.values[v]), TensorType) else None for v in results
-        ]
-        reads, writes = (tuple(map(self.register, values)) for values in (inputs, results))
-        index, operator = (instruction.index, instruction.operator) if instruction else (None, "")
+        result_types = [_type_of(piece.values[value]) for value in results]
+        dtypes = [kind.dtype.name if isinstance(kind, TensorType) else None for kind in result_types]
+        reads = tuple(self.register(value) for value in inputs)
+        writes = tuple(self.register(value) for value in results)
+        index = instruction.index if instruction else None
+        operator = instruction.operator if instruction else ""
         self.operations.append(Run(graph, reads, writes, tuple(dtypes), index, operator))
 
 
@@ -152,7 +156,9 @@ def _spans_instructions(node: Node) -> bool:
 
 def _constant(found: Any) -> Any:
     """What was known at compile time stays so, because some lowerings need it to be."""
-    return None if isinstance(found, SymInt) else found.data if isinstance(found, Tensor) else found
+    if isinstance(found, SymInt):
+        return None
+    return found.data if isinstance(found, Tensor) else found
 
 
 def _type_of(found: Any) -> Any:

@@ -8,7 +8,7 @@ import onnx.inliner
 from msgspec.structs import replace
 
 from torchless._compiler.traits.cost import has_fixed_cost, largest_tensor_bytes
-from torchless._compiler.traits.facts import NONSENSE
+from torchless._compiler.traits.facts import MALFORMED_GRAPH_ERRORS
 from torchless._compiler.traits.rows import why_not_batchable
 from torchless._core.manifest import CompiledMethod, Traits
 from torchless._engine.inputs import shape_at_bounds
@@ -20,7 +20,7 @@ def traits_of(folder: Path, method: CompiledMethod) -> Traits:
         return Traits()
     model = onnx.load(folder / method.graph.file, load_external_data=False)
     if model.functions:
-        with suppress(*NONSENSE):
+        with suppress(*MALFORMED_GRAPH_ERRORS):
             model = onnx.inliner.inline_local_functions(model)
     always = why_not_batchable(model, method) is None
     # A .pte lets every size of a dynamic input vary, though its graph may only make sense for those it was traced with.
@@ -35,5 +35,6 @@ def traits_of(folder: Path, method: CompiledMethod) -> Traits:
 
 
 def _at_bounds(method: CompiledMethod) -> CompiledMethod:
+    """The method with each dynamic size but the number of rows fixed at its upper bound."""
     inputs = tuple(replace(spec, shape=spec.shape and shape_at_bounds(spec)) for spec in method.signature.inputs)
     return replace(method, signature=replace(method.signature, inputs=inputs))

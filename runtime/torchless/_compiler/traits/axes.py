@@ -14,14 +14,14 @@ Labels: TypeAlias = Sequence[int | None]
 
 @dataclass(frozen=True)
 class Axes:
-    """As in an einsum: each axis of an input has the axis of the result that it becomes, or None if it is mixed."""
+    """Labels as in an einsum. An input's axis is labelled with the result's axis that it becomes, or None if mixed."""
 
     inputs: Sequence[Labels]
     """Inputs beyond these cannot have rows."""
     exact: Collection[int] = (0,)
     """The inputs that are not broadcast."""
     outputs: Sequence[Labels] | None = None
-    """Where they differ from one another. Nothing is known of outputs beyond these."""
+    """The outputs' labels, if these are not simply their axes. Nothing is known of outputs beyond these."""
     sizes: dict[int, Size] = field(default_factory=dict)
     """Sizes of the result that ONNX cannot infer."""
 
@@ -44,10 +44,10 @@ def _pointwise(node: Node) -> Axes:
 
 
 def _samples(*positions: int) -> Callable[[Node], Axes]:
-    """The first axis of these inputs has independent samples."""
+    """The rule for an operator whose inputs at `positions` have independent samples along their first axis."""
 
     def rule(node: Node) -> Axes:
-        inputs = [_first(fact.rank) if fact and at in positions else () for at, fact in enumerate(node.inputs)]
+        inputs = [_first(fact.rank) if fact and index in positions else () for index, fact in enumerate(node.inputs)]
         return Axes(inputs, positions, outputs=[[0]])  # MaxPool's indices, for one, count through the whole batch
 
     return rule
@@ -100,7 +100,7 @@ def _pad(node: Node) -> Axes:
 
 
 def _resize(node: Node) -> Axes:
-    """With fewer dimensions, interpolation takes in the first too, and 0 times a neighbour's NaN is NaN."""
+    """Below four dimensions, interpolation covers the first axis too, where a neighbouring row's NaN would spread."""
     source = node[0]
     axes = [axis % node[0].rank for axis in node.attribute("axes") or range(node[0].rank)]
     require(node.attribute("keep_aspect_ratio_policy", b"stretch") == b"stretch", "chooses its own sizes")
@@ -125,7 +125,11 @@ def _matmul(node: Node) -> Axes:
     inputs: list[Labels] = [rows, columns]
     for labels, zero_point in zip((rows, columns), node.inputs[2:], strict=False):
         rank = zero_point.rank if zero_point else 0
-        inputs.append(labels[-rank:] if rank > 1 else [label for label in labels[-2:] if label is not None][:rank])
+        if rank > 1:
+            inputs.append(labels[-rank:])
+        else:
+            kept = [label for label in labels[-2:] if label is not None]
+            inputs.append(kept[:rank])
     return Axes(inputs, exact=())
 
 
@@ -146,7 +150,9 @@ def _gather(node: Node) -> Axes:
     rank = node[0].rank
     added = node[1].rank
     axis = node.attribute("axis", 0) % rank
-    return Axes([[*range(axis), None, *range(axis + added, rank + added - 1)], range(axis, axis + added)], (0, 1))
+    data = [*range(axis), None, *range(axis + added, rank + added - 1)]
+    indices = range(axis, axis + added)
+    return Axes([data, indices], exact=(0, 1))
 
 
 def _gather_elements(node: Node) -> Axes:
@@ -165,7 +171,9 @@ def _scatter_nd(node: Node) -> Axes:
     listed = node[1].rank - 1
     depth = int(node[1].shape[-1])
     slices = range(depth, node[0].rank)
-    return Axes([[*[None] * depth, *slices], (), [*[None] * listed, *slices]], (0, 2))
+    data = [*[None] * depth, *slices]
+    updates = [*[None] * listed, *slices]
+    return Axes([data, (), updates], exact=(0, 2))
 
 
 def _one_hot(node: Node) -> Axes:
@@ -178,13 +186,16 @@ def _quantize(node: Node) -> Axes:
     axis = node.attribute("axis", 1)
     if node.attribute("block_size"):
         return Axes([_all_but(rank, axis)] * 3, range(3))
-    return Axes([range(rank), *([axis % max(rank, 1)] * fact.rank if fact else () for fact in node.inputs[1:])])
+    parameters = [[axis % max(rank, 1)] * fact.rank if fact else () for fact in node.inputs[1:]]
+    return Axes([range(rank), *parameters])
 
 
 def _attention(node: Node) -> Axes:
     mask = node.optional(3)
     require(mask is None or mask.rank != 3, "has a mask whose first axis kernels disagree about")
-    inputs = [_first(fact.rank) if fact and (at != 3 or fact.rank == 4) else () for at, fact in enumerate(node.inputs)]
+    inputs = [
+        _first(fact.rank) if fact and (index != 3 or fact.rank == 4) else () for index, fact in enumerate(node.inputs)
+    ]
     return Axes(inputs, (0, 1, 2, 4, 5, 6))
 
 
@@ -197,7 +208,8 @@ def _rotary(node: Node) -> Axes:
 def _recurrent(node: Node) -> Axes:
     require(not node.attribute("layout"), "has its batch first")
     state = [None, 0, None]
-    return Axes([state, (), (), (), [0], state, state], (0, 4, 5, 6), [[None, None, 0, None], state, state])
+    sequence = [None, None, 0, None]
+    return Axes([state, (), (), (), [0], state, state], exact=(0, 4, 5, 6), outputs=[sequence, state, state])
 
 
 def _dropout(node: Node) -> Axes:

@@ -8,14 +8,14 @@ import onnx
 import onnx_ir as ir
 
 from torchless._compiler.traits.axes import AXES
-from torchless._compiler.traits.facts import NONSENSE, operator_of
+from torchless._compiler.traits.facts import MALFORMED_GRAPH_ERRORS, operator_of
 from torchless._compiler.traits.results import RANDOM
 from torchless._compiler.traits.shaping import SHAPING
 from torchless._core.manifest import CompiledMethod
 
-_STEADY = {*AXES, *SHAPING, *RANDOM, "Constant", "DynamicQuantizeLinear", "EyeLike", "Shape", "Size"}
+_FIXED_COST = {*AXES, *SHAPING, *RANDOM, "Constant", "DynamicQuantizeLinear", "EyeLike", "Shape", "Size"}
 """Operators whose work is settled by the shapes of their inputs and results."""
-_SIZES = {
+_SIZE_INPUTS = {
     **dict.fromkeys("ConstantOfShape Range".split(), slice(0, None)),
     **dict.fromkeys("Col2Im Expand OneHot Pad Reshape Resize Slice Split Squeeze Tile TopK".split(), slice(1, None)),
     **dict.fromkeys(["Unsqueeze", *(name for name in AXES if name.startswith("Reduce"))], slice(1, None)),
@@ -29,11 +29,13 @@ _BITS = {int(dtype): dtype.bitwidth for dtype in ir.DataType if dtype.name not i
 def has_fixed_cost(model: onnx.ModelProto, method: CompiledMethod) -> bool:
     """Whether no size and no choice depends on the elements of a tensor input, on state or on chance."""
     inputs = zip(method.signature.inputs, method.graph.inputs, strict=True)
-    settled = {"", *(name for spec, name in inputs if spec.tag != "Tensor"), *(t.name for t in model.graph.initializer)}
+    scalars = [name for spec, name in inputs if spec.tag != "Tensor"]
+    weights = [tensor.name for tensor in model.graph.initializer]
+    settled = {"", *scalars, *weights}  # the values that no tensor's elements, state or chance can change
     for node in model.graph.node:
         operator = operator_of(node)
-        sizes = node.input[_SIZES.get(operator, slice(0))]
-        if operator not in _STEADY or not settled.issuperset(sizes):
+        sizes = node.input[_SIZE_INPUTS.get(operator, slice(0))]
+        if operator not in _FIXED_COST or not settled.issuperset(sizes):
             return False
         is_random = operator in RANDOM or operator == "Dropout"
         if operator in ("Shape", "Size") or (settled.issuperset(node.input) and not is_random):
@@ -43,7 +45,7 @@ def has_fixed_cost(model: onnx.ModelProto, method: CompiledMethod) -> bool:
 
 def largest_tensor_bytes(model: onnx.ModelProto) -> int:
     """By the shapes that the model declares, or by ONNX's inference, which fills in those that it does not."""
-    with suppress(*NONSENSE):
+    with suppress(*MALFORMED_GRAPH_ERRORS):
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     return max(_static_bytes(model.graph), default=0)
 

@@ -17,15 +17,22 @@ from torchless._trace import Size, static
 INT32 = onnx.TensorProto.INT32
 INT64 = onnx.TensorProto.INT64
 BOOL = onnx.TensorProto.BOOL
-NONSENSE = (
-    *(Error, ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError),
-    *(onnx.shape_inference.InferenceError, onnx.checker.ValidationError),
+MALFORMED_GRAPH_ERRORS = (
+    Error,
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
 )
 """What an ill-formed graph may raise. Nothing is proven of it, and onnxruntime will say what is wrong."""
 
 
 class UnprovenError(Exception):
-    """Rows may be mixed here, for all that the rules can tell."""
+    """The rules cannot prove that the rows of a batch stay apart here."""
 
 
 def require(holds: object, otherwise: str) -> None:
@@ -37,7 +44,7 @@ class Role(enum.Enum):
     """What a tensor's elements depend on, besides weights, scalar inputs and sizes other than the number of rows."""
 
     OWN = "its own row"
-    """Or nothing, if it has no axis of rows: then all calls share it."""
+    """Each element depends only on its own row. A tensor with no axis of rows is shared by all calls."""
     OFFSET = "the position of its row"
     """Each element is `stride` times the position of its row, plus something of the row's own."""
     COORDINATES = "the position of its row, as a coordinate"
@@ -49,7 +56,7 @@ class Role(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Span:
+class Interval:
     """Inclusive bounds, where they are known."""
 
     low: Size | None = None
@@ -58,20 +65,21 @@ class Span:
 
 @dataclass(frozen=True, eq=False)
 class Fact:
-    """At most one axis has the rows, and it is laid out as `[outer, ROWS, inner]`."""
+    """What is known of one tensor. At most one axis has the batch's rows, laid out as `[outer, ROWS, inner]`."""
 
     dtype: int
     shape: tuple[Size, ...]
     outer: Size = 1
     role: Role = Role.OWN
     elements: tuple[Size, ...] | None = None
-    """Of a short vector or a scalar that is int64 or bool."""
+    """The elements as sizes, if this is a short vector or a scalar of int64 or bool."""
     constant: onnx.TensorProto | None = None
     stride: Size = 0
-    span: Span = Span()
-    """Of the elements, less what `stride` adds."""
-    implies: tuple[tuple[Fact, Span], ...] = ()
-    """Where this is true, the elements of those tensors lie within those bounds."""
+    """For `Role.OFFSET`, how much the elements grow from one row to the next."""
+    interval: Interval = Interval()
+    """The bounds of the elements, without what `stride` adds."""
+    implies: tuple[tuple[Fact, Interval], ...] = ()
+    """Where this bool tensor is true, the elements of each listed tensor lie within its interval."""
 
     @property
     def rank(self) -> int:
@@ -79,6 +87,7 @@ class Fact:
 
     @functools.cached_property
     def axis(self) -> int | None:
+        """The axis that has the rows, if there is one."""
         axes = [axis for axis, size in enumerate(self.shape) if has_rows(size)]
         require(len(axes) <= 1, "pairs each row with every other")
         return axes[0] if axes else None
@@ -86,15 +95,16 @@ class Fact:
     @functools.cached_property
     def width(self) -> Size:
         """How much of the axis each row takes: `outer * inner`."""
-        if self.axis is None or (width := per_row(self.shape[self.axis])) is None:
+        width = None if self.axis is None else per_row(self.shape[self.axis])
+        if width is None:
             raise UnprovenError("has a size that is not a multiple of the number of rows")
         return width
 
     @classmethod
     def of_elements(cls, dtype: int, elements: Sequence[Size], rank: int) -> Fact:
         role = Role.MIXED if any(map(has_rows, elements)) else Role.OWN
-        span = Span(elements[0], elements[0]) if len(set(elements)) == 1 else Span()
-        return cls(dtype, (len(elements),) * rank, role=role, elements=tuple(elements), span=span)
+        interval = Interval(elements[0], elements[0]) if len(set(elements)) == 1 else Interval()
+        return cls(dtype, (len(elements),) * rank, role=role, elements=tuple(elements), interval=interval)
 
 
 @dataclass(frozen=True)
@@ -114,7 +124,8 @@ class Node:
         return [fact for fact in self.inputs if fact is not None]
 
     def __getitem__(self, position: int) -> Fact:
-        if (fact := self.optional(position)) is None:
+        fact = self.optional(position)
+        if fact is None:
             raise UnprovenError(f"has no input {position}")
         return fact
 
@@ -134,7 +145,7 @@ class Node:
         return fact.elements
 
     def axes(self, position: int, rank: int) -> list[int] | None:
-        """Counted from the front. Older opsets have them as an attribute."""
+        """The axes in the input at `position`, made non-negative. Older opsets have them as an attribute."""
         axes = self.attribute("axes") if self.optional(position) is None else self.sizes(position)
         return None if axes is None else [static(axis) % rank for axis in axes]
 

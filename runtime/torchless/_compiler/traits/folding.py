@@ -24,7 +24,10 @@ def folded(node: Node) -> Fact | None:
 
 
 def _decided(true: bool, false: bool) -> int | None:
-    return 1 if true else 0 if false else None
+    """1 or 0 for a comparison that is known to be true or false, and None otherwise."""
+    if true:
+        return 1
+    return 0 if false else None
 
 
 def _less(a: Size, b: Size) -> int | None:
@@ -32,7 +35,8 @@ def _less(a: Size, b: Size) -> int | None:
 
 
 def _divided(a: Size, b: Size) -> Size | None:
-    if (exact := quotient(a, b)) is not None or has_rows(a) or has_rows(b):
+    exact = quotient(a, b)
+    if exact is not None or has_rows(a) or has_rows(b):
         return exact
     return a // b if at_most(0, a) and at_most(1, b) else None
 
@@ -76,7 +80,8 @@ def _elementwise(node: Node) -> Fact | None:
     length = next((len(vector) for vector in vectors if len(vector) != 1), 1)
     columns = zip(*(vector * length if len(vector) == 1 else vector for vector in vectors), strict=True)
     results = [_ELEMENTWISE[node.operator](*column) for column in columns]
-    if len(known := [size for size in results if size is not None and is_tame(size)]) < length:
+    known = [size for size in results if size is not None and is_tame(size)]
+    if len(known) < length:
         return None
     dtype = BOOL if node.operator in _COMPARISONS else node.given[-1].dtype
     return Fact.of_elements(dtype, known, max(fact.rank for fact in node.given))
@@ -98,8 +103,8 @@ def _rearranged(node: Node) -> Fact | None:
             return Fact.of_elements(first.dtype, elements, 0)
         case "Reshape", (length,) if length in (-1, len(elements)):
             return Fact.of_elements(first.dtype, elements, 1)
-        case "Gather", tuple(indices) if len(fixed := [i for i in indices if isinstance(i, int)]) == len(indices):
-            return Fact.of_elements(first.dtype, [elements[index] for index in fixed], node[1].rank)
+        case "Gather", tuple(indices) if all(isinstance(index, int) for index in indices):
+            return Fact.of_elements(first.dtype, [elements[int(index)] for index in indices], node[1].rank)
         case "Gather", (index,) if len(elements) == 1 and not has_rows(index):
             return Fact.of_elements(first.dtype, elements, node[1].rank)
         case "Slice", (int(start),), (int(end),), *rest if rest[1:] in ([], [None], [(1,)]):

@@ -16,7 +16,10 @@ _Type: TypeAlias = tuple[int, list[Size | None]]
 
 
 def results_of(node: Node, inferred: dict[object, list[_Type]]) -> list[Fact]:
-    """Takes the inputs for each row's own. `inferred` saves asking ONNX again about each layer of a model."""
+    """The facts of the node's results, assuming that each row of an input depends on no other row.
+
+    `inferred` caches ONNX's shape inference, which each layer of a model would otherwise repeat.
+    """
     if node.operator in AXES:
         axes = AXES[node.operator](node)
     else:
@@ -24,7 +27,8 @@ def results_of(node: Node, inferred: dict[object, list[_Type]]) -> list[Fact]:
         require(_has_schema(node) and all(fact.axis is None for fact in node.given), "has no rule")
         axes = Axes([])
     label, source = _rows(node, axes)
-    if (key := _question(node)) not in inferred:
+    key = _inference_key(node)
+    if key not in inferred:
         inferred[key] = _types(node)
     results = []
     for index, (dtype, shape) in enumerate(inferred[key][: len(axes.outputs or node.proto.output)]):
@@ -43,8 +47,9 @@ def results_of(node: Node, inferred: dict[object, list[_Type]]) -> list[Fact]:
 
 def _rows(node: Node, axes: Axes) -> tuple[int | None, Fact | None]:
     """The label of the rows, and an input that has them. All inputs must agree."""
-    labelled: list[Labels] = [*axes.inputs, *[()] * len(node.inputs)]
-    operands = [(at, fact, dict(enumerate(labelled[at]))) for at, fact in enumerate(node.inputs) if fact]
+    labelled: list[Labels] = list(axes.inputs)
+    labelled += [()] * len(node.inputs)  # the inputs beyond the rule's have no labels
+    operands = [(index, fact, dict(enumerate(labelled[index]))) for index, fact in enumerate(node.inputs) if fact]
     with_rows = [(fact, labels.get(fact.axis)) for _, fact, labels in operands if fact.axis is not None]
     if not with_rows:
         return None, None
@@ -60,6 +65,7 @@ def _rows(node: Node, axes: Axes) -> tuple[int | None, Fact | None]:
 
 
 def _size(node: Node, axes: Axes, label: int | None, inferred: Size | None, key: object) -> Size:
+    """A size of a result: the one that ONNX inferred, or else that of the inputs' axes with the same label."""
     if inferred is not None and is_tame(inferred):
         return inferred
     operands = zip(node.inputs, axes.inputs, strict=False)
@@ -68,7 +74,7 @@ def _size(node: Node, axes: Axes, label: int | None, inferred: Size | None, key:
     return broadcast(same) if same else unknown(key)
 
 
-def _question(node: Node) -> object:
+def _inference_key(node: Node) -> object:
     """All that ONNX's inference looks at."""
     constants = [fact.constant for fact in node.given if fact.constant]
     messages = tuple(message.SerializeToString() for message in (*node.proto.attribute, *constants))
@@ -81,9 +87,10 @@ def _has_schema(node: Node) -> bool:
 
 
 def _types(node: Node) -> list[_Type]:
-    """onnxruntime's own operators give what is like their first input, but for the sizes in their rules."""
-    if not _has_schema(node):
-        return [(node[0].dtype, [None] * max(node[0].rank, *map(len, AXES[node.operator](node).inputs)))]
+    """The dtype and shape of each result, with None for a size that ONNX cannot infer."""
+    if not _has_schema(node):  # onnxruntime's own operators keep their first input's dtype
+        rank = max(node[0].rank, *map(len, AXES[node.operator](node).inputs))
+        return [(node[0].dtype, [None] * rank)]
     named = {name: fact for name, fact in zip(node.proto.input, node.inputs, strict=True) if fact}
     types = {name: onnx.helper.make_tensor_type_proto(fact.dtype, dims(fact.shape)) for name, fact in named.items()}
     data = {name: tensor for name, fact in named.items() if (tensor := _tensor(fact))}
@@ -98,11 +105,12 @@ def _types(node: Node) -> list[_Type]:
 def _tensor(fact: Fact) -> onnx.TensorProto | None:
     if fact.elements is None or not all(isinstance(size, int) for size in fact.elements):
         return fact.constant
-    return onnx.helper.make_tensor("", fact.dtype, [len(fact.elements)] * fact.rank, [*map(int, fact.elements)])
+    return onnx.helper.make_tensor(
+        "", fact.dtype, [len(fact.elements)] * fact.rank, [int(size) for size in fact.elements]
+    )
 
 
 def _read(found: onnx.TypeProto.Tensor, symbols: dict[int | str, Size]) -> _Type:
     require(found.HasField("shape"), "gives a result whose rank is not known")
-    return found.elem_type, [
-        d.dim_value if d.HasField("dim_value") else symbols.get(d.dim_param) for d in found.shape.dim
-    ]
+    shape = [dim.dim_value if dim.HasField("dim_value") else symbols.get(dim.dim_param) for dim in found.shape.dim]
+    return found.elem_type, shape

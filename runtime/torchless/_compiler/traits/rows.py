@@ -13,7 +13,17 @@ from typing import Any
 import numpy as np
 import onnx
 
-from torchless._compiler.traits.facts import BOOL, INT32, INT64, NONSENSE, Fact, Node, Role, UnprovenError, require
+from torchless._compiler.traits.facts import (
+    BOOL,
+    INT32,
+    INT64,
+    MALFORMED_GRAPH_ERRORS,
+    Fact,
+    Node,
+    Role,
+    UnprovenError,
+    require,
+)
 from torchless._compiler.traits.folding import LONGEST, folded
 from torchless._compiler.traits.indices import INDEXING, within_rows
 from torchless._compiler.traits.results import results_of
@@ -28,7 +38,7 @@ from torchless._trace import Builder, Size
 from torchless._trace.guards import GUARD
 
 SHORTCUT = "torchless.shortcut"
-"""On an If of the compiler's: its else-branch is only a faster way to the same results."""
+"""Marks an If that the compiler made, whose else-branch is only a faster way to the same results."""
 
 
 def why_not_batchable(model: onnx.ModelProto, method: CompiledMethod) -> str | None:
@@ -54,7 +64,7 @@ def why_not_batchable(model: onnx.ModelProto, method: CompiledMethod) -> str | N
                     require(output.shape[:1] == rows and output.axis in (0, None), f"{spec.name} is not row by row")
             if graph.checks:
                 require(facts[FAILURE].role in (Role.OWN, Role.LEAST), "a check depends on the number of rows")
-    except (UnprovenError, *NONSENSE) as error:
+    except (UnprovenError, *MALFORMED_GRAPH_ERRORS) as error:
         return str(error)
     return None
 
@@ -68,7 +78,8 @@ class _Facts:
         self._inferred = inferred
 
     def __getitem__(self, name: str) -> Fact:
-        if isinstance(fact := self._known.get(name, f"nothing is known of {name}"), str):
+        fact = self._known.get(name, f"nothing is known of {name}")
+        if isinstance(fact, str):
             raise UnprovenError(fact)
         return fact
 
@@ -89,8 +100,9 @@ class _Facts:
                 results = [str(error)] * len(proto.output)
             else:
                 try:
-                    results = [*map(_named, self._results(Node(proto, inputs, self._opset)), proto.output)]
-                except (UnprovenError, *NONSENSE) as error:
+                    facts = self._results(Node(proto, inputs, self._opset))
+                    results = list(map(_with_symbolic_elements, facts, proto.output))
+                except (UnprovenError, *MALFORMED_GRAPH_ERRORS) as error:
                     results = [f"{proto.op_type} ({proto.output[0]}) {error}"] * len(proto.output)
             self._known.update(zip(proto.output, results, strict=False))
 
@@ -100,7 +112,8 @@ class _Facts:
         require(not any(attribute.HasField("g") for attribute in node.proto.attribute), "has a loop")
         if node.operator == "Constant":
             return [_literal(node)]
-        if result := folded(node) or _verdict(node):
+        result = folded(node) or _check_result(node)
+        if result:
             return [result]
         if node.operator in SHAPING:
             return [SHAPING[node.operator](node)]
@@ -110,20 +123,21 @@ class _Facts:
         results = results_of(node, self._inferred)
         if node.operator in INDEXING:
             return [INDEXING[node.operator](node, results[0])]
-        for fact in filter(None, node.inputs[: 3 if node.operator == "Resize" else None]):  # its rule checks its sizes
+        operands = node.inputs[:3] if node.operator == "Resize" else node.inputs  # Resize's rule checks its sizes
+        for fact in filter(None, operands):
             require(fact.role is Role.OWN, f"depends on {fact.role.value}")
         return results
 
     def _branch(self, node: Node) -> list[Fact]:
-        """Only an If whose way is known, or does not matter."""
+        """Follows an If whose condition is known, or which is a shortcut and so has been given no inputs."""
         body = node.attribute("then_branch" if node.given and node.sizes(0)[0] else "else_branch")
         inner = _Facts(self._opset, self._known.new_child(), self._inferred)
         inner.follow(body)
         return [inner[output.name] for output in body.output]
 
 
-def _verdict(node: Node) -> Fact | None:
-    """The steps from a check of every element to the index of the first check that failed."""
+def _check_result(node: Node) -> Fact | None:
+    """Follows the nodes that reduce a check of every element to the index of the first check that failed."""
     roles = [fact.role for fact in node.given]
     if node.operator == "ReduceMax" and roles == [Role.OWN] and node[0].axis is not None:
         whole = [(item.name, item.i) for item in node.proto.attribute] == [("keepdims", 0)]
@@ -133,14 +147,14 @@ def _verdict(node: Node) -> Fact | None:
     match node.operator, *roles:
         case "Greater", Role.MOST, Role.OWN:
             return Fact(BOOL, (), role=Role.MOST)
-        case "Where", Role.MOST, Role.OWN, Role.OWN if at_most(node[1].span.high, node[2].span.low):
+        case "Where", Role.MOST, Role.OWN, Role.OWN if at_most(node[1].interval.high, node[2].interval.low):
             return Fact(INT64, (), role=Role.LEAST)
         case "Min", *_ if Role.LEAST in roles and set(roles) <= {Role.LEAST, Role.OWN}:
             return Fact(INT64, (), role=Role.LEAST)
     return None
 
 
-def _named(fact: Fact, name: str) -> Fact:
+def _with_symbolic_elements(fact: Fact, name: str) -> Fact:
     """Integers that all calls share may be used as sizes, even if nothing else is known of them."""
     if fact.axis is not None:
         require(fact.width != 0, "has no elements")
@@ -178,12 +192,12 @@ def _inputs(graph: onnx.GraphProto, method: CompiledMethod) -> dict[str, Fact | 
     for index, (spec, name) in enumerate(zip(method.signature.inputs, method.graph.inputs, strict=True)):
         if name in dtypes:
             shape = [sizes.get(InputSize(index, axis), size) for axis, size in enumerate(spec.shape or ())]
-            facts[name] = _named(Fact(dtypes[name], tuple(shape)), name)
+            facts[name] = _with_symbolic_elements(Fact(dtypes[name], tuple(shape)), name)
     return facts
 
 
 def _varying_sizes(signature: Signature) -> dict[InputSize, Size]:
-    """With the bounds and equalities that every call is held to."""
+    """The inputs' dynamic sizes, with the bounds and equalities that every call is held to."""
     sizes: dict[InputSize, Size] = {}
     for index, spec in enumerate(signature.inputs):
         for axis, size in enumerate(spec.shape or ()):

@@ -5,24 +5,25 @@ from dataclasses import replace
 
 import onnx
 
-from torchless._compiler.traits.facts import BOOL, INT64, Fact, Node, Role, Span, UnprovenError, require
+from torchless._compiler.traits.facts import BOOL, INT64, Fact, Interval, Node, Role, UnprovenError, require
 from torchless._compiler.traits.folding import LONGEST
 from torchless._compiler.traits.sizes import at_most, broadcast, has_rows, product, quotient, unknown
 from torchless._trace import Size, larger, smaller
 
 
 def _moved(source: Fact, shape: Sequence[Size], outer: Size) -> Fact:
-    """The same elements, each still in its row."""
+    """The fact for the source's elements in another shape, with each element still in its row."""
     require(source.role in (Role.OWN, Role.OFFSET), f"spreads {source.role.value}")
-    return Fact(source.dtype, tuple(shape), outer, source.role, stride=source.stride, span=source.span)
+    return Fact(source.dtype, tuple(shape), outer, source.role, stride=source.stride, interval=source.interval)
 
 
 def reshaped(source: Fact, target: Sequence[Size], allow_zero: bool, name: str) -> Fact:
-    shape = [_meant(source, axis, size, allow_zero, name) for axis, size in enumerate(target)]
+    shape = [_target_size(source, axis, size, allow_zero, name) for axis, size in enumerate(target)]
     if -1 in shape:
         total = product(source.shape)
         others = product(size for size in shape if size != -1)
-        if (rest := quotient(total, others)) is None:
+        rest = quotient(total, others)
+        if rest is None:
             require(has_rows(total) == has_rows(others), "may cut across rows")
             rest = unknown((name, -1), int(at_most(1, total)))
         shape[shape.index(-1)] = rest
@@ -33,16 +34,21 @@ def reshaped(source: Fact, target: Sequence[Size], allow_zero: bool, name: str) 
     # In memory the source is `[before, ROWS, after]`, and one of the two must be seen to stay as it is.
     before = product([*source.shape[: source.axis], source.outer])
     outer = quotient(before, product(shape[: result.axis]))
-    if outer is None and (inner := quotient(source.width, source.outer)) is not None:
-        inner = quotient(product([inner, *source.shape[source.axis + 1 :]]), product(shape[result.axis + 1 :]))
+    source_inner = quotient(source.width, source.outer) if outer is None else None
+    if source_inner is not None:
+        after = product([source_inner, *source.shape[source.axis + 1 :]])
+        inner = quotient(after, product(shape[result.axis + 1 :]))
         outer = None if inner is None else quotient(result.width, inner)
     if outer is None or quotient(result.width, outer) is None:
         raise UnprovenError("may move elements between rows")
     return replace(result, outer=outer)
 
 
-def _meant(source: Fact, axis: int, size: Size, allow_zero: bool, name: str) -> Size:
-    """Unless it is allowed, 0 stands for the source's size. A size that varies may turn out as that, or as -1."""
+def _target_size(source: Fact, axis: int, size: Size, allow_zero: bool, name: str) -> Size:
+    """What a size in Reshape's target stands for.
+
+    Without `allow_zero`, 0 copies the source's size. A size that varies may turn out to be 0 or -1 at run time.
+    """
     copies = not allow_zero and axis < source.rank and source.shape[axis] != size
     if isinstance(size, int):
         return source.shape[axis] if copies and size == 0 else size
@@ -74,7 +80,8 @@ def _squeeze(node: Node) -> Fact:
 
 def _unsqueeze(node: Node) -> Fact:
     shape = list(node[0].shape)
-    for axis in sorted(node.axes(1, len(shape) + len(node.attribute("axes") or node.sizes(1))) or ()):
+    added = len(node.attribute("axes") or node.sizes(1))
+    for axis in sorted(node.axes(1, len(shape) + added) or ()):
         shape.insert(axis, 1)
     return _moved(node[0], shape, node[0].outer)
 
@@ -126,12 +133,17 @@ def _slice_length(size: Size, start: Size, end: Size, step: Size) -> Size | None
     def position(index: Size) -> Size | None:
         if index == 2**63 - 1:
             return size
-        return smaller(index, size) if at_most(0, index) else larger(index + size, 0) if at_most(index, -1) else None
+        if at_most(0, index):
+            return smaller(index, size)
+        if at_most(index, -1):
+            return larger(index + size, 0)
+        return None
 
     first = position(start)
     stop = position(end)
     if first is None or stop is None or not isinstance(step, int) or step < 1:
-        return size if start == step == -1 and at_most(end, -size - 1) else None
+        reverses_all = start == step == -1 and at_most(end, -size - 1)
+        return size if reverses_all else None
     return (larger(stop - first, 0) + step - 1) // step
 
 
@@ -139,15 +151,17 @@ def _range(node: Node) -> Fact:
     if node[0].dtype != INT64:
         require(all(fact.role is Role.OWN and fact.axis is None for fact in node.given), "counts the rows")
         return Fact(node[0].dtype, (unknown(node.proto.output[0]),))
-    (start,), (limit,), (step,) = map(node.sizes, range(3))
+    (start,) = node.sizes(0)
+    (limit,) = node.sizes(1)
+    (step,) = node.sizes(2)
     count = quotient(limit - start, step) if at_most(1, step) else None
     if count is None or not at_most(0, count) or has_rows(start) or has_rows(step):
         require(not any(map(has_rows, (start, limit, step))), "counts the rows")
         return Fact(INT64, (unknown(("range", start, limit, step)),))
     if not has_rows(count):
-        return Fact(INT64, (count,), span=Span(start, limit - step))
+        return Fact(INT64, (count,), interval=Interval(start, limit - step))
     stride = Fact(INT64, (count,)).width * step
-    return Fact(INT64, (count,), role=Role.OFFSET, stride=stride, span=Span(start, start + stride - step))
+    return Fact(INT64, (count,), role=Role.OFFSET, stride=stride, interval=Interval(start, start + stride - step))
 
 
 SHAPING: dict[str, Callable[[Node], Fact]] = {

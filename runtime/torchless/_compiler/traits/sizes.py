@@ -36,12 +36,12 @@ def has_rows(size: Size) -> bool:
 
 
 def at_most(small: Size | None, large: Size | None) -> bool:
-    """Whether it is certain."""
+    """Whether `small <= large` is certain."""
     return small is not None and large is not None and bounds(large - small)[0] >= 0
 
 
 def is_tame(size: Size) -> bool:
-    """Longer polynomials would make the analysis slow, and larger numbers may have overflowed."""
+    """Whether the size is simple enough to follow. Long polynomials are slow, and large numbers may have overflowed."""
     if isinstance(size, int):
         return -(2**63) <= size < 2**63
     return len(size.terms) <= 32 and all(len(atoms) <= 8 and abs(n) <= MOST_SIZE for atoms, n in size.terms.items())
@@ -50,23 +50,26 @@ def is_tame(size: Size) -> bool:
 def product(sizes: Iterable[Size]) -> Size:
     total: Size = 1
     for size in sizes:
-        if not is_tame(total := total * size):
+        total = total * size
+        if not is_tame(total):
             raise OverflowError("a size is too intricate")
     return total
 
 
 def quotient(dividend: Size, divisor: Size) -> Size | None:
-    """By long division, if it always leaves no remainder."""
-    if divisor == 1 or dividend == divisor != 0:
-        return dividend if divisor == 1 else 1
+    """`dividend / divisor` by long division, or None unless it never leaves a remainder."""
+    if divisor == 1:
+        return dividend
+    if dividend == divisor and divisor != 0:
+        return 1
     result: Size = 0
     while dividend != 0 and divisor != 0 and is_tame(result):
-        (atoms, n) = _leading(dividend)
-        (factors, scale) = _leading(divisor)
-        if n % scale or not factors <= atoms:
+        atoms, coefficient = _leading(dividend)
+        factors, scale = _leading(divisor)
+        if coefficient % scale or not factors <= atoms:
             return None
         rest = tuple(sorted((atoms - factors).elements()))
-        term = SymInt({rest: n // scale}) if rest else n // scale
+        term = SymInt({rest: coefficient // scale}) if rest else coefficient // scale
         result = result + term
         dividend = dividend - term * divisor
     return result if dividend == 0 and divisor != 0 else None
@@ -78,7 +81,8 @@ def broadcast(sizes: Iterable[Size]) -> Size:
         return next(iter(distinct), 1)
     if any(map(has_rows, distinct)):
         raise ValueError("the rows meet a dimension of another size")
-    if fixed := [size for size in distinct if isinstance(size, int)]:
+    fixed = [size for size in distinct if isinstance(size, int)]
+    if fixed:
         return fixed[0]
     lows, highs = zip(*map(bounds, distinct), strict=True)
     return unknown(("broadcast", distinct), min(*lows, 1), max(*highs, 1))

@@ -26,15 +26,21 @@ _PROBE = '<ir_version: 8, opset_import: ["": 17]> probe (float[4, 4] x) => (floa
 def tuned(
     method: CompiledMethod, folder: Path, trial: Callable[[], Trial], request: Request, target: Target, advice: str
 ) -> CompiledMethod:
-    """Takes a method that is ready for the CPU provider. Raises UnsupportedError if the precision is too far off."""
+    """Fits a method, as compiled for the CPU provider, to the request.
+
+    Raises UnsupportedError if its answers in the requested precision are too far from float32's.
+    """
     graph = for_providers(method.graph, folder, target)
-    if target.names != (CPU,) and not graph.declined and (reason := _disagreement(graph, folder, trial(), target)):
-        graph = replace(method.graph, declined=reason)
+    if target.names != (CPU,) and not graph.declined:
+        reason = _disagreement(graph, folder, trial(), target)
+        if reason:
+            graph = replace(method.graph, declined=reason)
 
     deviation = None
     if request.precision == "int8":
         deviation = Deviation("int8", 1.0, 0.0, None, "none", 0, 0, (), 1.0, 1.0)
-        if layers := int8.layers_of(folder / str(graph.file)):
+        layers = int8.layers_of(folder / str(graph.file))
+        if layers:
             trial().require_measurable(request.precision, advice)
             graph, deviation = to_int8(graph, folder, layers, trial(), target, request.min_similarity or 0.0)
     elif request.precision == "bf16" and not graph.declined:
@@ -46,7 +52,7 @@ def tuned(
 
 
 def for_providers(graph: Graph, folder: Path, target: Target) -> Graph:
-    """Takes the CPU provider's graph, which it gives back, marked as declined, if the provider would get it wrong."""
+    """Adapts the CPU provider's graph to the target. If that would get it wrong, it is only marked as declined."""
     if target.names == (CPU,):
         return graph
     spelled = adapted(repairs.for_other_providers(graph, folder), folder, target.names)
@@ -57,7 +63,7 @@ def require_provider_in_use(folder: Path, manifest: Manifest, target: Target) ->
     """Raises UnsupportedError if the tuned program has nothing of the provider or of the bf16 that was asked for."""
     methods = manifest.methods.values()
     graphs = [method.graph for method in methods if method.graph.file]
-    if target.names != (CPU,) and not _multiplies(folder, target) and all(graph.declined for graph in graphs):
+    if target.names != (CPU,) and not _provider_starts(folder, target) and all(graph.declined for graph in graphs):
         raise UnsupportedError(f"{target.names[0]} was asked for, but is not active: it would run none of the graph")
     if manifest.request.precision == "bf16" and not any(method.deviation for method in methods):
         reason = next((graph.declined for graph in graphs if graph.declined), "its answers are those of float32")
@@ -74,7 +80,7 @@ def _require_similar(name: str, deviation: Deviation, min_similarity: float, adv
         )
 
 
-def _multiplies(folder: Path, target: Target) -> bool:
+def _provider_starts(folder: Path, target: Target) -> bool:
     """Tells a provider that cannot start, for want of a driver or for a bad option, from one that fails a graph."""
     probe = folder / "probe.onnx"
     probe.write_bytes(onnx.parser.parse_model(_PROBE).SerializeToString())

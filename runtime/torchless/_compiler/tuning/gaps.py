@@ -10,7 +10,7 @@ from torchless._compiler.checking.comparing import Results
 from torchless._core.dtypes import Array
 
 _NARROW = 4
-"""An output of no more values a row holds scores, each with an offset of its own, and has no direction to compare."""
+"""An output with at most this many values per row holds scores. Each has its own offset, so a cosine says little."""
 _ROWS_FOR_SCORES = 32
 _ROWS_FOR_A_MEAN = 8
 _MASKED = 1e8  # values beyond this stand for infinity
@@ -18,7 +18,7 @@ _MASKED = 1e8  # values beyond this stand for infinity
 
 @dataclass(frozen=True)
 class Gap:
-    """The worst over all outputs. A measure is None if there is no output of its kind."""
+    """Each measure at its worst over all outputs. A measure is None if there is no output of its kind."""
 
     cosine_similarity: float | None = None
     largest_error: float | None = None
@@ -44,7 +44,7 @@ _BROKEN = _FloatGap(0.0, math.inf, math.inf, 0.0, math.inf, 0.0)
 
 
 def gap_between(found: Results, expected: Results) -> Gap:
-    """`found` may have only the first of the calls. The rest still say what the offsets are."""
+    """`found` may cover only the first few calls. All of `expected` is still used to estimate the outputs' offsets."""
     floats = []
     shares = []
     for got, wanted in zip(zip(*found, strict=True), zip(*expected, strict=True), strict=True):
@@ -85,7 +85,7 @@ def _share_equal(found: Sequence[Array], expected: Sequence[Array]) -> float:
 
 
 def _float_gap(found: Sequence[Array], expected: Sequence[Array]) -> _FloatGap:
-    """One output, over all calls. Whatever is not finite must be the same in both."""
+    """Compares one output over all calls. Whatever is not finite must be the same in both."""
     pairs = list(zip(found, expected, strict=False))
     if not all(_have_same_form(got, wanted) for got, wanted in pairs):
         return _BROKEN
@@ -123,7 +123,7 @@ def _rows(results: Sequence[Array], like: Sequence[Array] | None = None) -> Arra
 
 
 def _column_means(rows: Array) -> Array:
-    """What all samples share. With too few rows that cannot be told from the answers, and nothing is taken off."""
+    """The offset that all samples share, or zeros if there are too few rows to tell it from the answers."""
     if len(rows) < (2 if rows.shape[1] <= _NARROW else _ROWS_FOR_A_MEAN):
         return np.zeros(rows.shape[1])
     return np.asarray(_unmasked(rows).mean(axis=0, dtype=np.float64))
@@ -157,7 +157,7 @@ def _compared(got: Array, wanted: Array) -> tuple[float, float, float]:
 
 
 def _share_of_same_choice(got: Array, wanted: Array) -> float:
-    """A single score chooses by the side that it is on: of 0.5 if all scores lie from 0 to 1, and otherwise of 0."""
+    """The share of rows with the same argmax. A lone score is compared with 0.5 if all lie in [0, 1], else with 0."""
     if not wanted.size:
         return 1.0
     if wanted.shape[1] > 1:

@@ -33,28 +33,33 @@ class Layer:
     """A `MatMul` or `Gemm` with its `[in, out]` weight quantised."""
 
     position: int
-    """Among the graph's nodes."""
+    """The index of its node in the graph."""
     levels: Array
     scales: Array
 
 
 def layers_of(path: Path) -> list[Layer]:
-    """Those outside control flow, since a branch that the samples miss would go unmeasured."""
+    """The layers that can run in int8. Those in control flow are left out, since the samples may miss a branch."""
     graph = ir.load(path).graph
+    if graph.opset_imports.get("", 0) < _FIRST_OPSET:
+        return []
     layers = []
     seen = {}
-    for position, node in enumerate(graph if graph.opset_imports.get("", 0) >= _FIRST_OPSET else ()):
-        if (weight := _weight(node)) is not None and weight.size > SMALL and len(weight) <= _DEEPEST:
-            key = node.inputs[1], node.attributes.get_int("transB", 0)
-            if key not in seen:
-                seen[key] = quantized(weight)
-            if np.isfinite(seen[key][1]).all():
-                layers.append(Layer(position, *seen[key]))
+    for position, node in enumerate(graph):
+        weight = _weight(node)
+        if weight is None or weight.size <= SMALL or len(weight) > _DEEPEST:
+            continue
+        key = node.inputs[1], node.attributes.get_int("transB", 0)
+        if key not in seen:
+            seen[key] = quantized(weight)
+        levels, scales = seen[key]
+        if np.isfinite(scales).all():
+            layers.append(Layer(position, levels, scales))
     return layers
 
 
 def quantized(weight: Array) -> tuple[Array, Array]:
-    """The levels, and each column's scale.
+    """Returns the weight as int8, and the scale of each column.
 
     Without VNNI, x86 adds each two neighbouring products in 16 bits, and clips the sum. So the scale keeps the sum of
     neighbours within 128 levels. That costs half a bit at most columns, and every processor gives the same answer.
@@ -96,10 +101,16 @@ def _weight(node: ir.Node) -> Array | None:
 
 
 def _constant(value: ir.Value | None) -> Array | None:
-    """Also sees through what exporters leave unfolded so as not to store a large weight twice."""
-    if value is None or (node := value.producer()) is None:
-        return None if value is None or value.const_value is None else value.const_value.numpy()
-    if node.domain or node.op_type not in ("Transpose", "Cast") or (source := _constant(node.inputs[0])) is None:
+    """A constant's elements, also behind a Transpose or a Cast, which exporters leave so as to store a weight once."""
+    if value is None:
+        return None
+    node = value.producer()
+    if node is None:
+        return None if value.const_value is None else value.const_value.numpy()
+    if node.domain or node.op_type not in ("Transpose", "Cast"):
+        return None
+    source = _constant(node.inputs[0])
+    if source is None:
         return None
     if node.op_type == "Transpose":
         return source.transpose(node.attributes.get_ints("perm"))
@@ -113,7 +124,8 @@ class _Writer:
         self._names = (f"int8/{number}" for number in itertools.count())
         self._nodes: list[ir.Node] = []
         self._rows: dict[ir.Value | None, tuple[ir.Value, ir.Value]] = {}
-        self._one, self._middle = self._value(np.float32(1)), self._value(np.uint8(128))
+        self._one = self._value(np.float32(1))
+        self._zero_point = self._value(np.uint8(128))
 
     def take(self) -> list[ir.Node]:
         nodes = self._nodes
@@ -125,7 +137,7 @@ class _Writer:
         if source not in self._rows:
             self._rows[source] = self._quantize_rows(source, len(layer.levels))
         levels, scales = self._rows[source]
-        operands = levels, layer.levels, self._one, layer.scales, self._middle
+        operands = levels, layer.levels, self._one, layer.scales, self._zero_point
         result = self._add("Mul", self._add("MatMulIntegerToFloat", *operands, domain="com.microsoft"), scales)
         return self._add("Add", result, *bias) if any(bias) else result
 
@@ -142,16 +154,18 @@ class _Writer:
         return self._add("If", self._add("Gather", self._graph.inputs[-1], np.int64(index)), attributes=branches)
 
     def _quantize_rows(self, source: ir.Value | None, width: int) -> tuple[ir.Value, ir.Value]:
-        """The levels, and each row's scale."""
-        high, low, total = (self._reduce(name, source) for name in _AXES_AS_INPUTS)
+        """Returns the activations as 8-bit integers, and the scale of each row."""
+        high = self._reduce("ReduceMax", source)
+        low = self._reduce("ReduceMin", source)
+        total = self._reduce("ReduceSum", source)
         largest = self._add("Max", high, self._add("Neg", low), _TINY)
         nan_or_zero = self._add("Sub", total, total)  # ReduceMax skips NaN, and no level stands for it
         scales = self._add("Add", self._add("Mul", largest, np.float32(1 / 127)), nan_or_zero)
         if self._graph.opset_imports[""] < _BLOCKS_OPSET:
-            return self._add("QuantizeLinear", self._add("Div", source, scales), self._one, self._middle), scales
-        middles = self._add("Expand", self._middle, self._add("Shape", scales))
+            return self._add("QuantizeLinear", self._add("Div", source, scales), self._one, self._zero_point), scales
+        zero_points = self._add("Expand", self._zero_point, self._add("Shape", scales))
         blocks = {"axis": -1, "block_size": width}
-        return self._add("QuantizeLinear", source, scales, middles, attributes=blocks), scales
+        return self._add("QuantizeLinear", source, scales, zero_points, attributes=blocks), scales
 
     def _reduce(self, operator: str, source: ir.Value | None) -> ir.Value:
         if self._graph.opset_imports[""] >= _AXES_AS_INPUTS[operator]:

@@ -30,7 +30,8 @@ def adapt(graph: Graph, folder: Path) -> Graph:
     except (RuntimeError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         return replace(graph, declined=f"the graph's types cannot be checked for OpenVINO ({error})")
     ir.external_data.set_base_dir(model.graph, folder)
-    if fault := first_fault(model.graph):
+    fault = first_fault(model.graph)
+    if fault:
         return replace(graph, declined=f"OpenVINO is not reliable with {fault}")
     _reshape_outputs(model.graph, graph.shapes)
     for node in list(model.graph):
@@ -44,7 +45,7 @@ def adapt(graph: Graph, folder: Path) -> Graph:
 
 
 def _reshape_outputs(graph: ir.Graph, shapes: dict[str, str]) -> None:
-    """It fails on an output that is constant, as a shape often is."""
+    """OpenVINO fails on an output that is constant, as a shape often is."""
     outputs = {value.name: value for value in graph.outputs}
     for name, shape in shapes.items():
         flat = outputs[name]

@@ -33,7 +33,8 @@ def first_fault(graph: ir.Graph) -> str | None:
     from_data = set(graph.inputs)
     has_halves = any(value.dtype in _HALVES for node in graph for value in node.outputs)
     for node in graph:
-        if (fault := _fault(node, from_data)) is not None:
+        fault = _fault(node, from_data)
+        if fault is not None:
             return fault
         if has_halves and node.op_type in ("Ceil", "Floor", "Round"):  # it keeps more bits, and so rounds otherwise
             return f"{node.op_type} in half precision"
@@ -74,6 +75,7 @@ def _is_large(value: ir.Value) -> bool:
 
 
 def _is_mask(value: ir.Value | None) -> bool:
-    if value is not None and (node := value.producer()) is not None and node.op_type == "Cast":
+    node = None if value is None else value.producer()
+    if node is not None and node.op_type == "Cast":
         return _is_mask(node.inputs[0])
     return value is not None and value.dtype == ir.DataType.BOOL

@@ -26,7 +26,7 @@ _FLOAT32_NOISE = 1e-5
 def to_int8(
     graph: Graph, folder: Path, layers: Sequence[int8.Layer], trial: Trial, target: Target, min_similarity: float
 ) -> tuple[Graph, Deviation]:
-    """The graph in a new file, and what that changes."""
+    """Writes the graph in int8 to a new file. Returns that graph, and how far its answers are from float32's."""
     path = folder / str(graph.file)
     goal = math.sqrt(2 * (1 - min_similarity))  # 1 - cosine = error^2 / 2
     draft = folder / "variant.onnx"
@@ -54,8 +54,9 @@ def to_int8(
 
 
 def in_bf16(graph: Graph, folder: Path, trial: Trial, target: Target) -> Deviation | None:
-    """None if the provider's answers are those of float32: it has ignored the request."""
-    plain, gap = (trial.gap(Runner(graph, folder, dataclasses.replace(target, bf16=bf16))) for bf16 in (False, True))
+    """Measures bf16 against float32. Returns None if they agree, for then the provider has ignored the request."""
+    plain = trial.gap(Runner(graph, folder, dataclasses.replace(target, bf16=False)))
+    gap = trial.gap(Runner(graph, folder, dataclasses.replace(target, bf16=True)))
     is_used = gap.relative_error > max(4 * plain.relative_error, _FLOAT32_NOISE) or gap.cosine_similarity is None
     return _deviation("bf16", gap, trial) if is_used else None
 

@@ -50,7 +50,7 @@ class Trial:
             raise UnsupportedError(f"the samples give {name} one number, too few to measure {precision} by; {advice}")
 
     def gap(self, runner: Runner, *extra: Value, num_calls: int | None = None) -> Gap:
-        """Over the first `num_calls` calls, or over all. `extra` follows each call's own inputs."""
+        """How far `runner` is from float32 over the first `num_calls` calls, or all. `extra` is added to each call."""
         series = Series(self._subject, runner, self._watched, _NO_TIMEOUT_S)
         return gap_between([series.call(inputs, *extra) for inputs in self.calls[:num_calls]], self._expected)
 
@@ -80,7 +80,7 @@ class Trial:
                 return
 
     def _add_calls(self, series: Iterator[Inputs]) -> bool:
-        """Takes as many more as its scores need, if it has any. False if the method does not take them."""
+        """Adds enough calls to show how the method's scores spread. Returns False if the method refuses them."""
         count = calls_lacking(self._expected)
         return not count or self._take([*self.calls, *itertools.islice(series, count)])
 

@@ -53,7 +53,8 @@ def keep_float16(model: ir.Model) -> bool:
         source = node.inputs[0]
         result = node.outputs[0]
         if node.op_type != "Cast":
-            if twin := _twin_of(node, twins):
+            twin = _twin_of(node, twins)
+            if twin:
                 twins[result] = twin
         elif source is not None and source.dtype == _HALF and result.dtype == _SINGLE:
             twins[result] = _Twin(source, is_rounded=False)
