@@ -45,7 +45,7 @@ def adapt(graph: Graph, folder: Path) -> Graph:
 
 
 def _reshape_outputs(graph: ir.Graph, shapes: dict[str, str]) -> None:
-    """OpenVINO fails on an output that is constant, as a shape often is."""
+    """Reshapes outputs inside the graph. OpenVINO fails on an output that is constant, as a shape often is."""
     outputs = {value.name: value for value in graph.outputs}
     for name, shape in shapes.items():
         flat = outputs[name]
@@ -56,7 +56,7 @@ def _reshape_outputs(graph: ir.Graph, shapes: dict[str, str]) -> None:
 
 
 def _widen_scalars(node: ir.Node) -> None:
-    """Has an elementwise node work on vectors of one."""
+    """Makes an elementwise node take its 0-d operands as vectors of one element."""
     result = node.outputs[0]
     for index, value in enumerate(node.inputs):
         if value is not None and value.shape == [] and result.shape is not None:

@@ -112,7 +112,7 @@ def _fits_float16(value: ir.Value) -> bool:
 
 
 def _measure_twins(model: ir.Model, twins: dict[ir.Value | None, _Twin]) -> None:
-    """A float32 value would otherwise be computed only to be asked its size."""
+    """Makes Shape nodes read the float16 twins, so that no float32 value is computed only for its shape."""
     RemoveUnusedNodesPass()(model)
     for node in standard_nodes(model, "Shape"):
         twin = twins.get(node.inputs[0])
@@ -121,7 +121,7 @@ def _measure_twins(model: ir.Model, twins: dict[ir.Value | None, _Twin]) -> None
 
 
 def widen_integers(model: ir.Model) -> bool:
-    """Gives the bools and narrow integers that a CUDA kernel lacks a wider type that it has."""
+    """Casts bools and narrow integers to a wider dtype where the CUDA kernel lacks theirs."""
     changed = False
     for node in standard_nodes(model, *_COMPARING, *_CHOOSING):
         dtypes = _dtypes_of(node.inputs)

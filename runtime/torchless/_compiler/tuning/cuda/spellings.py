@@ -16,7 +16,7 @@ _MOST_SLICES = 3
 
 
 def spell_out(model: ir.Model) -> bool:
-    """Returns whether it changed anything."""
+    """Rewrites those operators in others that CUDA has. Returns whether the model changed."""
     if opset_of(model) <= _LAST_OPSET:
         return False
     changed = False
