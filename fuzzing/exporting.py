@@ -121,6 +121,11 @@ def _checked_onnx(subject: Subject, path: Path, witnesses: list[Callable[[], Run
     dtypes = [onnx.helper.tensor_dtype_to_np_dtype(item.type.tensor_type.elem_type) for item in model.graph.output]
     if dtypes != [output.dtype for output in eager(subject.model(), subject.calls[0])]:
         raise ValueError("the exporter changed the dtype of an output")
+    has_float64 = (
+        any(tensor.dtype == torch.float64 for tensor in subject.calls[0]) or "float64" in subject.program.source()
+    )
+    if has_float64 and any(node.op_type.endswith("Normalization") for node in model.graph.node):
+        raise ValueError("the file has a float64 norm's epsilon only as a float32")
     return Exported(path, [*witnesses, partial(_on_reference_evaluator, model, names)])
 
 

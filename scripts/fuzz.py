@@ -20,7 +20,7 @@ from random import Random
 import atheris
 
 with atheris.instrument_imports(include=["torchless", "torchless_service"]):
-    import torchless._compiler.build
+    import torchless._compiler.jobs
 
     import torchless
     from tests.bodies import bodies

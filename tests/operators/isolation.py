@@ -22,7 +22,7 @@ class Died:
 def isolated(function: Callable, items: Sequence, start_method: str = "forkserver") -> list:
     """`function(item)` for each item, or `Died`. One child serves until it dies, and then another takes over."""
     context = multiprocessing.get_context(start_method)
-    context.set_forkserver_preload(["torchless._compiler.build", "tests.operators.replay"])
+    context.set_forkserver_preload(["torchless._compiler.jobs", "tests.operators.replay"])
     results = []
     while len(results) < len(items):
         receiver, sender = context.Pipe(duplex=False)

@@ -1,5 +1,6 @@
 """The load's check of the session that will serve. Known faults are let back in, to stand for unknown ones."""
 
+import json
 import shutil
 
 import numpy as np
@@ -10,7 +11,7 @@ import safetensors.numpy
 import torchless
 from tests.compiled import operator_counts
 from tests.onnx_faults import ONNX_FAULTS, stored_calls
-from tests.programs import assert_same, calls, load, program
+from tests.programs import FIXTURES, assert_same, calls, load, plain, program
 from torchless._compiler import checking, fusions, repairs
 from torchless._compiler.checking import comparing, reference
 from torchless._compiler.front_ends import exported
@@ -124,6 +125,21 @@ def test_the_branch_for_single_tokens_is_checked_too(monkeypatch):
     assert warnings_of(module)[0].startswith("the fusion of single tokens is turned off")
     assert operator_counts(module)["GroupQueryAttention"] == 1
     assert_answers(module, "decoder-pte")
+
+
+def test_the_graphs_of_a_ptl_are_checked_as_calls_need_them(monkeypatch):
+    def bad_fusion(model):
+        for node in model.graph:
+            if node.op_type == "Add":
+                node.op_type = "Sub"
+        return True
+
+    monkeypatch.setattr(repairs, "_PASSES", [repairs._Pass({"Add"}, bad_fusion, fusion="sums")])
+    monkeypatch.setattr(repairs, "FUSIONS", frozenset({"sums"}))
+    module = torchless.load(FIXTURES / "mobile/counter.ptl")
+    for call in json.loads((FIXTURES / "mobile/answers.json").read_text())["counter"]:
+        assert_same(module.run(call["method"], *plain(call["inputs"])), plain(call["outputs"]))
+    assert warnings_of(module)[0].startswith("the fusion of sums is turned off")
 
 
 def test_a_timeout_is_said_and_is_not_remembered(monkeypatch):
