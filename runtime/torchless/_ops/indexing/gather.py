@@ -1,4 +1,4 @@
-"""Reading the elements that a tensor of indices names."""
+"""Advanced indexing, `gather`, `index_select` and `take`: reading the elements that indices name."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from torchless._ops.support.registry import lowers
 from torchless._trace import Scalar, Size, Tensor, as_tensor, broadcast_shapes, check, full, op, same_size, where
 
 Indices = Sequence[Tensor | None]
-"""What stands between the brackets: integer tensors, masks, and None for a whole dimension."""
+"""The subscripts of `tensor[...]`: integer tensors, masks, and None for a whole dimension."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,8 @@ def index_select(self: Tensor, dim: int, index: Tensor) -> Tensor:
 def gather(self: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
     if index.numel == 0:  # then the ranks need not agree
         return full(index.shape, 0, self.dtype)
-    self, dim = atleast_1d(self), axis_of(dim, self.ndim)
+    dim = axis_of(dim, self.ndim)
+    self = atleast_1d(self)
     positions = checked_indices(atleast_1d(index), self.shape[dim])
     return op.GatherElements(self, positions, axis=dim, shape=positions.shape).reshape(index.shape)
 
@@ -123,6 +124,7 @@ def clamped(indices: Indices, shape: Sequence[Size]) -> Indices:
 
 
 def _positions(index: Tensor, sizes: Sequence[Size]) -> Tensor:
+    """The row-major positions that an index or a mask selects in dimensions of these `sizes`."""
     if not is_mask(index):
         return checked_indices(index, sizes[0], negative=True)
     for found, size in zip(index.shape, sizes, strict=True):

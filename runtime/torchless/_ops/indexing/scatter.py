@@ -52,7 +52,8 @@ def replace_rows(self: Tensor, dim: int, indices: Tensor, values: Tensor, start:
         result = scatter_slices(self, dim, indices, values)
     else:
         # ScatterND writes rows from several threads, so rows that share an index must also share their values.
-        rows = values if start is not None or _are_distinct(indices) else values.take(dim, _last_uses(indices, size))
+        are_distinct = start is not None or _are_distinct(indices)
+        rows = values if are_distinct else values.take(dim, _last_uses(indices, size))
         targets = indices if outer == 1 else (arange(outer) * size).unsqueeze(1) + indices
         result = op.ScatterND(
             self.reshape([outer * size, inner]),
@@ -90,7 +91,8 @@ def slice_scatter(
 def as_strided_scatter(
     self: Tensor, src: Tensor, size: Sequence[Size], stride: Sequence[Size], storage_offset: Size | None = None
 ) -> Tensor:
-    return put(self, strided_positions(self.numel, size, stride, 0 if storage_offset is None else storage_offset), src)
+    offset = 0 if storage_offset is None else storage_offset
+    return put(self, strided_positions(self.numel, size, stride, offset), src)
 
 
 @lowers("aten.index_copy")
@@ -121,9 +123,9 @@ def index_put(self: Tensor, indices: Indices, values: Tensor, accumulate: bool =
     dim = selection.dim
     positions = selection.positions.flatten()
     selected = selection.read()
-    for size, room in zip(reversed(values.shape), reversed(selected.shape), strict=False):
-        if size != room:  # Expand would broadcast a selection of one to the values
-            check(size <= larger(room, 1), "there are more values than the indices select")
+    for size, selected_size in zip(reversed(values.shape), reversed(selected.shape), strict=False):
+        if size != selected_size:  # Expand would broadcast a selection of one to the values
+            check(size <= larger(selected_size, 1), "there are more values than the indices select")
     rows = copy(selected, values).reshape(resized(merged.shape, dim, positions.numel))
     if accumulate:
         return selection.unmerge(scatter_slices(merged, dim, positions, rows, "sum"), self.shape)

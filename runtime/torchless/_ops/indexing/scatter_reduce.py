@@ -78,7 +78,7 @@ def scatter_slices(
 def scatter_elements(
     self: Tensor, dim: int, positions: Tensor, values: Tensor, reduce: str | None = None, include_self: bool = True
 ) -> Tensor:
-    """`positions` are in range and have the shape of `values`. Without `reduce`, the last value wins."""
+    """Scatters `values` to `positions`, which are in range and of one shape. Without `reduce`, the last value wins."""
 
     def scattered(target: Tensor, updates: Tensor, reduction: str | None = None) -> Tensor:
         return op.ScatterElements(target, positions, updates.to(target.dtype), axis=dim, reduction=reduction)
@@ -87,7 +87,8 @@ def scatter_elements(
         return self
     if reduce is None:
         return scattered(self, values)
-    if (reduce := _ALIASES.get(reduce, reduce)) not in _REDUCTIONS:
+    reduce = _ALIASES.get(reduce, reduce)
+    if reduce not in _REDUCTIONS:
         raise InvalidProgramError(f"reduce must be one of {', '.join(_REDUCTIONS)}, not {reduce!r}")
     dtype = _working_dtype(self.dtype)
     start = self.to(dtype)

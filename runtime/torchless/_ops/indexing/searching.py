@@ -1,4 +1,4 @@
-"""Binary search, and membership."""
+"""`searchsorted`, `bucketize` and `isin`, by binary search."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ from torchless._ops.support.registry import lowers
 from torchless._trace import Tensor, any_true, concat, full, loop, op, where
 from torchless._trace.control import Round
 
-_FEW = 64
+_MOST_COMPARED_DIRECTLY = 64
 """Up to this many candidates, comparing with each is quicker than sorting and searching them."""
 
 
@@ -45,7 +45,7 @@ def bucketize(self: Tensor, boundaries: Tensor, out_int32: bool = False, right: 
 def isin(elements: Tensor, test_elements: Tensor, assume_unique: bool = False, invert: bool = False) -> Tensor:
     candidates = test_elements.flatten()
     count = candidates.shape[0]
-    if isinstance(count, int) and count <= _FEW:
+    if isinstance(count, int) and count <= _MOST_COMPARED_DIRECTLY:
         found = reductions.any(elements.unsqueeze(-1).eq(candidates), -1)
     else:
         ordered = sort(candidates)[0]
@@ -81,4 +81,5 @@ def _bisect(sequence: Tensor, values: Tensor, precedes: Callable[[Tensor], Tenso
         high = where(beyond, high, middle)
         return any_true(low < high), [low.with_shape(values.shape), high.with_shape(values.shape)], []
 
-    return loop(None, [start, start + length], halve, length > 0)[0][0].with_shape(values.shape)
+    (found, _), _ = loop(None, [start, start + length], halve, length > 0)
+    return found.with_shape(values.shape)

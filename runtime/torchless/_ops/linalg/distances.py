@@ -43,15 +43,15 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: int | None = Non
 
     if p != 2 or compute_mode == _NEVER_MULTIPLY:
         return directly()
-    many = compute_mode == _ALWAYS_MULTIPLY or larger(x1.shape[-2], x2.shape[-2]) > _MOST_ROWS_COMPARED_DIRECTLY
-    if isinstance(many, Tensor):
-        return branch(many, lambda: [euclidean_dist(x1, x2)], lambda: [directly()])[0]
-    return euclidean_dist(x1, x2) if many else directly()
+    use_product = compute_mode == _ALWAYS_MULTIPLY or larger(x1.shape[-2], x2.shape[-2]) > _MOST_ROWS_COMPARED_DIRECTLY
+    if isinstance(use_product, Tensor):
+        return branch(use_product, lambda: [euclidean_dist(x1, x2)], lambda: [directly()])[0]
+    return euclidean_dist(x1, x2) if use_product else directly()
 
 
 @lowers("aten._euclidean_dist", promote=common("x1", "x2"))
 def euclidean_dist(x1: Tensor, x2: Tensor) -> Tensor:
-    """By a matrix product, which is fast but loses precision between close points."""
+    """Computes the distances by a matrix product, which is fast but loses precision between close points."""
     squares = total(x1 * x1, [-1]).unsqueeze(-1) + total(x2 * x2, [-1]).unsqueeze(-2)
     return op.Sqrt(op.Max(matmul(x1 * -2, x2.transpose(-1, -2)) + squares, 0))
 
@@ -71,5 +71,5 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
 
 
 def _lengths(vectors: Tensor, p: float) -> Tensor:
-    """Points without coordinates are 0 apart, even by the infinity norm, which rejects an empty vector."""
+    """The norm of each vector. An empty vector gives 0, even for the infinity norm, which would reject it."""
     return total(vectors, [-1]) if vectors.shape[-1] == 0 else vector_norm(vectors, p, [-1])

@@ -1,4 +1,4 @@
-"""Sums of products over labelled dimensions, as MatMul nodes: unlike Einsum, those have their weights packed."""
+"""`einsum` and other contractions. They become MatMul nodes, whose weights onnxruntime packs, unlike Einsum's."""
 
 import math
 import re
@@ -34,11 +34,15 @@ class Term:
 @lowers("aten.einsum", promote=common("tensors"))
 def einsum(equation: str, tensors: list[Tensor], path: Sequence[int] | None = None) -> Tensor:
     inputs, arrow, output = equation.replace(" ", "").partition("->")
-    terms = [Term(t, _labels(text, t.ndim)) for text, t in zip(inputs.split(","), tensors, strict=True)]
+    terms = [Term(tensor, _labels(text, tensor.ndim)) for text, tensor in zip(inputs.split(","), tensors, strict=True)]
     if not arrow:
-        output = "..." + "".join(sorted(label for label, n in Counter(inputs).items() if n == 1 and label.isalpha()))
-    covered = {label for term in terms for label in term.labels if isinstance(label, int)}
-    return contract(terms, _labels(output, len(output.replace("...", "")) + len(covered) * ("..." in output)), path)
+        used_once = [label for label, count in Counter(inputs).items() if count == 1 and label.isalpha()]
+        output = "..." + "".join(sorted(used_once))
+    rank = len(output.replace("...", ""))
+    if "..." in output:
+        ellipsis_labels = {label for term in terms for label in term.labels if isinstance(label, int)}
+        rank += len(ellipsis_labels)
+    return contract(terms, _labels(output, rank), path)
 
 
 def contract(terms: Sequence[Term], output: Sequence[Hashable], path: Sequence[int] | None = None) -> Tensor:
@@ -47,8 +51,8 @@ def contract(terms: Sequence[Term], output: Sequence[Hashable], path: Sequence[i
     `path` holds the positions of the two terms to multiply at each step, whose product then goes last.
     """
     terms = [_diagonals(term) for term in terms]
-    stretched = {label for term in terms for label in term.labels if term.sizes([label]) != [1]}
-    pending = [_without_broadcasts(term, stretched) for term in terms]
+    non_singleton = {label for term in terms for label in term.labels if term.sizes([label]) != [1]}
+    pending = [_without_broadcasts(term, non_singleton) for term in terms]
     for step in range(len(pending) - 1):
         first, second = sorted(path[2 * step : 2 * step + 2]) if path else (0, 1)
         right = pending.pop(second)
@@ -70,7 +74,8 @@ def _labels(text: str, rank: int) -> list[Hashable]:
 def _diagonals(term: Term) -> Term:
     """Takes the diagonal of each pair of dimensions that share a label."""
     for second, label in enumerate(term.labels):
-        if (first := term.labels.index(label)) != second:
+        first = term.labels.index(label)
+        if first != second:
             others = [axis for axis in range(len(term.labels)) if axis not in (first, second)]
             square = term.tensor.permute([*others, first, second])
             side = square.shape[-1]
@@ -79,18 +84,23 @@ def _diagonals(term: Term) -> Term:
     return term
 
 
-def _without_broadcasts(term: Term, stretched: set[Hashable]) -> Term:
-    kept = [label for label in term.labels if label not in stretched or term.sizes([label]) != [1]]
+def _without_broadcasts(term: Term, non_singleton: set[Hashable]) -> Term:
+    """Drops the dimensions of size 1 whose label has another size in some other term."""
+    kept = [label for label in term.labels if label not in non_singleton or term.sizes([label]) != [1]]
     return Term(term.tensor.reshape(term.sizes(kept)), kept)
 
 
 def _summed_to(term: Term, needed: Sequence[Hashable]) -> Term:
+    """Sums over every label that is not `needed`."""
     axes = [axis for axis, label in enumerate(term.labels) if label not in needed]
     return Term(total(term.tensor, axes), [label for label in term.labels if label in needed]) if axes else term
 
 
 def _product(left: Term, right: Term, needed: Sequence[Hashable]) -> Term:
-    left, right = _summed_to(left, [*needed, *right.labels]), _summed_to(right, [*needed, *left.labels])
+    """Multiplies two terms, and sums over every label that is not `needed`."""
+    left_labels = left.labels
+    left = _summed_to(left, [*needed, *right.labels])
+    right = _summed_to(right, [*needed, *left_labels])
     inner = [label for label in left.labels if label not in needed]
     if not inner:
         labels = sorted({*left.labels, *right.labels}, key=needed.index)
@@ -99,7 +109,8 @@ def _product(left: Term, right: Term, needed: Sequence[Hashable]) -> Term:
     rows = [label for label in left.labels if label not in right.labels]
     columns = [label for label in right.labels if label not in left.labels]
     if rows and columns and needed.index(columns[0]) < needed.index(rows[0]):  # this saves transposing the result
-        left, right, rows, columns = right, left, columns, rows
+        left, right = right, left
+        rows, columns = columns, rows
     product = matmul(_matrices(left, batch, rows, inner), _matrices(right, batch, inner, columns))
     shape = [*product.shape[:-2], *left.sizes(rows), *right.sizes(columns)]
     return Term(product.reshape(shape), [*batch, *rows, *columns])

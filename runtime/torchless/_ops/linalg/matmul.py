@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix multiplication: `matmul`, `mm`, `addmm` and `linear`."""
 
 from torchless._core.dtypes import FLOAT32, INT8, INT32
 from torchless._ops.support.promotion import common
@@ -53,7 +53,9 @@ def scaled_sum(self: Tensor, product: Tensor, beta: Scalar, alpha: Scalar) -> Te
     """`beta * self + alpha * product` as BLAS has it: with a `beta` of 0, even NaN in `self` is ignored."""
     dtype = product.dtype
     scaled = product if alpha == 1 else product * as_tensor(alpha, dtype)
-    return scaled if beta == 0 else scaled + (self if beta == 1 else self * as_tensor(beta, dtype))
+    if beta == 0:
+        return scaled
+    return scaled + (self if beta == 1 else self * as_tensor(beta, dtype))
 
 
 def _is_stored_transposed(matrix: Tensor) -> bool:

@@ -88,7 +88,7 @@ def linalg_cross(self: Tensor, other: Tensor, dim: int = -1) -> Tensor:
 
 @lowers("aten.cross")
 def cross(self: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
-    if dim is None:  # the first dimension of size 3, which export keeps the varying ones from being
+    if dim is None:  # PyTorch takes the first dimension of size 3. Export ensures that no varying size is 3.
         dim = self.shape.index(3)
     return linalg_cross(self, other, dim)
 

@@ -1,4 +1,4 @@
-"""Pooling to a given size, and unpooling."""
+"""Adaptive pooling, which pools to a given output size, and max unpooling."""
 
 import functools
 import math
@@ -24,8 +24,9 @@ def _adaptive_max_pool(axes: int, self: Tensor, output_size: Sequence[Size]) -> 
     sizes = self.shape[-axes:]
     counts = per_axis(output_size, axes)
     require_image(self, [1] * axes)
-    values, indices = maximum_over(self, list(map(_table, sizes, counts)))
-    if kernel := _even_kernel(sizes, counts):
+    values, indices = maximum_over(self, _tables(sizes, counts))
+    kernel = _even_kernel(sizes, counts)
+    if kernel:
         values = batched(self, axes, lambda input: max_pool(input, kernel, kernel, [0] * axes, [0] * axes, [1] * axes))
     return values, indices
 
@@ -45,7 +46,7 @@ def max_unpool(
     stride: Sequence[int] = (),
     padding: Sequence[int] = (),
 ) -> Tensor:
-    """The stride and the padding have already gone into `output_size`."""
+    """The stride and the padding are unused, since `output_size` already accounts for them."""
     require_image(self, output_size)
     planes = self.shape[: -len(output_size)]
     area = math.prod(output_size)
@@ -59,22 +60,24 @@ def _average(input: Tensor, counts: Sequence[Size]) -> Tensor:
     sizes = input.shape[2:]
     if input.dtype == FLOAT32 and all(count == 1 for count in counts):
         return op.GlobalAveragePool(input)
-    if kernel := _even_kernel(sizes, counts):
+    kernel = _even_kernel(sizes, counts)
+    if kernel:
         return average_pool(input, kernel, kernel, [0] * len(kernel), [0] * len(kernel))
     check_sizes(input, sizes, "the input is empty")
     areas = as_tensor(1, INT64)
     for start, end in map(_edges, sizes, counts):
         areas = areas.unsqueeze(-1) * (end - start)
-    return sum_over(input, list(map(_table, sizes, counts))) / areas.to(input.dtype)
+    return sum_over(input, _tables(sizes, counts)) / areas.to(input.dtype)
 
 
 def _even_kernel(sizes: Sequence[Size], counts: Sequence[Size]) -> list[Size] | None:
     """The kernel of the plain pooling that does the same, if the windows are known to tile the input."""
-    pairs = list(zip(sizes, counts, strict=True))
-    even = all(
-        isinstance(size, int) and isinstance(count, int) and size >= count > 0 == size % count for size, count in pairs
-    )
-    return [size // count for size, count in pairs] if even else None
+    kernel: list[Size] = []
+    for size, count in zip(sizes, counts, strict=True):
+        if not (isinstance(size, int) and isinstance(count, int) and 0 < count <= size and size % count == 0):
+            return None
+        kernel.append(size // count)
+    return kernel
 
 
 def _edges(size: Size, count: Size) -> tuple[Tensor, Tensor]:
@@ -83,7 +86,12 @@ def _edges(size: Size, count: Size) -> tuple[Tensor, Tensor]:
     return shares.truncated_div(count), (shares + (size + count - 1)).truncated_div(count)
 
 
+def _tables(sizes: Sequence[Size], counts: Sequence[Size]) -> list[Tensor]:
+    return [_table(size, count) for size, count in zip(sizes, counts, strict=False)]
+
+
 def _table(size: Size, count: Size) -> Tensor:
+    """[members, windows]: the positions that each window covers, filled up with -1."""
     start, end = _edges(size, count)
     positions = start + arange(size if count == 1 else size // count + 2).unsqueeze(1)
     return where(positions < end, positions, -1)

@@ -40,9 +40,8 @@ def attention(
         causal = causal_mask(query.shape[-2], key.shape[-2])
         attn_mask = attn_mask & causal if attn_mask.dtype == BOOL else where(causal, attn_mask, -math.inf)
         is_causal = False
-    if _fits_fused_kernel(query, key, value, enable_gqa) and (
-        scale is None or (isinstance(scale, float) and scale > 0)
-    ):
+    is_plain_scale = scale is None or (isinstance(scale, float) and scale > 0)
+    if is_plain_scale and _fits_fused_kernel(query, key, value, enable_gqa):
         mask = None if attn_mask is None else _fused_mask(attn_mask, query.shape[2], key.shape[2])
         return _fused(query, key, value, mask, is_causal=is_causal, scale=scale)
     scores = attention_scores(query, key, attn_mask, is_causal, scale, enable_gqa)
@@ -52,7 +51,7 @@ def attention(
 def attention_scores(
     query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool, scale: Scalar | None, enable_gqa: bool
 ) -> Tensor:
-    """What the softmax takes. A key that the query may not see has minus infinity."""
+    """The scaled and masked scores that go into the softmax. A masked key scores minus infinity."""
     if enable_gqa:
         key = _repeat_heads(key, query.shape[-3])
     factor = 1.0 / op.Sqrt(as_tensor(query.shape[-1], query.dtype)) if scale is None else as_tensor(scale, query.dtype)
@@ -63,11 +62,11 @@ def attention_scores(
 
 
 def attention_weights(scores: Tensor) -> Tensor:
-    """A query that may see nothing gets zeros, where a softmax would give NaN."""
+    """The softmax of the scores. A query whose keys are all masked gets zeros instead of NaN."""
     if scores.shape[-1] == 0:
         return scores
-    blind = op.ReduceMin(scores.eq(-math.inf), [-1])
-    return where(blind, 0.0, op.Softmax(scores, axis=-1))
+    all_masked = op.ReduceMin(scores.eq(-math.inf), [-1])
+    return where(all_masked, 0.0, op.Softmax(scores, axis=-1))
 
 
 @lowers("aten._scaled_dot_product_flash_attention_for_cpu")
@@ -93,26 +92,32 @@ def causal_mask(queries: Size, keys: Size, start: Size = 0) -> Tensor:
 
 
 def _fits_fused_kernel(query: Tensor, key: Tensor, value: Tensor, grouped: bool) -> bool:
-    if IS_OLD_ONNXRUNTIME:  # whose kernel gets wrong a causal lone query, and queries that may see nothing
+    if IS_OLD_ONNXRUNTIME:  # Its kernel is wrong for a single causal query, and for one whose keys are all masked.
         return False
     if not query.ndim == key.ndim == value.ndim == 4 or query.dtype != FLOAT32 or 0 in (*query.shape, *key.shape):
         return False
-    # It does not broadcast, except the heads of grouped-query attention.
+    # The kernel does not broadcast, except the heads of grouped-query attention.
     same_heads = key.shape[1] == value.shape[1] and (grouped or key.shape[1] in (1, query.shape[1]))
     return same_heads and query.shape[0] == key.shape[0] == value.shape[0]
 
 
 def _fused(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: object) -> Tensor:
-    if (shared := [_unrepeated(key), _unrepeated(value)])[0].shape[1] == shared[1].shape[1]:
-        key, value = shared
-    (batch, heads, length, _) = query.shape
-    (_, shared_heads, _, width) = value.shape
-    if not (made_by(value, "Transpose") and isinstance(heads, int) and isinstance(shared_heads, int)):
+    shared_key = _unrepeated(key)
+    shared_value = _unrepeated(value)
+    if shared_key.shape[1] == shared_value.shape[1]:
+        key = shared_key
+        value = shared_value
+    batch, heads, length, _ = query.shape
+    _, value_heads, _, width = value.shape
+    if not (made_by(value, "Transpose") and isinstance(heads, int) and isinstance(value_heads, int)):
         return op.Attention(query, key, value, mask, shape=[batch, heads, length, width], **options)
     # Models transpose into heads and back. The kernel's other form takes tokens first, which cancels all of that.
-    merged = [t.transpose(1, 2).reshape([batch, t.shape[2], t.shape[1] * t.shape[3]]) for t in (query, key, value)]
+    merged = [
+        tensor.transpose(1, 2).reshape([batch, tensor.shape[2], tensor.shape[1] * tensor.shape[3]])
+        for tensor in (query, key, value)
+    ]
     shape = [batch, length, heads * width]
-    result = op.Attention(*merged, mask, q_num_heads=heads, kv_num_heads=shared_heads, shape=shape, **options)
+    result = op.Attention(*merged, mask, q_num_heads=heads, kv_num_heads=value_heads, shape=shape, **options)
     return result.reshape([batch, length, heads, width]).transpose(1, 2)
 
 
@@ -127,20 +132,29 @@ def _fused_mask(mask: Tensor, queries: Size, keys: Size) -> Tensor:
 
 def _unrepeated(tensor: Tensor) -> Tensor:
     """Undoes `_repeat_heads`, which models also do themselves. The kernel shares heads without copying them."""
-    expanded, *_ = made_by(tensor, "Reshape") or [tensor]
-    grouped, *_ = made_by(expanded, "Expand") or [expanded]
-    if grouped.ndim != 5 or not isinstance(own := grouped.shape[1], int) or not isinstance(tensor.shape[1], int):
+    expanded = _before(tensor, "Reshape")
+    grouped = _before(expanded, "Expand")
+    if grouped.ndim != 5:
+        return tensor
+    kv_heads = grouped.shape[1]
+    if not isinstance(kv_heads, int) or not isinstance(tensor.shape[1], int):
         return tensor
     batch, heads, length, width = tensor.shape
-    shapes = (batch, own, 1, length, width), (batch, own, heads // max(own, 1), length, width)
-    if (grouped.shape, expanded.shape) != shapes:
+    repeats = heads // max(kv_heads, 1)
+    if grouped.shape != (batch, kv_heads, 1, length, width):
         return tensor
-    source, *_ = made_by(grouped, "Unsqueeze") or [grouped]
-    return source.reshape([batch, own, length, width])
+    if expanded.shape != (batch, kv_heads, repeats, length, width):
+        return tensor
+    return _before(grouped, "Unsqueeze").reshape([batch, kv_heads, length, width])
+
+
+def _before(tensor: Tensor, op_type: str) -> Tensor:
+    """The first input of the node that made `tensor` if that is an `op_type`, and otherwise `tensor` itself."""
+    inputs = made_by(tensor, op_type)
+    return inputs[0] if inputs else tensor
 
 
 def _repeat_heads(tensor: Tensor, heads: Size) -> Tensor:
-    *batch, own, length, width = tensor.shape
-    return (
-        tensor.unsqueeze(-3).expand([*batch, own, heads // own, length, width]).reshape([*batch, heads, length, width])
-    )
+    *batch, kv_heads, length, width = tensor.shape
+    repeated = tensor.unsqueeze(-3).expand([*batch, kv_heads, heads // kv_heads, length, width])
+    return repeated.reshape([*batch, heads, length, width])

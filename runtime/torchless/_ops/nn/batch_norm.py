@@ -27,11 +27,11 @@ def native_batch_norm(
     momentum: float,
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The other results are the batch's mean and inverse deviation, which are empty unless training."""
+    """The second and third results are the batch's mean and inverse deviation, which are empty unless training."""
     values = widened(input)
     if not training and running_mean is not None and running_var is not None:
-        nothing = as_tensor([], input.dtype)
-        return _normalize(values, weight, bias, running_mean, running_var, eps).to(input.dtype), nothing, nothing
+        empty = as_tensor([], input.dtype)
+        return _normalize(values, weight, bias, running_mean, running_var, eps).to(input.dtype), empty, empty
     mean, variance = (statistic.flatten() for statistic in moments(values, [0, *range(2, input.ndim)]))
     result = _normalize(values, weight, bias, mean, variance, eps)
     return result.to(input.dtype), mean.to(input.dtype), inverse_deviation(variance, eps).to(input.dtype)
@@ -82,7 +82,7 @@ def batch_norm_with_update(
     momentum: float,
     eps: float,
 ) -> tuple[Tensor, ...]:
-    """Only the functional form has the last two results."""
+    """The last two results are the new running statistics, which only the functional form returns."""
     results = native_batch_norm(input, weight, bias, None, None, True, momentum, eps)
     return *results, _reserve(), *running_statistics(input, running_mean, running_var, momentum, False)
 

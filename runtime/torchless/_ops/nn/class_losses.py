@@ -1,4 +1,4 @@
-"""Losses over a score for each class. The classes lie along dimension 1, or 0 without a batch."""
+"""Classification losses: NLL, cross entropy and the margin losses. Classes lie along dim 1, or 0 without a batch."""
 
 from torchless._core.dtypes import INT64
 from torchless._ops.nn.losses import MEAN, NONE, reduced
@@ -65,13 +65,13 @@ def _against_classes(
     scores: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: Size, smoothing: float
 ) -> Tensor:
     axis = _class_axis(scores)
-    log_chances = log_softmax(scores, axis)
-    loss, count = nll_loss_forward(log_chances, target, weight, reduction, ignore_index)
+    log_probabilities = log_softmax(scores, axis)
+    loss, count = nll_loss_forward(log_probabilities, target, weight, reduction, ignore_index)
     if not smoothing:
         return loss
-    spread = -_over_classes(log_chances, weight) / scores.shape[axis]
-    spread = where(target.to(INT64).eq(ignore_index), 0, spread)
-    return loss * (1 - smoothing) + reduced(spread, reduction, count) * smoothing
+    uniform_loss = -_over_classes(log_probabilities, weight) / scores.shape[axis]
+    uniform_loss = where(target.to(INT64).eq(ignore_index), 0, uniform_loss)
+    return loss * (1 - smoothing) + reduced(uniform_loss, reduction, count) * smoothing
 
 
 @lowers("aten.multi_margin_loss", promote=common("self", "weight"))
@@ -120,5 +120,6 @@ def _picked(scores: Tensor, axis: int, classes: Tensor) -> Tensor:
 
 
 def _over_classes(values: Tensor, weight: Tensor | None) -> Tensor:
+    """The sum over the classes, each times its weight."""
     weighted = values if weight is None else values * weight.reshape([-1, *[1] * (values.ndim - 2)])
     return total(weighted, [_class_axis(values)])

@@ -1,4 +1,4 @@
-"""Convolutions. onnxruntime has them only in float32; other dtypes multiply patches by the weights."""
+"""Convolutions. onnxruntime has them only in float32, so other dtypes multiply unfolded patches by the weights."""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ def convolve(
     dilation: Sequence[Size],
     groups: Size,
 ) -> Tensor:
-    """[batch, channels, *sizes] with a weight of [out, channels / groups, *kernel], and settings for each axis."""
+    """Convolves [batch, channels, *sizes] with [out, channels / groups, *kernel]. `before` and `after` are padding."""
     if input.dtype in HALVES:
         return convolve(*_widened(input, weight, bias), stride, before, after, dilation, groups).to(input.dtype)
     batch = input.shape[0]
@@ -37,7 +37,8 @@ def convolve(
     check_sizes(input, weight.shape, "the weight is empty")
     depth = math.prod(weight.shape[1:])
     patches = unfold(input, windows).reshape([batch, groups, depth, math.prod(counts)])
-    return _biased(matmul(weight.reshape([groups, channels // groups, depth]), patches).reshape(shape), bias)
+    filters = weight.reshape([groups, channels // groups, depth])
+    return _biased(matmul(filters, patches).reshape(shape), bias)
 
 
 def convolve_transposed(
@@ -63,10 +64,9 @@ def convolve_transposed(
         (count - 1) * window.stride + window.span - window.before - window.after + extra
         for window, count, extra in zip(windows, counts, output_padding, strict=True)
     ]
-    # PyTorch allows an output padding as large as the stride when the dilation is larger still.
-    if _has_kernel(input, weight, [*stride, *before, *after, *dilation, *output_padding, groups]) and all(
-        extra < step for extra, step in zip(output_padding, stride, strict=True)
-    ):
+    has_kernel = _has_kernel(input, weight, [*stride, *before, *after, *dilation, *output_padding, groups])
+    # Unlike onnxruntime, PyTorch allows an output padding as large as the stride when the dilation is larger still.
+    if has_kernel and all(extra < step for extra, step in zip(output_padding, stride, strict=True)):
         settings = {"strides": stride, "pads": [*before, *after], "dilations": dilation, "group": groups}
         shape = [batch, channels, *sizes]
         return op.ConvTranspose(input, weight, bias, output_padding=output_padding, shape=shape, **settings)
@@ -75,7 +75,8 @@ def convolve_transposed(
     filters = weight.reshape([groups, depth, math.prod(weight.shape[1:])]).transpose(1, 2)
     product = matmul(filters, input.reshape([batch, groups, depth, math.prod(counts)]))
     tables = [window.positions(count) for window, count in zip(windows, counts, strict=True)]
-    return _biased(fold(product.reshape([batch, channels, *weight.shape[2:], *counts]), tables, sizes), bias)
+    patches = product.reshape([batch, channels, *weight.shape[2:], *counts])
+    return _biased(fold(patches, tables, sizes), bias)
 
 
 @lowers("aten.convolution", "aten._convolution", "aten._convolution.deprecated")

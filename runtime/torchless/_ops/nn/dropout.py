@@ -14,46 +14,47 @@ _SELU_SATURATION = -1.7580993408473766
 
 @lowers("aten.dropout")
 def dropout(input: Tensor, p: float, train: bool) -> Tensor:
-    return _zeroed(input, _kept(input.shape, p), p) if train and p else input
+    return _drop_to_zero(input, _keep_mask(input.shape, p), p) if train and p else input
 
 
 @lowers("aten.feature_dropout")
 def feature_dropout(input: Tensor, p: float, train: bool) -> Tensor:
-    return _zeroed(input, _kept(_per_channel(input), p), p) if train and p else input
+    return _drop_to_zero(input, _keep_mask(_channel_mask_shape(input), p), p) if train and p else input
 
 
 @lowers("aten.alpha_dropout")
 def alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
-    return _saturated(input, _kept(input.shape, p), p) if train and p else input
+    return _drop_to_saturation(input, _keep_mask(input.shape, p), p) if train and p else input
 
 
 @lowers("aten.feature_alpha_dropout")
 def feature_alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
-    return _saturated(input, _kept(_per_channel(input), p), p) if train and p else input
+    return _drop_to_saturation(input, _keep_mask(_channel_mask_shape(input), p), p) if train and p else input
 
 
 @lowers("aten.native_dropout")
 def native_dropout(input: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     if train is False or p == 0:
         return input, full(input.shape, True, BOOL)
-    kept = _kept(input.shape, p)
-    return _zeroed(input, kept, p), kept
+    kept = _keep_mask(input.shape, p)
+    return _drop_to_zero(input, kept, p), kept
 
 
-def _kept(shape: Sequence[Size], p: float) -> Tensor:
+def _keep_mask(shape: Sequence[Size], p: float) -> Tensor:
+    """A random mask that is false with probability `p`."""
     return unit_uniform(shape, FLOAT32) >= p
 
 
-def _per_channel(input: Tensor) -> list[Size]:
+def _channel_mask_shape(input: Tensor) -> list[Size]:
     return [*input.shape[:2], *[1] * (input.ndim - 2)]
 
 
-def _zeroed(input: Tensor, kept: Tensor, p: float) -> Tensor:
+def _drop_to_zero(input: Tensor, kept: Tensor, p: float) -> Tensor:
     return input * (kept.to(input.dtype) * (0 if p == 1 else 1 / (1 - p)))
 
 
 @common("input").wrap
-def _saturated(input: Tensor, kept: Tensor, p: float) -> Tensor:
+def _drop_to_saturation(input: Tensor, kept: Tensor, p: float) -> Tensor:
     """Drops to the value that SELU tends to, then restores a mean of 0 and a variance of 1."""
     if p == 1:
         return input * 0

@@ -1,4 +1,4 @@
-"""Looking up rows of a table, one at a time or pooled in bags."""
+"""Embeddings, embedding bags and one-hot encoding."""
 
 import math
 
@@ -53,7 +53,9 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int | None = None,
 ) -> list[Tensor]:
-    padding = -1 if padding_idx is None else padding_idx + weight.shape[0] if padding_idx < 0 else padding_idx
+    padding: Size = -1
+    if padding_idx is not None:
+        padding = padding_idx + weight.shape[0] if padding_idx < 0 else padding_idx
     return pool_bags(
         weight, indices, offsets, scale_grad_by_freq, mode, sparse, per_sample_weights, include_last_offset, padding
     )
@@ -75,25 +77,26 @@ def pool_bags(
     index_dtype = INT64 if INT64 in (indices.dtype, offsets.dtype) else indices.dtype
     indices = checked_indices(indices.flatten(), weight.shape[0])
     count = offsets.numel - int(include_last_offset)
-    owners = run_numbers(_checked_offsets(offsets, indices.numel), indices.numel)
+    bag_of_index = run_numbers(_checked_offsets(offsets, indices.numel), indices.numel)
     # Padding, like whatever follows the last offset, goes to a spare bag at the end.
-    bags = where(indices.eq(padding_idx) | (owners < 0), count, owners)
+    bags = where(indices.eq(padding_idx) | (bag_of_index < 0), count, bag_of_index)
     rows = weight.take(0, indices).to(compute_dtype(weight.dtype))
     if per_sample_weights is not None:
         rows = rows * per_sample_weights.reshape([indices.numel, 1]).to(rows.dtype)
     sizes = _pooled(full(bags.shape, 1, INT64), bags, count, "sum")
     if mode == _MAX:
-        pooled, winners = _maxima(rows, indices, bags, count)
+        pooled, max_indices = _maxima(rows, indices, bags, count)
     else:
         pooled = _pooled(rows, bags, count, "sum")
-        winners = sizes
+        max_indices = sizes
     if mode == _MEAN:
         pooled = pooled / op.Max(sizes, 1).to(pooled.dtype).unsqueeze(1)
     results = [pooled.narrow(0, 0, count).to(weight.dtype)]
-    extras = (owners, indices.numel), (sizes, count), (winners, count)
-    for (extra, length), recorded in zip(extras, recorded_shapes()[1:] or [[None]] * 3, strict=False):
-        # Their lengths depend on which of its kernels PyTorch picked.
-        results.append(extra.narrow(0, 0, recorded[0] if isinstance(recorded[0], int) else length).to(index_dtype))
+    extras = [(bag_of_index, indices.numel), (sizes, count), (max_indices, count)]
+    # The lengths of these depend on which kernel PyTorch picked, so the file's are used where it has them.
+    for (extra, full_length), recorded in zip(extras, recorded_shapes()[1:] or [[None]] * 3, strict=False):
+        length = recorded[0] if isinstance(recorded[0], int) else full_length
+        results.append(extra.narrow(0, 0, length).to(index_dtype))
     return results
 
 
@@ -106,16 +109,21 @@ def _checked_offsets(offsets: Tensor, total: Size) -> Tensor:
 
 
 def _pooled(values: Tensor, bags: Tensor, count: Size, reduce: str) -> Tensor:
-    """The values of each bag combined, the spare one too. An empty bag gives 0."""
+    """Reduces the values of each bag, including the spare one at the end. An empty bag gives 0."""
     zeros = full([count + 1, *values.shape[1:]], 0, values.dtype)
     return scatter_slices(zeros, 0, bags, values, reduce, include_self=reduce == "sum")
 
 
 def _maxima(rows: Tensor, indices: Tensor, bags: Tensor, count: Size) -> tuple[Tensor, Tensor]:
-    """PyTorch takes a row only if it is greater than what the bag has, so a NaN counts only in a bag's first row."""
+    """Each bag's maximum, and the index of the row that it came from.
+
+    PyTorch takes a row only if it is greater than what the bag has, so a NaN counts only in a bag's first row.
+    """
     order = arange(indices.numel)
     is_later = (order > _pooled(order, bags, count, "amin").take(0, bags)).unsqueeze(1)
     rows = where(op.IsNaN(rows) & is_later, -math.inf, rows)
     maxima = _pooled(rows, bags, count, "amax")
-    contenders = where(rows < maxima.take(0, bags), indices.numel, order.unsqueeze(1) + 1)
-    return maxima, concat([full([1], 0, INT64), indices], 0).take(0, _pooled(contenders, bags, count, "amin"))
+    candidates = where(rows < maxima.take(0, bags), indices.numel, order.unsqueeze(1) + 1)
+    # The candidates count from 1, so that the 0 of an empty bag picks the 0 that is put in front here.
+    shifted_indices = concat([full([1], 0, INT64), indices], 0)
+    return maxima, shifted_indices.take(0, _pooled(candidates, bags, count, "amin"))

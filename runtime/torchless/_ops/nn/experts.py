@@ -10,7 +10,10 @@ from torchless._trace import Size, Tensor, check, concat, full, larger, smaller,
 
 @lowers("transformers.grouped_mm_fallback", promote=common("input", "weight"))
 def by_expert(input: Tensor, weight: Tensor, offs: Tensor) -> Tensor:
-    """Rows are sorted by expert, and `offs` says where each expert's end. Rows after the last give zeros."""
+    """Multiplies each row by its expert's matrix.
+
+    The rows are sorted by expert, and `offs` says where each expert's rows end. Any rows after those give zeros.
+    """
     rows = input.shape[0]
     products = []
     start: Size = 0

@@ -1,4 +1,4 @@
-"""Sampling at the points of a grid, whose coordinates run from -1 to 1 and are listed last axis first."""
+"""`grid_sample` and `affine_grid`. A grid's coordinates run from -1 to 1, and are listed last axis first."""
 
 import math
 from collections.abc import Sequence
@@ -38,17 +38,19 @@ def grid_sampler(
 def affine_grid_generator(theta: Tensor, size: Sequence[Size], align_corners: bool) -> Tensor:
     batch, _, *sizes = size
     coordinates = [
-        _centres(count, align_corners, theta.dtype).reshape([count, *[1] * later]).expand(sizes)
-        for later, count in enumerate(reversed(sizes))
+        _centres(count, align_corners, theta.dtype).reshape([count, *[1] * trailing_dims]).expand(sizes)
+        for trailing_dims, count in enumerate(reversed(sizes))
     ]
     points = stack([*coordinates, full(sizes, 1, theta.dtype)], -1).reshape([math.prod(sizes), len(sizes) + 1])
     return matmul(points, theta.transpose(1, 2)).reshape([batch, *sizes, len(sizes)])
 
 
 def _reflected(grid: Tensor) -> Tensor:
+    """Folds coordinates back into [-1, 1], as if mirrored at both ends."""
     phase = grid - 1
     return where(abs(grid) <= 1, grid, abs(phase - op.Floor(phase / 4) * 4 - 2) - 1)
 
 
 def _centres(count: Size, align_corners: bool, dtype: DType) -> Tensor:
+    """The coordinates of the centres of `count` pixels."""
     return arange(count, 1 - count, 2).to(dtype) / (larger(count - 1, 1) if align_corners else count)

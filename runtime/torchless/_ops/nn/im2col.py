@@ -1,4 +1,4 @@
-"""Cutting images into patches, and adding patches up into images."""
+"""`im2col` and `col2im` (`F.unfold` and `F.fold`): cutting images into patches, and adding patches up into images."""
 
 import math
 

@@ -17,7 +17,7 @@ _LOWEST_LOG = -100
 
 
 def reduced(losses: Tensor, reduction: int, count: Operand | None = None) -> Tensor:
-    """The losses, their sum, or their mean: over `count`, if they do not all count as 1."""
+    """Applies ATen's `reduction`. A mean divides by `count` if that is given, and otherwise by the number of losses."""
     if reduction == NONE:
         return losses
     if reduction == SUM:
@@ -63,9 +63,12 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     wide = compute_dtype(result_type(self, target))
     logits = self.to(wide)
-    wanted = target.to(wide)
-    log_chance = _weighted(log_sigmoid(logits), None if pos_weight is None else (pos_weight.to(wide) - 1) * wanted + 1)
-    return reduced(_weighted((1 - wanted) * logits - log_chance, weight), reduction).to(target.dtype)
+    labels = target.to(wide)
+    log_probability = log_sigmoid(logits)
+    if pos_weight is not None:
+        log_probability = _weighted(log_probability, (pos_weight.to(wide) - 1) * labels + 1)
+    losses = (1 - labels) * logits - log_probability
+    return reduced(_weighted(losses, weight), reduction).to(target.dtype)
 
 
 @lowers("aten.soft_margin_loss")
@@ -77,7 +80,9 @@ def soft_margin_loss(self: Tensor, target: Tensor, reduction: int = MEAN) -> Ten
 
 @lowers("aten.kl_div", promote=common("self", "target"))
 def kl_div(self: Tensor, target: Tensor, reduction: int = MEAN, log_target: bool = False) -> Tensor:
-    return reduced(op.Exp(target) * (target - self) if log_target else xlogy(target, target) - target * self, reduction)
+    if log_target:
+        return reduced(op.Exp(target) * (target - self), reduction)
+    return reduced(xlogy(target, target) - target * self, reduction)
 
 
 @lowers("aten.poisson_nll_loss", promote=floating("input", "target"))

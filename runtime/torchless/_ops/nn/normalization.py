@@ -14,6 +14,7 @@ from torchless._trace import Size, Tensor, full, op
 
 
 def widened(tensor: Tensor) -> Tensor:
+    """The tensor in float32 if it is in half precision."""
     return tensor.to(compute_dtype(tensor.dtype))
 
 
@@ -39,7 +40,7 @@ def channel_affine(input: Tensor, weight: Tensor | None, bias: Tensor | None) ->
 
 
 def parameter(given: Tensor | None, shape: Sequence[Size], default: float) -> Tensor:
-    """A weight or a bias for one of onnxruntime's float32 kernels, which cannot do without."""
+    """A float32 weight or bias, filled with `default` if there is none, since onnxruntime's kernels require one."""
     return full(shape, default, FLOAT32) if given is None else given.to(FLOAT32)
 
 
@@ -132,6 +133,7 @@ def native_group_norm(
 
 
 def _grouped(input: Tensor, groups: int) -> Tensor:
+    """The input as [batch, groups, elements of a group]."""
     return widened(input).reshape([input.shape[0], groups, input.shape[1] // groups * math.prod(input.shape[2:])])
 
 

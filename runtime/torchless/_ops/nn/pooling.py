@@ -32,7 +32,7 @@ def average_pool(
     input: Tensor, kernel: Sequence[Size], stride: Sequence[Size], before: Sequence[Size], after: Sequence[Size]
 ) -> Tensor:
     """Pools [batch, channels, *sizes]. The padding is left out of the divisor."""
-    return _average(input, sliding(len(kernel), kernel, stride, before, after), False, None)
+    return _average(input, sliding(len(kernel), kernel, stride, before, after), count_padding=False, divisor=None)
 
 
 def _max_pool_with_indices(
@@ -44,7 +44,7 @@ def _max_pool_with_indices(
     dilation: Sequence[Size] = (1,),
     ceil_mode: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """The indices are found apart from the values, and cost nothing when they go unused."""
+    """The indices are computed separately from the values, so they cost nothing when they go unused."""
     windows = sliding(axes, kernel_size, stride or kernel_size, padding, padding, dilation, ceil_mode)
     values = batched(self, axes, lambda input: _maximum(input, windows))
     _, indices = maximum_over(self, _tables(self, windows))
@@ -98,7 +98,8 @@ def _maximum(input: Tensor, windows: Sequence[Window]) -> Tensor:
     if values.is_float and not _follows_convolution(values):
         # MaxPool passes over most NaNs, and may give the lowest finite number for -inf.
         total = op.ReduceSum(values, keepdims=False)
-        result = branch(op.IsNaN(total - total), exact, lambda: [result], shortcut=True)[0].with_shape(result.shape)
+        is_not_finite = op.IsNaN(total - total)
+        result = branch(is_not_finite, exact, lambda: [result], shortcut=True)[0].with_shape(result.shape)
     return result.to(input.dtype)
 
 
@@ -109,9 +110,10 @@ def _may_miss(input: Tensor, windows: Sequence[Window]) -> bool:
 
 
 def _follows_convolution(tensor: Tensor) -> bool:
-    """onnxruntime keeps such a tensor in a blocked layout, and looking at it costs two conversions.
+    """Whether `tensor` is a convolution's result, in which case it is not searched for NaN.
 
-    A convolution has also smeared any NaN over its neighbours, and MaxPool keeps a window that is all NaN.
+    onnxruntime keeps such a tensor in a blocked layout, and reading it costs two conversions. A convolution has also
+    spread any NaN over its neighbours, and MaxPool keeps a window that is all NaN.
     """
     node = tensor.value.producer()
     while node is not None and node.op_type in _KEEPS_LAYOUT and node.inputs[0] is not None:
@@ -128,13 +130,14 @@ def _average(input: Tensor, windows: Sequence[Window], count_padding: bool, divi
     tables = _tables(input, windows)
     counts = as_tensor(1, INT64)
     for window, table, size in zip(windows, tables, input.shape[2:], strict=True):
-        first, end = (-window.before, size + window.after) if count_padding else (0, size)
+        first = -window.before if count_padding else 0
+        end = size + window.after if count_padding else size
         counts = counts.unsqueeze(-1) * op.ReduceSum(((table >= first) & (table < end)).to(INT64), [0], keepdims=False)
     total = sum_over(values, tables)
-    by = as_tensor(counts if divisor is None else divisor, values.dtype)
+    divisors = as_tensor(counts if divisor is None else divisor, values.dtype)
     if input.is_float:
-        return (total / by).to(input.dtype)
-    return -total if divisor == -1 else total.truncated_div(by)
+        return (total / divisors).to(input.dtype)
+    return -total if divisor == -1 else total.truncated_div(divisors)
 
 
 def _counts(input: Tensor, windows: Sequence[Window]) -> list[Size]:
@@ -147,12 +150,14 @@ def _tables(input: Tensor, windows: Sequence[Window]) -> list[Tensor]:
 
 
 def _has_kernel(windows: Sequence[Window]) -> bool:
-    """onnxruntime takes its settings as attributes, and no padding as wide as the kernel."""
-    return all(
-        all(isinstance(setting, int) for setting in (w.kernel, w.stride, w.before, w.after, w.dilation))
-        and max(w.before, w.after) < w.kernel
-        for w in windows
-    )
+    """Whether onnxruntime can pool these. Its settings are attributes, and padding must be narrower than the kernel."""
+    for window in windows:
+        settings = (window.kernel, window.stride, window.before, window.after, window.dilation)
+        if not all(isinstance(setting, int) for setting in settings):
+            return False
+        if max(window.before, window.after) >= window.kernel:
+            return False
+    return True
 
 
 def _settings(input: Tensor, windows: Sequence[Window]) -> dict[str, Any]:

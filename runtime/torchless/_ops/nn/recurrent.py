@@ -18,7 +18,7 @@ _State: TypeAlias = Sequence[Tensor]
 
 @dataclass(frozen=True)
 class _Weights:
-    """Those of one direction of one layer."""
+    """The weights of one direction of one layer."""
 
     input: Tensor
     hidden: Tensor
@@ -29,15 +29,17 @@ class _Weights:
 
 @dataclass(frozen=True)
 class _Cell:
+    """One kind of recurrent cell: its arithmetic, and how to ask onnxruntime's fused kernel for the same."""
+
     step: Callable[[Tensor, Tensor, _State], _State]
-    """The next state, from what the input and the hidden state each add to the gates, and the state."""
+    """Computes the next state from the input's share of the gates, the hidden state's share, and the current state."""
     kernel: str
     gate_order: Sequence[int]
     """Where each of ONNX's gates is among PyTorch's."""
     activation: str | None = None
     attributes: dict[str, Any] = field(default_factory=dict)
     keeps_nan: bool = False
-    """Whether the kernel does; most clip NaN to a number."""
+    """Whether the kernel propagates NaN. Most clip it to a number."""
 
 
 def _gates(tensor: Tensor, dim: int, count: int) -> list[Tensor]:
@@ -46,14 +48,14 @@ def _gates(tensor: Tensor, dim: int, count: int) -> list[Tensor]:
 
 
 def _lstm_step(from_input: Tensor, from_hidden: Tensor, state: _State) -> _State:
-    admit, forget, candidate, emit = _gates(from_input + from_hidden, -1, 4)
-    memory = op.Sigmoid(forget) * state[1] + op.Sigmoid(admit) * op.Tanh(candidate)
-    return [op.Sigmoid(emit) * op.Tanh(memory), memory]
+    input_gate, forget_gate, candidate, output_gate = _gates(from_input + from_hidden, -1, 4)
+    cell_state = op.Sigmoid(forget_gate) * state[1] + op.Sigmoid(input_gate) * op.Tanh(candidate)
+    return [op.Sigmoid(output_gate) * op.Tanh(cell_state), cell_state]
 
 
 def _gru_step(from_input: Tensor, from_hidden: Tensor, state: _State) -> _State:
-    (reset_x, update_x, new_x) = _gates(from_input, -1, 3)
-    (reset_h, update_h, new_h) = _gates(from_hidden, -1, 3)
+    reset_x, update_x, new_x = _gates(from_input, -1, 3)
+    reset_h, update_h, new_h = _gates(from_hidden, -1, 3)
     candidate = op.Tanh(new_x + op.Sigmoid(reset_x + reset_h) * new_h)
     return [candidate + op.Sigmoid(update_x + update_h) * (state[0] - candidate)]
 
@@ -78,7 +80,7 @@ def fused_lstm_cell(
     input_bias: Tensor | None = None,
     hidden_bias: Tensor | None = None,
 ) -> _State:
-    """What is left of an LSTM cell on a GPU after its two products. The workspace is for gradients, and is left out."""
+    """The part of a GPU's LSTM cell that follows its two matrix products. The workspace result is left out."""
     return _lstm_step(_biased(input_gates, input_bias), _biased(hidden_gates, hidden_bias), [cx, cx])
 
 
@@ -104,10 +106,15 @@ def _fused_layer(cell: _Cell, input: Tensor, state: _State, directions: list[_We
         gates = _gates(weight, 0, len(cell.gate_order))
         return concat([gates[gate] for gate in cell.gate_order], 0)
 
-    (steps, batch, _) = input.shape
+    steps, batch, _ = input.shape
     count = len(directions)
     size = static(directions[0].hidden.shape[1])
-    biases = [reordered(bias) for w in directions for bias in (w.input_bias, w.hidden_bias) if bias is not None]
+    biases = [
+        reordered(bias)
+        for weights in directions
+        for bias in (weights.input_bias, weights.hidden_bias)
+        if bias is not None
+    ]
     output, *final = op.several(
         cell.kernel,
         input,
@@ -124,7 +131,9 @@ def _fused_layer(cell: _Cell, input: Tensor, state: _State, directions: list[_We
     )
     if not cell.keeps_nan:
         output, final = _with_nan(input, state[0], output, final)
-    return (output.transpose(1, 2) if count == 2 else output).reshape([steps, batch, count * size]), final
+    if count == 2:
+        output = output.transpose(1, 2)
+    return output.reshape([steps, batch, count * size]), final
 
 
 def _with_nan(input: Tensor, hidden: Tensor, output: Tensor, final: _State) -> tuple[Tensor, list[Tensor]]:
@@ -136,9 +145,9 @@ def _with_nan(input: Tensor, hidden: Tensor, output: Tensor, final: _State) -> t
     at_step = nan_or_zero(input, [2])
     at_start = nan_or_zero(hidden, [2])
     time = as_tensor(0, INT64)
-    since = stack([op.CumSum(at_step, time, reverse=direction) for direction in range(static(hidden.shape[0]))], 1)
+    since_nan = stack([op.CumSum(at_step, time, reverse=direction) for direction in range(static(hidden.shape[0]))], 1)
     at_end = nan_or_zero(at_step, [0]) + at_start
-    return output + (since + at_start), [part + at_end for part in final]
+    return output + (since_nan + at_start), [part + at_end for part in final]
 
 
 def _looped_layer(cell: _Cell, input: Tensor, state: _State, directions: list[_Weights]) -> tuple[Tensor, _State]:
@@ -149,8 +158,9 @@ def _looped_layer(cell: _Cell, input: Tensor, state: _State, directions: list[_W
             return sequence.take(0, arange(steps, steps - 1, -1)) if direction else sequence
 
         def body(index: Tensor, carried: list[Tensor]) -> Round:
-            following = _advance(cell, weights, from_input.take(0, index), carried)
-            return True, [new.with_shape(old.shape) for new, old in zip(following, carried, strict=True)], following[:1]
+            next_state = _advance(cell, weights, from_input.take(0, index), carried)
+            shaped = [new.with_shape(old.shape) for new, old in zip(next_state, carried, strict=True)]
+            return True, shaped, next_state[:1]
 
         from_input = linear(in_order(input), weights.input, weights.input_bias)
         final, (output,) = loop(steps, [part.take(0, direction) for part in state], body)
@@ -161,6 +171,7 @@ def _looped_layer(cell: _Cell, input: Tensor, state: _State, directions: list[_W
 
 
 def _weights(params: Sequence[Tensor], count: int, has_biases: bool) -> list[_Weights]:
+    """Splits ATen's flat list of parameters into `count` groups, one for each direction of each layer."""
     each = len(params) // count
     groups = [params[start : start + each] for start in range(0, len(params), each)]
     return [
@@ -195,7 +206,8 @@ def _register_layers(name: str, cell: _Cell) -> None:
         steps, batch, _ = sequence.shape
         check(steps > 0, "the sequence is empty")
         sequence = _never_empty(sequence)
-        initial = [*map(_never_empty, hx if isinstance(hx, list) else [hx])]
+        given = hx if isinstance(hx, list) else [hx]
+        initial = [_never_empty(part) for part in given]
         for first in range(0, len(weights), count):
             state = [part.narrow(0, first, count) for part in initial]
             sequence = drop(sequence, dropout, train and first > 0)

@@ -1,4 +1,4 @@
-"""The operators behind `interpolate`."""
+"""The upsampling operators behind `F.interpolate`: nearest, linear, cubic and antialiased."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -8,11 +8,11 @@ import numpy as np
 
 from torchless._core.dtypes import FLOAT32, FLOAT64, INT64, UINT8, DType
 from torchless._ops.support.interpolation_taps import (
+    ANTIALIASED_CUBIC,
+    ANTIALIASED_LINEAR,
     CUBIC,
     LANCZOS,
     LINEAR,
-    SMOOTH_CUBIC,
-    SMOOTH_LINEAR,
     Axis,
     Filter,
     resample,
@@ -27,12 +27,12 @@ _Scale: TypeAlias = float | None
 
 _RESIZE_MODES: dict[Filter, dict[str, Any]] = {
     LINEAR: {"mode": "linear"},
-    SMOOTH_LINEAR: {"mode": "linear", "antialias": True, "exclude_outside": True},
-    SMOOTH_CUBIC: {"mode": "cubic", "antialias": True, "exclude_outside": True, "cubic_coeff_a": -0.5},
+    ANTIALIASED_LINEAR: {"mode": "linear", "antialias": True, "exclude_outside": True},
+    ANTIALIASED_CUBIC: {"mode": "cubic", "antialias": True, "exclude_outside": True, "cubic_coeff_a": -0.5},
 }
 
 _SMALL_IMAGE = 128
-"""PyTorch's nearest 2-d upsampling changes kernel, and with it some answers, above this height plus width."""
+"""Above this height plus width, PyTorch's nearest 2-d upsampling uses another kernel, and some results differ."""
 
 
 def interpolate(
@@ -44,7 +44,8 @@ def interpolate(
 ) -> Tensor:
     axes = _axes(input, output_size, scale_factors, align_corners)
     values = input.to(compute_dtype(input.dtype))
-    if values.dtype == FLOAT32 and (result := _resize(values, axes, filter)) is not None:
+    result = _resize(values, axes, filter) if values.dtype == FLOAT32 else None
+    if result is not None:
         return result.to(input.dtype)
     for dim, axis in reversed(list(enumerate(axes, 2))):
         values = _by_rows(values, dim, functools.partial(resample, axis=axis, filter=filter))
@@ -54,7 +55,8 @@ def interpolate(
 def nearest(offset: float, input: Tensor, output_size: _Sizes | None, scale_factors: Sequence[_Scale] | None) -> Tensor:
     """`offset` is the point of each new element that is looked up: 0 for its edge, 0.5 for its centre."""
     axes = _axes(input, output_size, scale_factors, False)
-    factors = [factor for axis in axes if (factor := _repeats(axis))]
+    repeats = [_repeats(axis) for axis in axes]
+    factors = [factor for factor in repeats if factor]
     if len(factors) == len(axes) and compute_dtype(input.dtype) in (FLOAT32, UINT8):
         scales = as_tensor([1, 1, *factors], FLOAT32)
         shape = [*input.shape[:2], *(axis.count for axis in axes)]
@@ -124,8 +126,8 @@ _OPERATORS: dict[str, tuple[Callable[..., Tensor], Filter | float]] = {
     "upsample_bilinear2d": (_filtered_2d, LINEAR),
     "upsample_trilinear3d": (_filtered_3d, LINEAR),
     "upsample_bicubic2d": (_filtered_2d, CUBIC),
-    "_upsample_bilinear2d_aa": (_filtered_2d, SMOOTH_LINEAR),
-    "_upsample_bicubic2d_aa": (_filtered_2d, SMOOTH_CUBIC),
+    "_upsample_bilinear2d_aa": (_filtered_2d, ANTIALIASED_LINEAR),
+    "_upsample_bicubic2d_aa": (_filtered_2d, ANTIALIASED_CUBIC),
     "_upsample_lanczos2d_aa": (_filtered_2d, LANCZOS),
     "upsample_nearest1d": (_nearest_1d, 0.0),
     "upsample_nearest2d": (_nearest_2d, 0.0),
@@ -149,24 +151,28 @@ def _axes(input: Tensor, counts: _Sizes | None, scales: Sequence[_Scale] | None,
 
 
 def _scaled(size: Size, scale: float) -> Size:
-    if _is_short(scale):
+    if _multiplies_exactly(scale):
         numerator, denominator = scale.as_integer_ratio()
         return size * numerator // denominator
     return int(size * scale) if isinstance(size, int) else (as_tensor(size, FLOAT64) * scale).to(INT64).item(low=0)
 
 
-def _is_short(scale: float) -> bool:
-    """Whether it has so few bits that its product with a size is not rounded."""
+def _multiplies_exactly(scale: float) -> bool:
+    """Whether `scale` has so few bits that its product with a size is not rounded."""
     return (scale * 16).is_integer()
 
 
 def _nearest_sources(axis: Axis, offset: float, dtype: DType) -> Tensor:
+    """The index of the input element that each output element copies."""
     coordinates = (arange(axis.count).to(dtype) + offset) * axis.step(dtype)
     return op.Min(coordinates.to(FLOAT32).to(INT64), axis.size - 1)
 
 
 def _nearest_sources_if_small(axis: Axis, offset: float) -> Tensor:
-    """That kernel computes in float32, and by edges ignores the scale of an axis that stays or doubles."""
+    """Like `_nearest_sources`, for PyTorch's kernel for small images.
+
+    It computes in float32, and with an `offset` of 0 it ignores the scale of an axis whose size stays or doubles.
+    """
     sources = _nearest_sources(axis, offset, FLOAT32)
     for factor in () if offset else (1, 2):
         sources = where(same_size(axis.count, axis.size * factor), arange(axis.count).truncated_div(factor), sources)
@@ -187,13 +193,13 @@ def _resize(input: Tensor, axes: Sequence[Axis], filter: Filter) -> Tensor | Non
     align_corners = axes[-1].align_corners
     if filter not in _RESIZE_MODES or (filter.antialias and align_corners):
         return None
-    if len(axes) == 1:  # it would take three dimensions for a volume
+    if len(axes) == 1:  # Resize would take a 3-d input for a volume.
         result = _resize(input.unsqueeze(2), [Axis(1, 1, axes[0].scale and 1.0), *axes], filter)
         return None if result is None else result.squeeze(2)
     shape = [*input.shape[:2], *(axis.count for axis in axes)]
     coordinates = "align_corners" if align_corners else "half_pixel"
     settings = {"coordinate_transformation_mode": coordinates, "shape": shape, **_RESIZE_MODES[filter]}
-    if all(_scales_alike(axis) for axis in axes):
+    if all(_resize_accepts_scale(axis) for axis in axes):
         return op.Resize(input, None, as_tensor([1, 1, *(axis.scale or 1 for axis in axes)], FLOAT32), **settings)
     if align_corners or all(axis.scale is None for axis in axes):
         return op.Resize(input, None, None, shape, **settings)
@@ -207,7 +213,12 @@ def _by_rows(input: Tensor, dim: int, function: Callable[[Tensor, int], Tensor])
     return function(input, dim)
 
 
-def _scales_alike(axis: Axis) -> bool:
+def _resize_accepts_scale(axis: Axis) -> bool:
     """Whether Resize, given the scale, does as PyTorch does. Between 1 and 2, PyTorch may keep the axis as it is."""
     scale = axis.scale
-    return scale is not None and _is_short(scale) and not 1 < scale < 2 and axis.count == _scaled(axis.size, scale)
+    return (
+        scale is not None
+        and _multiplies_exactly(scale)
+        and not 1 < scale < 2
+        and axis.count == _scaled(axis.size, scale)
+    )

@@ -9,7 +9,7 @@ from torchless._ops.pointwise.activation import gelu
 from torchless._ops.support.registry import lowers
 from torchless._trace import Tensor, full, matmul, op, where
 
-_SOURCE_MASK = 0
+_SOURCE_MASK = 0  # The `mask_type` of a [queries, keys] mask, as opposed to a padding mask of [batch, keys].
 
 
 @lowers("aten._native_multi_head_attention")
@@ -38,9 +38,12 @@ def multi_head_attention(
     scores = matmul(heads(query, 0) * width**-0.5, heads(key, 1).transpose(2, 3))
     if mask is not None:
         is_padding = mask.ndim == 2 and mask_type != _SOURCE_MASK
-        scores = where((mask.unsqueeze(1).unsqueeze(1) if is_padding else mask).to(BOOL), -math.inf, scores)
+        if is_padding:
+            mask = mask.unsqueeze(1).unsqueeze(1)
+        scores = where(mask.to(BOOL), -math.inf, scores)
     weights = op.Softmax(scores, axis=-1)
-    result = linear(matmul(weights, heads(value, 2)).transpose(1, 2).reshape(query.shape), proj_weight, proj_bias)
+    attended = matmul(weights, heads(value, 2)).transpose(1, 2).reshape(query.shape)
+    result = linear(attended, proj_weight, proj_bias)
     if not need_weights:
         return result, full([0], 0, query.dtype)
     return result, op.ReduceMean(weights, [1], keepdims=False) if average_attn_weights else weights

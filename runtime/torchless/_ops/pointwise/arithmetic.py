@@ -4,7 +4,7 @@ import math
 import operator
 
 from torchless._core.dtypes import BOOL, FLOAT32
-from torchless._ops.support.fences import combined
+from torchless._ops.support.fences import fusion_safe
 from torchless._ops.support.promotion import common, exact, floating
 from torchless._ops.support.registry import lowers
 from torchless._ops.support.sigmoid_gates import as_gate
@@ -13,7 +13,7 @@ from torchless._trace import Scalar, Tensor, as_tensor, made_by, op, where
 
 @lowers("aten.add.Tensor", "aten.add.Scalar", promote=common("self", "other"))
 def add(self: Tensor, other: Tensor, alpha: Scalar = 1) -> Tensor:
-    return self if fixed_number(other) == 0 else combined(operator.add, self, scaled(other, alpha))
+    return self if fixed_number(other) == 0 else fusion_safe(operator.add, self, scaled(other, alpha))
 
 
 @lowers(
@@ -34,14 +34,16 @@ def rsub(self: Tensor, other: Tensor, alpha: Scalar = 1) -> Tensor:
     promote=common("self", "other"),
 )  # fmt: skip
 def mul(self: Tensor, other: Tensor) -> Tensor:
-    if inverted := made_by(other, "Reciprocal"):
+    inverted = made_by(other, "Reciprocal")
+    if inverted:
         # onnxruntime only fuses an RMS norm that divides by the root, and models multiply by its rsqrt.
         return self / inverted[0]
     if fixed_number(other) == 1:
         return self
-    if self.value is other.value and self.dtype == FLOAT32:  # and it looks for the square as a power
+    if self.value is other.value and self.dtype == FLOAT32:
+        # onnxruntime's RMS norm fusion recognises a square only as a Pow.
         return op.Pow(self, 2.0)
-    return combined(operator.mul, as_gate(self, other), as_gate(other, self), scales=True)
+    return fusion_safe(operator.mul, as_gate(self, other), as_gate(other, self), scales=True)
 
 
 @lowers("aten.reciprocal", promote=floating("self"))
@@ -146,7 +148,7 @@ def round_half_even(self: Tensor, decimals: int = 0) -> Tensor:
 
 
 def fixed_number(value: Scalar | None) -> float | None:
-    """The element of a constant 0-d tensor, which is what promotion makes of a number."""
+    """The value of a constant 0-d tensor, which is what promotion makes of a Python number, and otherwise None."""
     if isinstance(value, Tensor) and value.data is not None and value.ndim == 0:
         number: float = value.data.item()
         return number

@@ -1,4 +1,4 @@
-"""Logic on truth values and on the bits of integers."""
+"""Logical and bitwise operators, and shifts."""
 
 import operator
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from torchless._ops.support.registry import lowers
 from torchless._trace import Operand, Tensor, as_tensor, op, where
 
 
-def _connective(name: str, combine: Callable[[Tensor, Tensor], Tensor]) -> None:
+def _register_logical_and_bitwise(name: str, combine: Callable[[Tensor, Tensor], Tensor]) -> None:
     lowers(f"aten.logical_{name}")(lambda self, other: combine(as_tensor(self, BOOL), as_tensor(other, BOOL)))
     lowers(
         f"aten.bitwise_{name}.Tensor", f"aten.bitwise_{name}.Scalar", f"aten.bitwise_{name}.Scalar_Tensor",
@@ -20,9 +20,9 @@ def _connective(name: str, combine: Callable[[Tensor, Tensor], Tensor]) -> None:
     )(lambda self, other: combine(self, other))  # fmt: skip
 
 
-_connective("and", operator.and_)
-_connective("or", operator.or_)
-_connective("xor", operator.xor)
+_register_logical_and_bitwise("and", operator.and_)
+_register_logical_and_bitwise("or", operator.or_)
+_register_logical_and_bitwise("xor", operator.xor)
 
 
 @lowers("aten.logical_not")
@@ -59,7 +59,7 @@ def right_shift(self: Tensor, other: Operand) -> Tensor:
 
 
 def _power_of_two(exponent: Tensor, bits: int) -> Tensor:
-    """0 for an exponent outside `[0, bits)`: such a shift, even a negative one, moves every bit out."""
+    """`2 ** exponent`, or 0 outside `[0, bits)`: such a shift, even a negative one, moves every bit out."""
     table = np.array([1 << shift for shift in range(bits)] + [0], np.uint64).astype(exponent.dtype)
     if exponent.data is not None:
         return as_tensor(table[np.clip(exponent.data.astype(INT64), -1, bits)], exponent.dtype)

@@ -133,8 +133,8 @@ def clamp(self: Tensor, min: Scalar | None = None, max: Scalar | None = None) ->
     # Clip ignores a bound of NaN, and takes the largest finite value for one that is left out.
     if all(bound is not None and not math.isnan(bound) for bound in map(fixed_number, (min, max))):
         return op.Clip(self, min, max)
-    raised = self if min is None else op.Max(self, min)
-    return raised if max is None else op.Min(raised, max)
+    at_least_min = self if min is None else op.Max(self, min)
+    return at_least_min if max is None else op.Min(at_least_min, max)
 
 
 @lowers("aten.clamp_min", "aten.clamp_min.Tensor")

@@ -5,7 +5,7 @@ import operator
 from torchless._core.dtypes import FLOATS, INT32, UINT8
 from torchless._core.errors import InvalidProgramError
 from torchless._ops.pointwise.arithmetic import fixed_number, trunc
-from torchless._ops.support.fences import combined
+from torchless._ops.support.fences import fusion_safe
 from torchless._ops.support.promotion import common, exact, floating, promote_types, result_type
 from torchless._ops.support.registry import lowers
 from torchless._trace import Tensor, any_true, broadcast, check, loop, op, same_size, where
@@ -18,7 +18,7 @@ from torchless._trace.control import Round
     promote=floating("self", "other"),
 )  # fmt: skip
 def true_divide(self: Tensor, other: Tensor) -> Tensor:
-    return self if fixed_number(other) == 1 else combined(operator.truediv, self, other, scales=True)
+    return self if fixed_number(other) == 1 else fusion_safe(operator.truediv, self, other, scales=True)
 
 
 @lowers("aten.div.Tensor_mode", "aten.div.Scalar_mode", "aten.divide.Tensor_mode", "aten.divide.Scalar_mode")
@@ -100,11 +100,12 @@ def _checked_divisor(dividend: Tensor, divisor: Tensor) -> Tensor:
 
 
 def _safe_divisor(divisor: Tensor) -> Tensor:
-    """With 1 in place of 0, and of -1: dividing the lowest integer by it raises SIGFPE."""
+    """The divisor with 1 in place of 0 and of -1. Dividing the lowest integer by -1 raises SIGFPE too."""
     if _is_safe(divisor):
         return divisor
     return where(divisor.eq(0) if divisor.dtype == UINT8 else divisor.eq(0) | divisor.eq(-1), 1, divisor)
 
 
 def _is_safe(divisor: Tensor) -> bool:
+    """Whether the divisor is a constant that holds neither 0 nor -1."""
     return divisor.data is not None and not ((divisor.data == 0) | (divisor.data == -1)).any()

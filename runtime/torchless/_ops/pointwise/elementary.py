@@ -13,11 +13,11 @@ from torchless._trace import Tensor, as_tensor, notes, op, where
 _Function = Callable[[Tensor], Tensor]
 
 _HUGE = 1e100
-"""Beyond this, 1 is nothing beside a float64, whose square is still finite."""
+"""A float64 that is so large that adding 1 does not change it, but whose square is still finite."""
 
 
 def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
-    """The constant term comes first."""
+    """Evaluates a polynomial by Horner's rule. The constant term is the first coefficient."""
     total = as_tensor(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         total = total * x + coefficient
@@ -52,7 +52,7 @@ def log10(self: Tensor) -> Tensor:
 
 
 def _logarithm(x: Tensor, base: int) -> Tensor:
-    """Exact at the powers of `base`, since models take the floor of it."""
+    """The logarithm to `base`. It is exact at the powers of `base`, since models take its floor."""
     result = op.Log(x.to(FLOAT64)) / math.log(base)
     if x.dtype != FLOAT64:
         return result.to(x.dtype)
@@ -71,7 +71,7 @@ def logaddexp2(self: Tensor, other: Tensor) -> Tensor:
 
 
 def _distance(first: Tensor, second: Tensor) -> Tensor:
-    """0 between equal infinities too."""
+    """`|first - second|`, which is 0 for equal infinities too."""
     return where(first.eq(second), 0, abs(first - second))
 
 
@@ -119,7 +119,7 @@ def atan2(self: Tensor, other: Tensor) -> Tensor:
 
 
 def _atan(x: Tensor) -> Tensor:
-    """The float32 answer, plus the angle that is left over, which is small enough to equal its tangent."""
+    """The float64 arctangent: the float32 one, plus the angle left over, which is small enough to equal its tangent."""
     x = op.Clip(x, -_HUGE, _HUGE)
     guess = op.Atan(x.to(FLOAT32)).to(FLOAT64)
     sine = op.Sin(guess)
@@ -142,7 +142,7 @@ def _acosh(x: Tensor) -> Tensor:
 
 
 def kernel(name: str, *operators: str, float64: _Function | None = None) -> _Function:
-    """Lowers to one ONNX operator, or to `float64` for that dtype if onnxruntime's kernel will not do."""
+    """Registers `operators` as the ONNX operator `name`. `float64` replaces it for that dtype, if it is given."""
 
     @lowers(*operators, promote=floating("self"))
     def function(self: Tensor) -> Tensor:
@@ -169,7 +169,7 @@ atanh = kernel("Atanh", "aten.atanh", "aten.arctanh", float64=lambda x: 0.5 * (l
 
 @lowers("aten.sigmoid", "aten.special_expit", promote=floating("self"))
 def sigmoid(self: Tensor) -> Tensor:
-    """onnxruntime's own is off by up to 1e-7, which is all of a small probability, and ruins its logarithm."""
+    """Avoids onnxruntime's Sigmoid, whose error of up to 1e-7 swamps a small probability and ruins its logarithm."""
     result = 1.0 / (1 + exp(-self))
     if self.dtype == FLOAT32:
         notes()[result.value] = Gate(self)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from torchless._core.dtypes import FLOAT64
 from torchless._ops.pointwise.arithmetic import fixed_number
-from torchless._ops.support.fences import combined
+from torchless._ops.support.fences import fusion_safe
 from torchless._ops.support.promotion import common, floating, result_type
 from torchless._ops.support.registry import lowers
 from torchless._trace import Scalar, Tensor, any_true, as_tensor, broadcast, full, loop, op, where
@@ -39,9 +39,11 @@ _CHEAP_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
 def power(self: Tensor, exponent: Tensor) -> Tensor:
     fixed = fixed_number(exponent)
     if self.is_float:
-        return _CHEAP_POWERS[fixed](self) if fixed in _CHEAP_POWERS else combined(op.Pow, self, exponent)
+        return _CHEAP_POWERS[fixed](self) if fixed in _CHEAP_POWERS else fusion_safe(op.Pow, self, exponent)
     # onnxruntime's Pow of integers goes through float64, which drops low bits and does not wrap.
-    return _repeated_product(self, int(fixed)) if fixed is not None and fixed >= 0 else _integer_power(self, exponent)
+    if fixed is not None and fixed >= 0:
+        return _repeated_product(self, int(fixed))
+    return _integer_power(self, exponent)
 
 
 @lowers("aten.square")

@@ -47,24 +47,26 @@ def nextafter(self: Tensor, other: Tensor) -> Tensor:
 
 @lowers("aten.view.dtype", "aten.view_copy.dtype")
 def bit_cast(self: Tensor, dtype: DType) -> Tensor:
-    """Little-endian. A NaN fails the call, since no arithmetic reveals its bits."""
+    """Reinterprets the bits, in little-endian order. A NaN fails the call, since no arithmetic reveals its bits."""
     if dtype == self.dtype:
         return self
-    old = 8 * self.dtype.itemsize
-    new = 8 * dtype.itemsize
+    old_width = 8 * self.dtype.itemsize
+    new_width = 8 * dtype.itemsize
     if self.data is not None and dtype != BOOL:
         return as_tensor(np.array(self.data, order="C", copy=None).view(dtype), dtype)
     bits = _encoded(self) if self.is_float else self.to(INT64)
-    if new < old:
-        pieces = stack([right_shift(bits, shift) for shift in range(0, old, new)], -1)
-        bits = pieces.reshape([*self.shape[:-1], self.shape[-1] * (old // new)])
-    elif new > old:
-        group = new // old
-        count = self.shape[-1] // (new // old)
+    if new_width < old_width:
+        pieces = stack([right_shift(bits, shift) for shift in range(0, old_width, new_width)], -1)
+        bits = pieces.reshape([*self.shape[:-1], self.shape[-1] * (old_width // new_width)])
+    elif new_width > old_width:
+        group = new_width // old_width
+        count = self.shape[-1] // group
         check(same_size(group * count, self.shape[-1]), f"the last size must be a multiple of {group}")
-        parts = (bits.narrow(-1, index, count, group) & (2**old - 1) for index in range(group))
-        bits = functools.reduce(operator.or_, (left_shift(part, old * index) for index, part in enumerate(parts)))
-    return _decoded(bits, dtype) if dtype in FLOATS else (bits & 255 if dtype == BOOL else bits).to(dtype)
+        parts = (bits.narrow(-1, index, count, group) & (2**old_width - 1) for index in range(group))
+        bits = functools.reduce(operator.or_, (left_shift(part, old_width * index) for index, part in enumerate(parts)))
+    if dtype in FLOATS:
+        return _decoded(bits, dtype)
+    return (bits & 255 if dtype == BOOL else bits).to(dtype)
 
 
 def _encoded(number: Tensor) -> Tensor:
@@ -82,6 +84,7 @@ def _encoded(number: Tensor) -> Tensor:
 
 
 def _decoded(bits: Tensor, dtype: DType) -> Tensor:
+    """The float whose bits are the low ones of an int64."""
     layout = ml_dtypes.finfo(dtype)
     top = 2**layout.nexp - 1
     field = right_shift(bits, layout.nmant) & top
@@ -99,7 +102,7 @@ def _exponent(magnitude: Tensor) -> Tensor:
 
 
 def _times_power_of_two(x: Tensor, exponent: Tensor) -> Tensor:
-    """In three steps, since a power that takes one float64 to another need not be a float64 itself."""
+    """`x * 2 ** exponent` in three steps, since the power alone may not fit a float64 although the product does."""
     exponent = op.Clip(exponent, -2200, 2200)
     third = op.Round(exponent / 3)
     return x * exp2(third) * exp2(third) * exp2(exponent - 2 * third)

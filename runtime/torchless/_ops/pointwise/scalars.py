@@ -40,7 +40,9 @@ def numel(self: Tensor) -> Size:
 @lowers("aten.item", "aten._local_scalar_dense")
 def item(self: Tensor) -> Scalar:
     first = self.flatten().take(0, 0) if self.ndim else self
-    return _scalar(first.to(FLOAT64 if self.is_float else BOOL if self.dtype == BOOL else INT64))
+    if self.is_float:
+        return _scalar(first.to(FLOAT64))
+    return _scalar(first.to(BOOL if self.dtype == BOOL else INT64))
 
 
 @lowers("aten.is_nonzero")
@@ -74,7 +76,7 @@ def assert_tensor_metadata(
     dtype: DType | None = None,
     *_placement: object,
 ) -> None:
-    """Export adds this before each `to`, with what it saw itself. Strides do not exist here."""
+    """Export adds this before each `to`, with the dtype and size that it saw. Strides are ignored."""
     check(dtype is None or dtype == a.dtype, f"expected {dtype}, got {a.dtype}")
     for found, wanted in zip(a.shape, size or (), strict=False):
         check(same_size(found, wanted), "a tensor does not have the size that it was exported with")
@@ -90,6 +92,7 @@ def _is_size(*scalars: Scalar) -> bool:
 
 
 def _scalar(tensor: Tensor) -> Scalar:
+    """A 0-d tensor as the Python number that it stands for, or as a weak tensor if that is known only at run time."""
     if tensor.dtype == INT64:
         return tensor.item()
     return replace(tensor, weak=True) if tensor.data is None else tensor.data.item()
@@ -110,20 +113,16 @@ def _arithmetic(on_sizes: Callable[..., Any], on_tensors: Callable[..., Tensor])
 
 
 def _unequal(a: Size, b: Size) -> bool | Tensor:
-    return ~equal if isinstance(equal := same_size(a, b), Tensor) else not equal
+    equal = same_size(a, b)
+    return ~equal if isinstance(equal, Tensor) else not equal
 
 
-for _name, _on_sizes, _on_tensors in (
-    *(
-        (name, getattr(operator, name), getattr(operator, name))
-        for name in ("add", "sub", "mul", "lt", "le", "gt", "ge")
-    ),
-    ("eq", same_size, Tensor.eq),
-    ("ne", _unequal, Tensor.ne),
-    ("sym_max", larger, op.Max),
-    ("sym_min", smaller, op.Min),
-):
-    lowers(f"python.{_name}")(_arithmetic(_on_sizes, _on_tensors))
+for _name in ("add", "sub", "mul", "lt", "le", "gt", "ge"):
+    lowers(f"python.{_name}")(_arithmetic(getattr(operator, _name), getattr(operator, _name)))
+lowers("python.eq")(_arithmetic(same_size, Tensor.eq))
+lowers("python.ne")(_arithmetic(_unequal, Tensor.ne))
+lowers("python.sym_max")(_arithmetic(larger, op.Max))
+lowers("python.sym_min")(_arithmetic(smaller, op.Min))
 
 
 def _divisible(a: Size, b: Size) -> tuple[Size, Size]:

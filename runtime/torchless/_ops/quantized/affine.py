@@ -17,13 +17,15 @@ from torchless._trace import Scalar, Tensor, as_tensor, made_by, notes, op
 
 @dataclass(frozen=True)
 class _Quantized:
+    """The note on a quantised tensor: what it was made from, its scale and zero point, and its range."""
+
     source: Tensor
     parameters: tuple[float, int]
     range: tuple[int, int]
 
 
-def multipliable(weight: Tensor, zero_points: int | Array) -> tuple[Tensor, Tensor]:
-    """A weight and its zero points, moved to uint8 on a processor that multiplies only those without error."""
+def without_saturation(weight: Tensor, zero_points: int | Array) -> tuple[Tensor, Tensor]:
+    """A weight and its zero points, shifted to uint8 on a processor whose int8 products saturate."""
     if weight.dtype == INT8 and weight.data is not None and int8_products_saturate():
         return as_tensor(weight.data.view(np.uint8) ^ 128, UINT8), as_tensor(zero_points + 128, UINT8)
     return weight, as_tensor(zero_points, weight.dtype)
@@ -34,9 +36,8 @@ def _quantize(
 ) -> Tensor:
     steps = op.Round(input.to(FLOAT32) * (1.0 / scale.to(FLOAT32)))
     wide = FLOAT64 if dtype.itemsize > 2 else FLOAT32
-    return op.Clip(steps.to(wide) + zero_point.to(wide), as_tensor(quant_min, wide), as_tensor(quant_max, wide)).to(
-        dtype
-    )
+    levels = steps.to(wide) + zero_point.to(wide)
+    return op.Clip(levels, as_tensor(quant_min, wide), as_tensor(quant_max, wide)).to(dtype)
 
 
 def _dequantize(input: Tensor, scale: Tensor, zero_point: Tensor | None, dtype: DType | None) -> Tensor:
@@ -45,23 +46,35 @@ def _dequantize(input: Tensor, scale: Tensor, zero_point: Tensor | None, dtype: 
 
 
 def _product_behind(source: Tensor, drops_negatives: bool) -> Tensor:
-    """A linear layer reshapes its product, and gets an integer kernel only if that is quantised before the reshape."""
+    """The Gemm result that `source` is a reshape of, or else `source` itself.
+
+    A linear layer reshapes its product, and gets an integer kernel only if that is quantised before the reshape. A Relu
+    is skipped too if the quantisation `drops_negatives` anyway.
+    """
     rectified = made_by(source, "Relu") if drops_negatives else []
     reshaped = made_by(rectified[0] if rectified else source, "Reshape")
     return reshaped[0] if reshaped and made_by(reshaped[0], "Gemm") else source
 
 
-def _along(parameter: Tensor, axis: int, rank: int) -> Tensor:
+def _by_channel(parameter: Tensor, axis: int, rank: int) -> Tensor:
     return parameter.reshape([-1, *[1] * (rank - 1 - axis % rank)])
+
+
+def _zero_point_range(dtype: DType) -> tuple[float, float]:
+    """The lowest and highest zero point that DequantizeLinear takes. The range is empty if it lacks the dtype."""
+    if dtype in (INT8, UINT8):
+        return limits(dtype)
+    return (0, 0) if dtype == INT32 else (0, -1)
 
 
 def _by_token(parameter: Tensor, input: Tensor) -> Tensor:
     return parameter.reshape([*input.shape[:-1], 1])
 
 
-@lowers(
-    *(f"quantized_decomposed.quantize_per_tensor.{overload}" for overload in ("default", "tensor", "tensor2", "Tensor"))
-)
+_PER_TENSOR_OVERLOADS = ("default", "tensor", "tensor2", "Tensor")
+
+
+@lowers(*(f"quantized_decomposed.quantize_per_tensor.{overload}" for overload in _PER_TENSOR_OVERLOADS))
 def quantize_per_tensor(
     input: Tensor, scale: Scalar, zero_point: Scalar, quant_min: int, quant_max: int, dtype: DType
 ) -> Tensor:
@@ -74,12 +87,7 @@ def quantize_per_tensor(
     return result
 
 
-@lowers(
-    *(
-        f"quantized_decomposed.dequantize_per_tensor.{overload}"
-        for overload in ("default", "tensor", "tensor2", "Tensor")
-    )
-)
+@lowers(*(f"quantized_decomposed.dequantize_per_tensor.{overload}" for overload in _PER_TENSOR_OVERLOADS))
 def dequantize_per_tensor(
     input: Tensor,
     scale: Scalar,
@@ -89,35 +97,36 @@ def dequantize_per_tensor(
     dtype: DType,
     out_dtype: DType | None = None,
 ) -> Tensor:
-    step = as_tensor(scale, FLOAT32).reshape([])
-    low, high = limits(input.dtype) if input.dtype in (INT8, UINT8) else (0, 0 if input.dtype == INT32 else -1)
+    scale_tensor = as_tensor(scale, FLOAT32).reshape([])
+    low, high = _zero_point_range(input.dtype)
     if not isinstance(zero_point, int) or not low <= zero_point <= high:
-        return _dequantize(input, step, as_tensor(zero_point, INT64).reshape([]), out_dtype)
+        return _dequantize(input, scale_tensor, as_tensor(zero_point, INT64).reshape([]), out_dtype)
     if input.data is not None or input.dtype == INT32:
-        weight, zero = multipliable(input, zero_point)
-        return op.DequantizeLinear(weight, step, zero).to(out_dtype or FLOAT32)
+        weight, zero = without_saturation(input, zero_point)
+        return op.DequantizeLinear(weight, scale_tensor, zero).to(out_dtype or FLOAT32)
     zero = as_tensor(zero_point - low, UINT8)  # the fast kernels take unsigned activations
-    known = notes().get(input.value)
+    origin = notes().get(input.value)
     if (
-        isinstance(known, _Quantized)
+        isinstance(origin, _Quantized)
         and isinstance(scale, float)
-        and known.parameters == (float(np.float32(scale)), zero_point)
+        and origin.parameters == (float(np.float32(scale)), zero_point)
     ):
-        levels = op.QuantizeLinear(_product_behind(known.source, zero_point == low), step, zero).reshape(input.shape)
-        if known.range != (low, high):
-            levels = op.Clip(levels, known.range[0] - low, known.range[1] - low)
+        source = _product_behind(origin.source, drops_negatives=zero_point == low)
+        levels = op.QuantizeLinear(source, scale_tensor, zero).reshape(input.shape)
+        if origin.range != (low, high):
+            levels = op.Clip(levels, origin.range[0] - low, origin.range[1] - low)
     else:
         levels = input.to(UINT8) ^ 128 if input.dtype == INT8 else input
-    return op.DequantizeLinear(levels, step, zero).to(out_dtype or FLOAT32)
+    return op.DequantizeLinear(levels, scale_tensor, zero).to(out_dtype or FLOAT32)
 
 
 @lowers("quantized_decomposed.quantize_per_channel")
 def quantize_per_channel(
     input: Tensor, scales: Tensor, zero_points: Tensor, axis: int, quant_min: int, quant_max: int, dtype: DType
 ) -> Tensor:
-    return _quantize(
-        input, _along(scales, axis, input.ndim), _along(zero_points, axis, input.ndim), quant_min, quant_max, dtype
-    )
+    scales = _by_channel(scales, axis, input.ndim)
+    zero_points = _by_channel(zero_points, axis, input.ndim)
+    return _quantize(input, scales, zero_points, quant_min, quant_max, dtype)
 
 
 @lowers("quantized_decomposed.dequantize_per_channel")
@@ -134,10 +143,10 @@ def dequantize_per_channel(
     symmetric = zero_points is None or (zero_points.data is not None and not zero_points.data.any())
     if symmetric and input.dtype in (INT8, INT32) and scales.data is not None:
         steps = as_tensor(scales.data.reshape(-1), FLOAT32)
-        (weight, zeros) = multipliable(input, np.zeros(scales.data.size))
+        weight, zeros = without_saturation(input, np.zeros(scales.data.size))
         return op.DequantizeLinear(weight, steps, zeros, axis=axis % input.ndim).to(out_dtype or FLOAT32)
-    offsets = None if zero_points is None else _along(zero_points, axis, input.ndim)
-    return _dequantize(input, _along(scales, axis, input.ndim), offsets, out_dtype)
+    offsets = None if zero_points is None else _by_channel(zero_points, axis, input.ndim)
+    return _dequantize(input, _by_channel(scales, axis, input.ndim), offsets, out_dtype)
 
 
 @lowers("quantized_decomposed.quantize_per_token")
@@ -187,7 +196,7 @@ def dequantize_groups(
     group_size: int = 128,
     output_dtype: DType = FLOAT32,
 ) -> Tensor:
-    """The scales have a value, or one for each group, for each row of the last dimension."""
+    """Groups lie along the last dimension. The scales have one value for each group, or one for the whole row."""
     rows = w_int8.shape[:-1]
     groups = scales.shape[-1] if scales.ndim == w_int8.ndim else 1
     real = w_int8.to(FLOAT32).reshape([*rows, groups, w_int8.shape[-1] // groups])

@@ -10,7 +10,7 @@ from torchless._trace import Tensor, as_tensor, op
 
 
 def _embedding(bits: int, shifts: list[int]) -> Callable[..., Tensor]:
-    """`shifts` says where in a byte each of its elements is, in order."""
+    """Makes the lowering for `bits`-wide weights. `shifts` gives the bit position of each element within a byte."""
 
     def embedding(
         weight: Tensor,
@@ -25,9 +25,8 @@ def _embedding(bits: int, shifts: list[int]) -> Callable[..., Tensor]:
         levels = weight.take(0, rows)
         width = weight.shape[1] * len(shifts)
         if bits < 8:
-            fields = op.BitShift(levels.to(UINT8).unsqueeze(-1), as_tensor(shifts, UINT8), direction="RIGHT") & (
-                2**bits - 1
-            )
+            shifted = op.BitShift(levels.to(UINT8).unsqueeze(-1), as_tensor(shifts, UINT8), direction="RIGHT")
+            fields = shifted & (2**bits - 1)
             levels = (fields.to(INT32) - 2 ** (bits - 1)).reshape([rows.numel, width])
         zero_points = None if weight_zero_points is None else weight_zero_points.take(0, rows)
         real = dequantize_groups(

@@ -11,12 +11,13 @@ _SMALLEST_SCALE = float(np.float32(6.1e-5))
 
 
 def _range(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Of each row, stretched to include 0."""
+    """The minimum and maximum of each row, extended to include 0."""
     require_elements(rows, [-1])
     return op.Min(op.ReduceMin(rows, [-1]), 0.0), op.Max(op.ReduceMax(rows, [-1]), 0.0)
 
 
 def _like_executorch(rows: Tensor, quant_min: int, quant_max: int) -> tuple[Tensor, Tensor]:
+    """The scale and zero point of each row, as ExecuTorch's kernels choose them."""
     low, high = (end.to(FLOAT64) for end in _range(rows))
     scale = (high - low) / (quant_max - quant_min)
     scale = where(abs(1.0 / scale.to(FLOAT32)).eq(np.inf), 0.1, scale)

@@ -1,11 +1,11 @@
-"""The parts of PyTorch's eager quantised layers that ATen cannot spell."""
+"""The parts of PyTorch's eager quantised layers that no ATen operator expresses."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from torchless._core.dtypes import FLOAT32, INT32
 from torchless._ops.nn.recurrent import CELLS
-from torchless._ops.quantized.affine import multipliable
+from torchless._ops.quantized.affine import without_saturation
 from torchless._ops.support.registry import lowers
 from torchless._trace import Tensor, arange, as_tensor, check, concat, loop, op, stack
 from torchless._trace.control import Round
@@ -13,7 +13,7 @@ from torchless._trace.control import Round
 
 @lowers("qnnpack.round_bias")
 def round_bias(bias: Tensor, input_scale: float, weight_scales: Tensor | float) -> Tensor:
-    """An integer kernel adds its bias to the sums of products, and so in their units."""
+    """Rounds a bias to a multiple of the input's scale times the weight's, as an integer kernel does."""
     step = as_tensor(weight_scales, FLOAT32) * input_scale
     return op.DequantizeLinear(op.Round(bias.to(FLOAT32) / step).to(INT32), step, axis=0)
 
@@ -23,12 +23,13 @@ def linear_dynamic(
     input: Tensor, weight: Tensor, scales: Tensor | float, zero_points: Tensor | int, bias: Tensor | None
 ) -> Tensor:
     """int8 weights of `[out, in]`, times an input that is quantised as a whole."""
-    matrix, centre = multipliable(weight.transpose(0, 1), 0)
+    matrix, weight_zero_point = without_saturation(weight.transpose(0, 1), 0)
     offsets = as_tensor(zero_points, INT32)
     if offsets.data is None or offsets.data.any():
-        centre = (offsets + centre.to(INT32)).to(centre.dtype)
+        weight_zero_point = (offsets + weight_zero_point.to(INT32)).to(weight_zero_point.dtype)
     levels, scale, zero_point = op.several("DynamicQuantizeLinear", input, shapes=[input.shape, [], []])
-    result = op.MatMulInteger(levels, matrix, zero_point, centre).to(FLOAT32) * (scale * as_tensor(scales, FLOAT32))
+    product = op.MatMulInteger(levels, matrix, zero_point, weight_zero_point)
+    result = product.to(FLOAT32) * (scale * as_tensor(scales, FLOAT32))
     return result if bias is None else result + bias
 
 
@@ -38,19 +39,20 @@ def recurrent(
 ) -> list[Tensor]:
     """`params` has, for each direction of each layer, `linear_dynamic`'s arguments for the input and for the state."""
     sequence = input.transpose(0, 1) if batch_first else input
-    count = 1 + bidirectional
+    count = 2 if bidirectional else 1
     finals = []
     check(sequence.shape[0] > 0, "the sequence is empty")
     for first in range(0, len(params), count):
         outputs = []
         for index in range(first, first + count):
-            output, final = _direction(
-                kind, sequence, [part.take(0, index) for part in hx], params[index], index > first
-            )
+            state = [part.take(0, index) for part in hx]
+            output, final = _direction(kind, sequence, state, params[index], is_reversed=index > first)
             outputs.append(output)
             finals.append(final)
         sequence = concat(outputs, -1)
-    return [sequence.transpose(0, 1) if batch_first else sequence, *(stack(p, 0) for p in zip(*finals, strict=True))]
+    if batch_first:
+        sequence = sequence.transpose(0, 1)
+    return [sequence, *(stack(parts, 0) for parts in zip(*finals, strict=True))]
 
 
 def _direction(
@@ -62,8 +64,8 @@ def _direction(
         return sequence.take(0, arange(steps, steps - 1, -1)) if is_reversed else sequence
 
     def body(index: Tensor, carried: list[Tensor]) -> Round:
-        following = CELLS[kind].step(from_input.take(0, index), linear_dynamic(carried[0], *weights[1]), carried)
-        return True, [new.with_shape(old.shape) for new, old in zip(following, carried, strict=True)], following[:1]
+        next_state = CELLS[kind].step(from_input.take(0, index), linear_dynamic(carried[0], *weights[1]), carried)
+        return True, [new.with_shape(old.shape) for new, old in zip(next_state, carried, strict=True)], next_state[:1]
 
     from_input = linear_dynamic(in_order(input), *weights[0])
     final, (output,) = loop(steps, state, body)

@@ -23,9 +23,8 @@ def with_generator(*operators: str) -> Callable[[_Function], _Function]:
 
         signature = inspect.signature(function)
         parameters = list(signature.parameters.values())
-        parameters.insert(
-            list(signature.parameters).index("dtype"), inspect.signature(overload).parameters["generator"]
-        )
+        position = list(signature.parameters).index("dtype")
+        parameters.insert(position, inspect.signature(overload).parameters["generator"])
         vars(overload)["__signature__"] = signature.replace(parameters=parameters)
         lowers(*operators)(overload)
         return function
@@ -56,7 +55,7 @@ def uniform(self: Tensor, from_: Scalar = 0.0, to: Scalar = 1.0, *_placement: ob
 @lowers("aten.randn")
 @with_generator("aten.randn.generator")
 def randn(size: Sequence[Size], dtype: DType | None = None, *_placement: object) -> Tensor:
-    """By the Box-Muller transform."""
+    """Draws normal values by the Box-Muller transform."""
     wide = compute_dtype(dtype or FLOAT32)
     radius = op.Sqrt(2 * unit_exponential(size, wide))
     angle = 2 * math.pi * unit_uniform(size, wide)

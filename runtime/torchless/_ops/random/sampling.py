@@ -49,7 +49,7 @@ def randint_like_from_zero(
 
 @lowers("aten.random.from")
 def random(self: Tensor, from_: Size, to: Size | None, *_placement: object) -> Tensor:
-    """Without `to`, up to where the dtype stops holding every integer."""
+    """Without `to`, the range ends where the dtype stops holding every integer."""
     highest = 2 / epsilon(self.dtype) if self.dtype in FLOATS else limits(self.dtype)[1]
     return randint_like(self, from_, int(highest) + 1 if to is None else to)
 
@@ -67,14 +67,14 @@ def random_any(self: Tensor, *_placement: object) -> Tensor:
 @lowers("aten.randperm")
 @with_generator("aten.randperm.generator")
 def randperm(n: Size, dtype: DType | None = INT64, *_placement: object) -> Tensor:
-    return _highest(unit_uniform([n]), n).to(dtype or INT64)
+    return _top_indices(unit_uniform([n]), n).to(dtype or INT64)
 
 
 @lowers("aten.bernoulli.p", "aten.bernoulli.Tensor")
 def bernoulli(self: Tensor, p: Operand = 0.5, *_placement: object) -> Tensor:
-    chance = as_tensor(p, FLOAT64)
-    check((chance >= 0) & (chance <= 1), "a probability must be between 0 and 1")
-    return (unit_uniform(self.shape) < chance).to(self.dtype)
+    probability = as_tensor(p, FLOAT64)
+    check((probability >= 0) & (probability <= 1), "a probability must be between 0 and 1")
+    return (unit_uniform(self.shape) < probability).to(self.dtype)
 
 
 @lowers("aten.bernoulli")
@@ -92,15 +92,15 @@ def multinomial(self: Tensor, num_samples: Size, replacement: bool = False, *_pl
     weights = self.to(FLOAT64)
     categories = self.shape[-1]
     cumulative = op.CumSum(weights, as_tensor(-1, INT64))
-    whole = cumulative.narrow(-1, categories - 1, 1)
+    total = cumulative.narrow(-1, categories - 1, 1)
     check((weights >= 0) & ~op.IsInf(weights), "a probability is negative, infinite or NaN")
-    check(whole > 0, "the probabilities are all 0")
+    check(total > 0, "the probabilities are all 0")
     if replacement or num_samples == 1:
-        return searchsorted(cumulative, unit_uniform([*self.shape[:-1], num_samples]) * whole, right=True)
+        return searchsorted(cumulative, unit_uniform([*self.shape[:-1], num_samples]) * total, right=True)
     check(num_samples <= categories, "without replacement, there cannot be more samples than categories")
     # Each category arrives after an exponential wait at its own rate, and the earliest are drawn.
-    return _highest(weights / unit_exponential(self.shape), smaller(num_samples, categories))
+    return _top_indices(weights / unit_exponential(self.shape), smaller(num_samples, categories))
 
 
-def _highest(scores: Tensor, count: Size) -> Tensor:
+def _top_indices(scores: Tensor, count: Size) -> Tensor:
     return op.several("TopK", scores, size_vector([count]), shapes=[[*scores.shape[:-1], count]] * 2)[1]

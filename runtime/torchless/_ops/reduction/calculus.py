@@ -72,10 +72,12 @@ def unit_gradient(self: Tensor, dim: Dims, edge_order: int = 1) -> list[Tensor]:
 
 
 def _pairs(tensor: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    """Each element along `dim` but the last, and each but the first."""
     return neighbours(tensor, dim, smaller(tensor.shape[dim], 1))
 
 
 def _times(tensor: Tensor, factor: Scalar) -> Tensor:
+    """`tensor * factor` as a float."""
     dtype = tensor.dtype if tensor.is_float else FLOAT32
     return (tensor.to(compute_dtype(dtype)) * as_tensor(factor, compute_dtype(dtype))).to(dtype)
 
@@ -88,11 +90,12 @@ def _lined_up(coordinates: Tensor, axis: int, rank: int) -> Tensor:
 
 
 def _doubled_areas(y: Tensor, x: Tensor, axis: int) -> Tensor:
+    """Twice the area of each trapezoid."""
     return mul(add(*_pairs(y, axis)), diff(_lined_up(x, axis, y.ndim), 1, axis))
 
 
 def _derivative(samples: Tensor, spacing: Scalar, axis: int, edge_order: int) -> Tensor:
-    """`spacing` is the distance between samples, or a vector of their coordinates."""
+    """The derivative along `axis`. `spacing` is the distance between samples, or a vector of their coordinates."""
     promoted = result_type(samples, spacing)
     dtype = promoted if promoted in FLOATS else FLOAT32
     y = samples.to(compute_dtype(dtype))

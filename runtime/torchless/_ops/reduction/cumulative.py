@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from torchless._core.dtypes import FLOAT32, FLOAT64, INT64, DType
 from torchless._ops.reduction.reductions import summands
-from torchless._ops.support.lanes import along, positions, scan
+from torchless._ops.support.lanes import positions, scan, with_axis
 from torchless._ops.support.promotion import floating
 from torchless._ops.support.registry import lowers
 from torchless._trace import Tensor, as_tensor, op, where
@@ -14,7 +14,7 @@ from torchless._trace import Tensor, as_tensor, op, where
 @lowers("aten.cumsum")
 def cumsum(self: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     terms, dtype = summands(self, dtype)
-    lanes, axis = along(_accumulator(terms, dtype), dim)
+    lanes, axis = with_axis(_accumulator(terms, dtype), dim)
     return op.CumSum(lanes, as_tensor(axis, INT64)).to(dtype).reshape(self.shape)
 
 
@@ -40,29 +40,31 @@ def cummin(self: Tensor, dim: int) -> tuple[Tensor, Tensor]:
 
 
 def _accumulator(tensor: Tensor, dtype: DType) -> Tensor:
-    """PyTorch keeps the running value of a float32 lane in float64."""
+    """The tensor in the dtype of the running value, which in PyTorch is float64 for a float32 result."""
     return tensor.to(FLOAT64) if dtype == FLOAT32 else tensor
 
 
 def _running(combine: Callable[[Tensor, Tensor], Tensor], tensor: Tensor, dim: int) -> Tensor:
-    lanes, axis = along(tensor, dim)
-    return scan(lambda earlier, later: [combine(earlier[0], later[0])], [lanes], axis)[0].reshape(tensor.shape)
+    lanes, axis = with_axis(tensor, dim)
+    (result,) = scan(lambda earlier, later: [combine(earlier[0], later[0])], [lanes], axis)
+    return result.reshape(tensor.shape)
 
 
 def _log_add_exp(first: Tensor, second: Tensor) -> Tensor:
-    # Equal infinities have no difference, but their sum is no less defined.
+    # The difference of equal infinities is NaN, so equal operands are treated separately.
     excess = where(first.eq(second), math.log(2), op.Log(1 + op.Exp(-abs(first - second))))
     return op.Max(first, second) + excess
 
 
 def _running_best(beats: Callable[[Tensor, Tensor], Tensor], tensor: Tensor, dim: int) -> tuple[Tensor, Tensor]:
-    """The latest of equal elements wins, and a NaN is beaten only by a later one."""
+    """The running maximum or minimum, and its indices. The last of equals wins, and only a later NaN beats a NaN."""
 
     def combine(earlier: Sequence[Tensor], later: Sequence[Tensor]) -> list[Tensor]:
         wins = beats(later[0], earlier[0])
-        wins = wins | op.IsNaN(later[0]) if tensor.is_float else wins
+        if tensor.is_float:
+            wins = wins | op.IsNaN(later[0])
         return [where(wins, new, old) for old, new in zip(earlier, later, strict=True)]
 
-    lanes, axis = along(tensor, dim)
+    lanes, axis = with_axis(tensor, dim)
     values, indices = scan(combine, [lanes, positions(lanes, axis).expand(lanes.shape)], axis)
     return values.reshape(tensor.shape), indices.reshape(tensor.shape)

@@ -1,4 +1,4 @@
-"""Counting elements by value."""
+"""Histograms and `bincount`."""
 
 import math
 from collections.abc import Sequence
@@ -33,21 +33,24 @@ def bincount(self: Tensor, weights: Tensor | None = None, minlength: Size = 0) -
     bins = op.Max(self.to(INT64), 0)
     length = reductions.amax(concat([bins + 1, size_vector([minlength])], 0)).item(low=0)
     if weights is None:
-        return _tally(bins, full(bins.shape, 1, INT64), length)
-    return _tally(bins, weights.to(FLOAT32 if weights.dtype == FLOAT32 else FLOAT64), length)
+        return _sum_by_bin(bins, full(bins.shape, 1, INT64), length)
+    return _sum_by_bin(bins, weights.to(FLOAT32 if weights.dtype == FLOAT32 else FLOAT64), length)
 
 
 @lowers("aten.histc")
 def histc(self: Tensor, bins: int = 100, min: Scalar = 0, max: Scalar = 0) -> Tensor:
     values = self.flatten().to(compute_dtype(self.dtype) if self.is_float else FLOAT64)
-    low, high = as_tensor(min, values.dtype), as_tensor(max, values.dtype)
+    low = as_tensor(min, values.dtype)
+    high = as_tensor(max, values.dtype)
     if not (isinstance(min, int | float) and isinstance(max, int | float) and min != max):
         least, most = _extent(values, low, high)
-        low, high = where(low.eq(high), least, low), where(low.eq(high), most, high)
-    low, high = _opened(low, high, 1)
+        is_unset = low.eq(high)
+        low = where(is_unset, least, low)
+        high = where(is_unset, most, high)
+    low, high = _nonempty_range(low, high, 1)
     inside = (values >= low) & (values <= high)
     index = op.Clip(((values - low) * bins / (high - low)).to(INT64), 0, bins - 1)
-    return _tally(index, inside.to(INT64), bins).to(self.dtype)
+    return _sum_by_bin(index, inside.to(INT64), bins).to(self.dtype)
 
 
 @lowers("aten.histogram.bin_ct")
@@ -99,28 +102,31 @@ def bin_edges(
 ) -> list[Tensor]:
     _require_coordinates(self, len(bins))
 
-    def evenly(axis: int, count: int) -> Tensor:
-        low, high = (as_tensor(end, self.dtype) for end in (range[2 * axis : 2 * axis + 2] if range else (0, 1)))
+    def even_edges(axis: int, count: int) -> Tensor:
+        ends = range[2 * axis : 2 * axis + 2] if range else (0, 1)
+        low, high = (as_tensor(end, self.dtype) for end in ends)
         if not range:
             low, high = _extent(self.take(-1, axis).flatten(), low, high)
-        return linspace(*_opened(low, high, 0.5), count + 1, self.dtype)
+        return linspace(*_nonempty_range(low, high, 0.5), count + 1, self.dtype)
 
-    return [given if isinstance(given, Tensor) else evenly(axis, given) for axis, given in enumerate(bins)]
+    return [given if isinstance(given, Tensor) else even_edges(axis, given) for axis, given in enumerate(bins)]
 
 
 @lowers("aten._histogramdd_from_bin_tensors")
 def counts_between(self: Tensor, bins: Sequence[Tensor], weight: Tensor | None = None, density: bool = False) -> Tensor:
     """A bin includes its left edge, and the last one its right edge too."""
     _require_coordinates(self, len(bins))
-    dtype, shape = compute_dtype(self.dtype), [edges.numel - 1 for edges in bins]
+    dtype = compute_dtype(self.dtype)
+    shape = [edges.numel - 1 for edges in bins]
     amounts = full([math.prod(self.shape[:-1])], 1, FLOAT64) if weight is None else weight.flatten().to(FLOAT64)
-    cells, volumes = as_tensor(0, INT64), as_tensor(1, dtype)
+    cells = as_tensor(0, INT64)
+    volumes = as_tensor(1, dtype)
     for axis, (edges, count) in enumerate(zip(bins, shape, strict=True)):
         values = self.take(-1, axis).flatten()
         amounts = where((values >= edges.take(0, 0)) & (values <= edges.take(0, count)), amounts, 0)
         cells = cells * count + op.Clip(searchsorted(edges, values, right=True) - 1, 0, count - 1)
         volumes = volumes.unsqueeze(-1) * diff(edges.to(dtype))
-    counts = _tally(cells, amounts, math.prod(shape)).reshape(shape).to(dtype)
+    counts = _sum_by_bin(cells, amounts, math.prod(shape)).reshape(shape).to(dtype)
     return (counts / reductions.sum(counts) / volumes if density else counts).to(self.dtype)
 
 
@@ -129,7 +135,7 @@ def _require_coordinates(points: Tensor, count: int) -> None:
         raise InvalidProgramError(f"there are bins for {count} dimensions, but the points have {points.shape[-1]}")
 
 
-def _tally(bins: Tensor, amounts: Tensor, length: Size) -> Tensor:
+def _sum_by_bin(bins: Tensor, amounts: Tensor, length: Size) -> Tensor:
     zeros = full([length], 0, amounts.dtype)
     return zeros if bins.numel == 0 else op.ScatterElements(zeros, bins, amounts, axis=0, reduction="add")
 
@@ -141,7 +147,7 @@ def _extent(values: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
     return reductions.amin(least), reductions.amax(most)
 
 
-def _opened(low: Tensor, high: Tensor, margin: float) -> tuple[Tensor, Tensor]:
+def _nonempty_range(low: Tensor, high: Tensor, margin: float) -> tuple[Tensor, Tensor]:
     """The range, with a margin on each side if it is a single point."""
     check((low > -math.inf) & (low <= high) & (high < math.inf), "the range must be finite and not reversed")
     slack = low.eq(high).to(low.dtype) * margin

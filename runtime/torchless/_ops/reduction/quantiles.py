@@ -1,4 +1,4 @@
-"""Medians, quantiles and modes: statistics that are read off sorted lanes."""
+"""Medians, quantiles and modes, which are all found by sorting."""
 
 import math
 
@@ -9,7 +9,15 @@ from torchless._ops.reduction import reductions
 from torchless._ops.reduction.cumulative import cummax
 from torchless._ops.reduction.sorting import argmax, sort
 from torchless._ops.support.arguments import axes_of
-from torchless._ops.support.lanes import along, as_rows, neighbours, pick, positions, reduced_shape, require_elements
+from torchless._ops.support.lanes import (
+    as_rows,
+    neighbours,
+    pick,
+    positions,
+    reduced_shape,
+    require_elements,
+    with_axis,
+)
 from torchless._ops.support.registry import lowers
 from torchless._trace import Tensor, as_tensor, check, concat, full, op, smaller, where
 
@@ -46,7 +54,7 @@ def nanquantile(
     valid = (fractions >= 0) & (fractions <= 1)
     check(valid, "q must be in the range [0, 1]")
     ordered = sort(as_rows(self, axes))[0]
-    last = op.Max(_count_numbers(ordered, -1) - 1, 0)
+    last = op.Max(_count_not_nan(ordered, -1) - 1, 0)
     ranks = where(valid, fractions, 0).flatten() * last.to(self.dtype)
     result = _interpolate(ordered, ranks, last, interpolation)
     return result.movedim(-1, 0).reshape([*fractions.shape, *reduced_shape(self, axes, keepdim)])
@@ -56,35 +64,35 @@ def nanquantile(
 def quantile(
     self: Tensor, q: Tensor | float, dim: int | None = None, keepdim: bool = False, interpolation: str = "linear"
 ) -> Tensor:
-    return where(
-        reductions.any(op.IsNaN(self), dim, keepdim), math.nan, nanquantile(self, q, dim, keepdim, interpolation)
-    )
+    has_nan = reductions.any(op.IsNaN(self), dim, keepdim)
+    return where(has_nan, math.nan, nanquantile(self, q, dim, keepdim, interpolation))
 
 
 @lowers("aten.mode")
 def mode(self: Tensor, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, Tensor]:
     """The least of the commonest values, and the last place where it occurs."""
-    lanes, axis = along(self, dim)
+    lanes, axis = with_axis(self, dim)
     require_elements(lanes, [axis])
     ordered, order = sort(lanes, axis)
     place = positions(ordered, axis)
     earlier, later = neighbours(ordered, axis)
     starts = concat([full(reduced_shape(lanes, [axis], True), True, BOOL), earlier.ne(later)], axis)
-    best = argmax(place - cummax(where(starts, place, 0), axis)[0], axis, True)
+    run_starts, _ = cummax(where(starts, place, 0), axis)
+    best = argmax(place - run_starts, axis, True)
     shape = reduced_shape(self, [axis], keepdim)
     return pick(ordered, axis, best).reshape(shape), pick(order, axis, best).reshape(shape)
 
 
-def _count_numbers(lanes: Tensor, axis: int) -> Tensor:
+def _count_not_nan(lanes: Tensor, axis: int) -> Tensor:
     """How many elements of each lane are not NaN. Sorting puts these first."""
     return reductions.sum(lanes.eq(lanes), axis, True)
 
 
 def _median(tensor: Tensor, dim: int, keepdim: bool, skip_nan: bool) -> tuple[Tensor, Tensor]:
-    lanes, axis = along(tensor, dim)
+    lanes, axis = with_axis(tensor, dim)
     require_elements(lanes, [axis])
     ordered, order = sort(lanes, axis)
-    numbers = _count_numbers(lanes, axis)
+    numbers = _count_not_nan(lanes, axis)
     rank = (numbers - 1).truncated_div(2)
     if not skip_nan:
         rank = where(numbers < lanes.shape[axis], numbers, rank)
@@ -93,6 +101,7 @@ def _median(tensor: Tensor, dim: int, keepdim: bool, skip_nan: bool) -> tuple[Te
 
 
 def _nan_if_empty(tensor: Tensor) -> Tensor:
+    """The flattened tensor, or a single NaN if it is empty."""
     filler = as_tensor([math.nan], tensor.dtype)
     return concat([tensor.flatten(), filler.narrow(0, 0, 1 - smaller(tensor.numel, 1))], 0)
 

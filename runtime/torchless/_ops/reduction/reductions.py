@@ -1,4 +1,4 @@
-"""Sums, products, means, extreme values and truth along dimensions."""
+"""Sums, products, means, maxima, minima, `any` and `all` along dimensions."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,8 @@ _LONG_LANE = 2**15
 
 def summands(tensor: Tensor, dtype: DType | None) -> tuple[Tensor, DType]:
     """The tensor in the dtype that a sum or a product is computed in, and the dtype of the result."""
-    dtype = dtype if dtype is not None else tensor.dtype if tensor.is_float else INT64
+    if dtype is None:
+        dtype = tensor.dtype if tensor.is_float else INT64
     tensor = convert(tensor, dtype)
     return tensor.to(compute_dtype(dtype) if tensor.is_float else INT64), dtype
 
@@ -48,7 +49,8 @@ def nansum(self: Tensor, dim: Dims = None, keepdim: bool = False, dtype: DType |
 @lowers("aten.sum_to_size")
 def sum_to_size(self: Tensor, size: Sequence[Size]) -> Tensor:
     leading = self.ndim - len(size)
-    axes = [*range(leading), *(axis for axis, n in enumerate(size, leading) if n == 1 and self.shape[axis] != 1)]
+    collapsed = [axis for axis, wanted in enumerate(size, leading) if wanted == 1 and self.shape[axis] != 1]
+    axes = [*range(leading), *collapsed]
     return sum(self, axes, True).reshape(size) if axes or not size else self
 
 
@@ -110,12 +112,12 @@ def aminmax(self: Tensor, dim: int | None = None, keepdim: bool = False) -> tupl
 
 @lowers("aten.any", "aten.any.dim", "aten.any.dims", "aten._is_any_true")
 def any(self: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    return _truth("ReduceMax", self, dim, keepdim)
+    return _any_or_all("ReduceMax", self, dim, keepdim)
 
 
 @lowers("aten.all", "aten.all.dim", "aten.all.dims", "aten._is_all_true")
 def all(self: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    return _truth("ReduceMin", self, dim, keepdim)
+    return _any_or_all("ReduceMin", self, dim, keepdim)
 
 
 @lowers("aten.count_nonzero", "aten.count_nonzero.dim_IntList")
@@ -147,8 +149,8 @@ def _extreme(name: str, tensor: Tensor, dim: Dims, keepdim: bool) -> Tensor:
     return where(any(op.IsNaN(tensor), axes, keepdim), math.nan, result) if tensor.is_float else result
 
 
-def _truth(name: str, tensor: Tensor, dim: Dims, keepdim: bool) -> Tensor:
-    """Unlike other reductions, these take an empty list to mean no dimensions, and keep uint8 as uint8."""
+def _any_or_all(name: str, tensor: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    """`any` or `all`. Unlike other reductions, they take an empty list for no dimensions, and keep uint8 as uint8."""
     axes = axes_of(dim, tensor.ndim) if dim is None or isinstance(dim, int) or dim else []
     # onnxruntime's bool kernels are ten times slower than its uint8 ones, and reject empty lanes.
     result = reduce(name, tensor.to(BOOL).to(UINT8), axes, keepdim) > 0

@@ -1,4 +1,4 @@
-"""Reductions over consecutive stretches of a dimension."""
+"""`segment_reduce`: reductions over consecutive segments of a dimension."""
 
 import math
 
@@ -21,7 +21,7 @@ _REDUCTIONS = {
     "min": ("min", math.inf),
     "amin": ("min", math.inf),
 }
-"""ScatterElements' name for each, and its identity."""
+"""For each of ATen's reductions, its name in ScatterElements and its identity element."""
 
 
 @lowers("aten.segment_reduce", promote=floating("data"))
@@ -46,14 +46,14 @@ def segment_reduce(
     slots = searchsorted(offsets, arange(size).expand(data.shape[: axis + 1]), right=True)
     slots = slots.reshape([*slots.shape, *trailing]).expand(data.shape)
 
-    def gather(values: Tensor, reduction: str, start: Scalar) -> Tensor:
+    def reduce_segments(values: Tensor, reduction: str, start: Scalar) -> Tensor:
         totals = full([*data.shape[:axis], count + 2, *data.shape[axis + 1 :]], start, data.dtype)
         return op.ScatterElements(totals, slots, values, axis=axis, reduction=reduction).narrow(axis, 1, count)
 
     reduction, identity = _REDUCTIONS[reduce]
-    result = gather(data, reduction, identity if initial is None else initial)
-    if reduction in ("max", "min"):  # onnxruntime's skip NaN
-        return where(gather(op.IsNaN(data).to(data.dtype), "add", 0) > 0, math.nan, result)
+    result = reduce_segments(data, reduction, identity if initial is None else initial)
+    if reduction in ("max", "min"):  # onnxruntime's max and min skip NaN.
+        return where(reduce_segments(op.IsNaN(data).to(data.dtype), "add", 0) > 0, math.nan, result)
     if reduce == "mean":
         divisors = diff(offsets).to(data.dtype).reshape([*offsets.shape[:-1], count, *trailing])
         return result / (divisors if initial is None else op.Max(divisors, 1))

@@ -8,7 +8,7 @@ from torchless._core.dtypes import BOOL, UINT8
 from torchless._core.machine import IS_OLD_ONNXRUNTIME
 from torchless._ops.reduction.reductions import amax, amin
 from torchless._ops.support.arguments import axes_of
-from torchless._ops.support.lanes import along, reduced_shape, require_elements
+from torchless._ops.support.lanes import reduced_shape, require_elements, with_axis
 from torchless._ops.support.registry import lowers
 from torchless._trace import Size, Tensor, check, op
 
@@ -19,7 +19,7 @@ def topk(self: Tensor, k: Size, dim: int = -1, largest: bool = True, sorted: boo
     if self.ndim == 0:
         values, indices = topk(self.unsqueeze(0), 1, dim)
         return values.squeeze(0), indices.squeeze(0)
-    lanes, axis = along(self, dim)
+    lanes, axis = with_axis(self, dim)
     if IS_OLD_ONNXRUNTIME and lanes.is_float:
         check(~op.IsNaN(lanes), "this release of onnxruntime cannot order NaN")
     shape = [*lanes.shape[:axis], k, *lanes.shape[axis + 1 :]]
@@ -29,7 +29,7 @@ def topk(self: Tensor, k: Size, dim: int = -1, largest: bool = True, sorted: boo
 
 @lowers("aten.sort")
 def sort(self: Tensor, dim: int = -1, descending: bool = False) -> tuple[Tensor, Tensor]:
-    lanes, axis = along(self, dim)
+    lanes, axis = with_axis(self, dim)
     return topk(self, lanes.shape[axis], axis, descending)
 
 
@@ -55,7 +55,7 @@ def msort(self: Tensor) -> Tensor:
 
 @lowers("aten.kthvalue")
 def kthvalue(self: Tensor, k: Size, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, Tensor]:
-    lanes, axis = along(self, dim)
+    lanes, axis = with_axis(self, dim)
     check(k > 0, "k must be at least 1")
     shape = reduced_shape(self, [axis], keepdim)
     values, indices = (result.take(axis, k - 1).reshape(shape) for result in topk(lanes, k, axis, largest=False))
@@ -74,7 +74,7 @@ def argmin(self: Tensor, dim: int | None = None, keepdim: bool = False) -> Tenso
 
 @lowers("aten.max.dim")
 def max_along(self: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Tensor]:
-    """The two results share no work, so that a model pays only for the one that it uses."""
+    """The values and the indices are computed separately, so that a model pays only for what it uses."""
     return amax(self, dim, keepdim), argmax(self, dim, keepdim)
 
 
@@ -84,11 +84,12 @@ def min_along(self: Tensor, dim: int, keepdim: bool = False) -> tuple[Tensor, Te
 
 
 def _best_position(tensor: Tensor, dim: int | None, keepdim: bool, largest: bool) -> Tensor:
-    lanes, axis = (tensor.flatten(), 0) if dim is None else along(tensor, dim)
+    lanes, axis = (tensor.flatten(), 0) if dim is None else with_axis(tensor, dim)
     require_elements(lanes, [axis])
     if lanes.is_float:  # a NaN wins at either end, and negation leaves it the largest
         index = topk(lanes if largest else -lanes, 1, axis)[1]
     else:
         lanes = lanes.to(UINT8) if lanes.dtype == BOOL else lanes
-        index = (op.ArgMax if largest else op.ArgMin)(lanes, axis=axis, keepdims=True)
+        arg_extreme = op.ArgMax if largest else op.ArgMin
+        index = arg_extreme(lanes, axis=axis, keepdims=True)
     return index.reshape(reduced_shape(tensor, axes_of(dim, tensor.ndim), keepdim))

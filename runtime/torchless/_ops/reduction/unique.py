@@ -1,4 +1,4 @@
-"""Distinct elements and slices. No NaN equals another, so each is kept."""
+"""`unique` and `unique_consecutive`, over elements or slices. No NaN equals another, so each is kept."""
 
 import math
 
@@ -34,7 +34,8 @@ def unique_dim(
     def refine(index: Tensor, carried: list[Tensor]) -> Round:
         """Stable sorts by each column, from the last to the first, leave the rows in lexicographic order."""
         column = rows.take(1, rows.shape[1] - 1 - index)
-        return True, [carried[0].take(0, argsort(column.take(0, carried[0])))], []
+        (order,) = carried
+        return True, [order.take(0, argsort(column.take(0, order)))], []
 
     order = arange(rows.shape[0])
     if rows.numel != 0:
@@ -74,6 +75,7 @@ def _slices_as_rows(tensor: Tensor, dim: int) -> Tensor:
 
 
 def _unsorted(values: Tensor, order: Tensor) -> Tensor:
+    """Undoes a sort: moves each value back to the position that `order` took it from."""
     return op.ScatterElements(values, order, values, axis=0)
 
 

@@ -20,8 +20,8 @@ def var_mean(
         variance = reductions.mean(deviations * deviations, dim, keepdim)
     else:
         count = as_tensor(lane_length(self, axes_of(dim, self.ndim)), self.dtype)
-        freedom = op.Max(count - as_tensor(1 if correction is None else correction, self.dtype), 0)
-        variance = reductions.sum(deviations * deviations, dim, keepdim) / freedom
+        degrees_of_freedom = op.Max(count - as_tensor(1 if correction is None else correction, self.dtype), 0)
+        variance = reductions.sum(deviations * deviations, dim, keepdim) / degrees_of_freedom
     return variance, centre.reshape(variance.shape)
 
 
@@ -44,7 +44,7 @@ def std(self: Tensor, dim: Dims = None, correction: Scalar | None = None, keepdi
 
 
 def _register_unbiased(moment: Callable[[Tensor, Dims, int, bool], object]) -> None:
-    """The older overloads take a flag for a correction of 1 or 0."""
+    """Registers the older overloads, which take the flag `unbiased` for a correction of 1 or 0."""
 
     @lowers(f"aten.{moment.__name__}.dim")
     def along_dims(self: Tensor, dim: Dims, unbiased: bool = True, keepdim: bool = False) -> object:

@@ -20,15 +20,18 @@ def vector_norm(
     values, dtype = reductions.summands(self, dtype)
     order = float(ord)
     if order == 0:
-        result = reductions.sum(values.to(BOOL), dim, keepdim)
-    elif lane_length(self, axes := axes_of(dim, self.ndim)) == 1:  # where a power could only overflow
-        result = abs(values).reshape(reduced_shape(self, axes, keepdim))
-    elif math.isinf(order):
-        result = (reductions.amax if order > 0 else reductions.amin)(abs(values), dim, keepdim)
-    else:
-        total = power_sum(values, order, dim, keepdim)
-        result = total if order == 1 else op.Sqrt(total) if order == 2 else op.Pow(total, 1 / order)
-    return result.to(dtype)
+        return reductions.sum(values.to(BOOL), dim, keepdim).to(dtype)
+    axes = axes_of(dim, self.ndim)
+    if lane_length(self, axes) == 1:  # The norm of one element needs no power, which could overflow.
+        return abs(values).reshape(reduced_shape(self, axes, keepdim)).to(dtype)
+    if math.isinf(order):
+        extreme = reductions.amax if order > 0 else reductions.amin
+        return extreme(abs(values), dim, keepdim).to(dtype)
+    total = power_sum(values, order, dim, keepdim)
+    if order == 1:
+        return total.to(dtype)
+    root = op.Sqrt(total) if order == 2 else op.Pow(total, 1 / order)
+    return root.to(dtype)
 
 
 @lowers("aten.linalg__powsum")
@@ -36,7 +39,12 @@ def power_sum(
     self: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None
 ) -> Tensor:
     values, dtype = reductions.summands(self, dtype)
-    powers = values * values if ord == 2 else abs(values) if ord == 1 else op.Pow(abs(values), ord)
+    if ord == 2:
+        powers = values * values
+    elif ord == 1:
+        powers = abs(values)
+    else:
+        powers = op.Pow(abs(values), ord)
     return reductions.sum(powers, dim, keepdim).to(dtype)
 
 
@@ -74,7 +82,8 @@ def matrix_norm(
     shape = reduced_shape(self, axes_of(dim, self.ndim), keepdim)
     if ord > 0 and self.shape[compared] == 0:
         return full(shape, 0, sums.dtype)
-    return (reductions.amax if ord > 0 else reductions.amin)(sums, compared, True).reshape(shape)
+    extreme = reductions.amax if ord > 0 else reductions.amin
+    return extreme(sums, compared, True).reshape(shape)
 
 
 @lowers("aten.linalg_norm", "aten.linalg_norm.ord_str")

@@ -1,4 +1,4 @@
-"""Tensors filled with one value. Uninitialised memory is zeros here, and strides say nothing about values."""
+"""Creating constant tensors, such as `full`, `zeros` and `eye`. `empty` gives zeros, and strides are ignored."""
 
 from collections.abc import Sequence
 

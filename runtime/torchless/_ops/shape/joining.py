@@ -1,4 +1,4 @@
-"""Making one tensor of several."""
+"""Joining several tensors into one: `cat`, `stack` and their relatives."""
 
 import functools
 import itertools
@@ -94,6 +94,7 @@ def combinations(self: Tensor, r: int = 2, with_replacement: bool = False) -> Te
 
 
 def _lengthened(tensor: Tensor, dim: int, length: Size, value: float = 0, at_start: bool = False) -> Tensor:
-    nothing = [0] * tensor.ndim
-    extra = resized(nothing, dim, length - tensor.shape[dim])
-    return pad(tensor, extra, nothing, value) if at_start else pad(tensor, nothing, extra, value)
+    """The tensor padded with `value` to `length` along `dim`."""
+    no_padding = [0] * tensor.ndim
+    extra = resized(no_padding, dim, length - tensor.shape[dim])
+    return pad(tensor, extra, no_padding, value) if at_start else pad(tensor, no_padding, extra, value)

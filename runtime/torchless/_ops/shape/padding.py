@@ -61,10 +61,12 @@ def circular_pad(self: Tensor, pad: Sequence[Size]) -> Tensor:
 
 
 def _extended(tensor: Tensor, before: Sequence[Size], after: Sequence[Size], mode: str) -> Tensor:
-    """Crops last, because the padding at one end may be made of elements that are cropped from the other."""
-    added = _positive(before), _positive(after)
-    if any(amount != 0 for amounts in added for amount in amounts):
-        tensor = op.Pad(tensor, [*added[0], *added[1]], mode=mode, shape=_padded_shape(tensor, *added))
+    """Pads in one of ONNX's modes. It crops last, since one end's padding may copy what is cropped from the other."""
+    added_before = _positive(before)
+    added_after = _positive(after)
+    pads = [*added_before, *added_after]
+    if any(amount != 0 for amount in pads):
+        tensor = op.Pad(tensor, pads, mode=mode, shape=_padded_shape(tensor, added_before, added_after))
     return _cropped(tensor, before, after)
 
 
@@ -77,6 +79,7 @@ def _cropped(tensor: Tensor, before: Sequence[Size], after: Sequence[Size]) -> T
 
 
 def _per_dimension(amounts: Sequence[Size], rank: int) -> tuple[list[Size], list[Size]]:
+    """The amounts before and after each dimension, first dimension first, from ATen's list of pairs."""
     every = [*amounts, *[0] * (2 * rank - len(amounts))]
     return every[0::2][::-1], every[1::2][::-1]
 

@@ -1,4 +1,4 @@
-"""Evenly spaced values."""
+"""Evenly spaced values: `arange`, `range`, `linspace` and `logspace`."""
 
 import math
 

@@ -29,7 +29,11 @@ def tile(self: Tensor, dims: Sequence[Size]) -> Tensor:
 def repeat_interleave(
     self: Tensor, repeats: Size | Tensor, dim: int | None = None, output_size: Size | None = None
 ) -> Tensor:
-    self, dim = (self.flatten(), 0) if dim is None else (self, axis_of(dim, self.ndim))
+    if dim is None:
+        self = self.flatten()
+        dim = 0
+    else:
+        dim = axis_of(dim, self.ndim)
     size = self.shape[dim]
     if isinstance(repeats, Tensor):
         return self.take(dim, repeated_positions(repeats.expand([size]), output_size))
@@ -50,7 +54,7 @@ def repeated_positions(repeats: Tensor, output_size: Size | None = None) -> Tens
 
 
 def run_numbers(starts: Tensor, total: Size) -> Tensor:
-    """For each of `total` positions, the last run that starts at or before it. No start is negative."""
+    """For each of `total` positions, the index of the last run that starts at or before it. No start is negative."""
     ones = full(starts.shape, 1, INT64)
     begun = op.ScatterElements(full([total + 1], 0, INT64), op.Min(starts, total), ones, reduction="add")
     return op.CumSum(begun, 0).narrow(0, 0, total) - 1
@@ -78,7 +82,8 @@ def flipud(self: Tensor) -> Tensor:
 @lowers("aten.rot90")
 def rot90(self: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     first, second = dims
-    flipped = flip(self, [[], [second], [first, second], [first]][k % 4])
+    flips_by_turns = [[], [second], [first, second], [first]]
+    flipped = flip(self, flips_by_turns[k % 4])
     return flipped.transpose(first, second) if k % 2 else flipped
 
 

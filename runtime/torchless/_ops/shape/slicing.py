@@ -45,7 +45,8 @@ def slice_extent(size: Size, start: Size | None, end: Size | None, step: Size) -
     stop = size if end is None else smaller(from_end(end, size), size)
     span = larger(stop - first, 0)
     # The bounds of `span` do not show that `[-1:]` or `[i:i + 1]` has one element at most.
-    if isinstance(most := (0 if end is None else end) - start, int) and most > 0:
+    most = (0 if end is None else end) - start
+    if isinstance(most, int) and most > 0:
         span = smaller(span, most)
     return first, (span + step - 1) // step
 
@@ -55,8 +56,8 @@ def narrow(self: Tensor, dim: int, start: Size | Tensor, length: Size) -> Tensor
     dim = axis_of(dim, self.ndim)
     size = self.shape[dim]
     first = from_end(start.item() if isinstance(start, Tensor) else start, size)
-    for holds in (first >= 0, length >= 0, first + length <= size):
-        check(holds, "the range does not lie within the dimension")
+    for condition in (first >= 0, length >= 0, first + length <= size):
+        check(condition, "the range does not lie within the dimension")
     return self.narrow(dim, larger(smaller(first, size - length), 0), length)
 
 
@@ -78,7 +79,7 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
 def as_strided(
     self: Tensor, size: Sequence[Size], stride: Sequence[Size], storage_offset: Size | None = None
 ) -> Tensor:
-    """`self` in row-major order is the whole storage; the functionalize pass sees to that."""
+    """Takes `self` in row-major order for the whole storage, which the functionalize pass ensures."""
     offset = 0 if storage_offset is None else storage_offset
     if all(count == 1 or stride[axis] == math.prod(size[axis + 1 :]) for axis, count in enumerate(size)):
         return narrow(self.flatten(), 0, offset, math.prod(size)).reshape(size)

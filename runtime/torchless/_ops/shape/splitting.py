@@ -16,8 +16,8 @@ def split_with_sizes(self: Tensor, split_sizes: Sequence[Size], dim: int = 0) ->
     if self.data is None and len(split_sizes) > 1:  # Split rejects sizes that are negative or do not add up
         shapes = [resized(self.shape, dim, size) for size in split_sizes]
         return op.several("Split", self, split_sizes, axis=dim, shapes=shapes)
-    for holds in (same_size(sum(split_sizes), self.shape[dim]), *(size >= 0 for size in split_sizes)):
-        check(holds, "the sizes of the pieces do not add up to that of the dimension")
+    for condition in (same_size(sum(split_sizes), self.shape[dim]), *(size >= 0 for size in split_sizes)):
+        check(condition, "the sizes of the pieces do not add up to that of the dimension")
     starts = itertools.accumulate(split_sizes, initial=0)
     return [self.narrow(dim, start, size) for start, size in zip(starts, split_sizes, strict=False)]
 
@@ -35,10 +35,11 @@ def split(self: Tensor, split_size: Size | Sequence[Size], dim: int = 0) -> list
 @lowers("aten.chunk", "aten.unsafe_chunk")
 def chunk(self: Tensor, chunks: int, dim: int = 0) -> list[Tensor]:
     size = self.shape[axis_of(dim, self.ndim)]
-    each = (size + chunks - 1) // chunks
+    piece_size = (size + chunks - 1) // chunks
     # An empty dimension gives every chunk that was asked for.
-    count = _fixed_count((size + each - 1) // larger(each, 1) * smaller(size, 1) + chunks * (1 - smaller(size, 1)))
-    return split_with_sizes(self, _even_sizes(size, each, count), dim)
+    has_elements = smaller(size, 1)
+    count = _fixed_count((size + piece_size - 1) // larger(piece_size, 1) * has_elements + chunks * (1 - has_elements))
+    return split_with_sizes(self, _even_sizes(size, piece_size, count), dim)
 
 
 @lowers("aten.unbind.int", "aten.unbind_copy.int")
@@ -98,7 +99,7 @@ def dsplit_at(self: Tensor, indices: Sequence[int]) -> list[Tensor]:
 
 
 def _fixed_count(needed: Size) -> int:
-    """The number of pieces. If it could vary, it is the file's, and a call that needs another fails."""
+    """The number of pieces. If `needed` varies, the file's number is used, and a call that needs another fails."""
     if isinstance(needed, int):
         return needed
     count = len(recorded_shapes())
@@ -106,5 +107,5 @@ def _fixed_count(needed: Size) -> int:
     return count
 
 
-def _even_sizes(total: Size, each: Size, count: int) -> list[Size]:
-    return [*[each] * (count - 1), total - each * (count - 1)]
+def _even_sizes(total: Size, piece_size: Size, count: int) -> list[Size]:
+    return [*[piece_size] * (count - 1), total - piece_size * (count - 1)]

@@ -54,7 +54,9 @@ def squeeze(self: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
         # Export assumes that a varying size is at least 2, so to it `x[:1]` has size 1 and `x` itself does not.
         if bounds(self.shape[axis])[1] == 1:
             self = self.squeeze(axis)
-        elif (is_one := same_size(self.shape[axis], 1)) is not False:  # PyTorch would give another rank
+            continue
+        is_one = same_size(self.shape[axis], 1)
+        if is_one is not False:  # PyTorch would give another rank
             message = f"dimension {axis} is 1 in this call, but was not at export; squeeze only fixed dimensions"
             check(~as_tensor(is_one, BOOL), message)
     return self
@@ -122,10 +124,11 @@ def transpose_matrices(self: Tensor) -> Tensor:
 
 @lowers("aten.movedim.int", "aten.movedim.intlist", "aten.moveaxis.int", "aten.moveaxis.intlist")
 def movedim(self: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
-    sources, destinations = (
-        [axis_of(dim, self.ndim) for dim in ([dims] if isinstance(dims, int) else dims)]
-        for dims in (source, destination)
-    )
+    def as_axes(dims: int | Sequence[int]) -> list[int]:
+        return [axis_of(dim, self.ndim) for dim in ([dims] if isinstance(dims, int) else dims)]
+
+    sources = as_axes(source)
+    destinations = as_axes(destination)
     moved = dict(zip(destinations, sources, strict=True))
     others = (axis for axis in range(self.ndim) if axis not in sources)
     return self.permute([moved[axis] if axis in moved else next(others) for axis in range(self.ndim)])

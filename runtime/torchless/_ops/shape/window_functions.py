@@ -1,4 +1,4 @@
-"""Window functions. Their length is fixed at export, so each is a constant table."""
+"""The window functions of signal processing, such as Hann's. The length is fixed at export, so each is a constant."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,9 @@ from torchless._trace import Size, Tensor, as_tensor, static
 
 def _window(symmetric: Callable[[int], Array], length: Size, periodic: bool, dtype: DType | None) -> Tensor:
     count = static(length)
-    return as_tensor(symmetric(count + periodic)[:count] if count > 1 else np.ones(count), dtype or FLOAT32)
+    # A periodic window is a symmetric one that is one longer, without its last value.
+    values = symmetric(count + periodic)[:count] if count > 1 else np.ones(count)
+    return as_tensor(values, dtype or FLOAT32)
 
 
 def _register(name: str, symmetric: Callable[[int], Array]) -> None:

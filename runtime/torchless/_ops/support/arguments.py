@@ -1,4 +1,4 @@
-"""ATen's conventions for dims, indices and per-axis settings."""
+"""Helpers that apply ATen's conventions for dims, indices and per-axis settings."""
 
 from collections.abc import Sequence
 from typing import TypeVar, overload
@@ -20,7 +20,7 @@ def axis_of(dim: int, rank: int) -> int:
 
 def axes_of(dims: int | Sequence[int] | None, rank: int) -> list[int]:
     """The sorted axes that a reduction covers: all of them for None or an empty list, and none of a 0-d tensor."""
-    chosen = [dims] if isinstance(dims, int) else dims or range(rank)
+    chosen = [dims] if isinstance(dims, int) else (dims or range(rank))
     return sorted(axis_of(dim, rank) for dim in chosen) if rank else []
 
 
@@ -29,7 +29,7 @@ def per_axis(setting: Sequence[_T], count: int) -> list[_T]: ...
 @overload
 def per_axis(setting: _T | Sequence[_T], count: int) -> list[_T]: ...
 def per_axis(setting: _T | Sequence[_T], count: int) -> list[_T]:
-    """A stride, padding or the like, where a single value stands for every axis."""
+    """A stride, padding or the like as a list of `count` values. A single value stands for every axis."""
     values = list(setting) if isinstance(setting, Sequence) else [setting]
     return values * count if len(values) == 1 else values
 
@@ -51,7 +51,7 @@ def checked_position(index: Size, size: Size) -> Size:
 
 
 def checked_indices(indices: Tensor, size: Size, negative: bool = False) -> Tensor:
-    """`indices` as int64 in `[0, size)`. Any other fails the call, and becomes 0 until then.
+    """`indices` as int64 in `[0, size)`. One out of range fails the call, and is replaced by 0 meanwhile.
 
     With `negative`, those down to `-size` count from the end.
     """
@@ -62,7 +62,7 @@ def checked_indices(indices: Tensor, size: Size, negative: bool = False) -> Tens
             return as_tensor(data, INT64)
     elif indices.data is not None and indices.data.size and not indices.data.any():
         check(size > 0, "an index is out of range")
-        return indices  # as a constant, by which a KV cache's position is recognised
+        return indices  # They stay a constant, which is how a KV cache's position is recognised.
     if negative:
         indices = where(indices < 0, indices + size, indices)
     valid = (indices >= 0) & (indices < size)

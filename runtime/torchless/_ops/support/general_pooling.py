@@ -1,6 +1,7 @@
-"""Pooling in general: any dtype, and windows of any shape that is a product of one set of positions for each axis.
+"""Sum and max pooling for any dtype and for irregular windows, where onnxruntime's kernels do not apply.
 
-A table is [members, windows] and serves one of the input's last axes. Positions out of range stand for no member.
+Each of the input's last axes has a table of shape [members, windows], which lists the positions that each window
+covers along that axis. A position that is out of range stands for no member.
 """
 
 import math
@@ -13,6 +14,7 @@ from torchless._trace import Tensor, as_tensor, full, matmul, op, where
 
 
 def sum_over(input: Tensor, tables: Sequence[Tensor]) -> Tensor:
+    """The sum of each window."""
     for dim, table in enumerate(tables, input.ndim - len(tables)):
         members = take_or_fill(input, dim, table, 0)
         if input.is_float:

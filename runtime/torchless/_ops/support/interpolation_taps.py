@@ -14,9 +14,11 @@ from torchless._trace import Size, Tensor, arange, as_tensor, larger, op, same_s
 
 @dataclass(frozen=True)
 class Filter:
+    """An interpolation kernel, which is zero beyond `radius` elements."""
+
     radius: int
     weight: Callable[[Tensor], Tensor]
-    """Of a distance, which is not negative."""
+    """The weight of an element at a given distance, which is never negative."""
     antialias: bool = False
 
 
@@ -24,8 +26,8 @@ def _triangle(distance: Tensor) -> Tensor:
     return op.Max(1 - distance, 0)
 
 
-def _keys(a: float) -> Callable[[Tensor], Tensor]:
-    """Keys's cubic convolution kernel."""
+def _cubic(a: float) -> Callable[[Tensor], Tensor]:
+    """Keys's cubic convolution kernel, with the coefficient `a`."""
 
     def weight(x: Tensor) -> Tensor:
         near = (x * (a + 2) - (a + 3)) * x * x + 1
@@ -42,10 +44,10 @@ def _lanczos(distance: Tensor) -> Tensor:
 
 
 LINEAR = Filter(1, _triangle)
-CUBIC = Filter(2, _keys(-0.75))
-SMOOTH_LINEAR = Filter(1, _triangle, True)
-SMOOTH_CUBIC = Filter(2, _keys(-0.5), True)
-LANCZOS = Filter(3, _lanczos, True)
+CUBIC = Filter(2, _cubic(-0.75))
+ANTIALIASED_LINEAR = Filter(1, _triangle, antialias=True)
+ANTIALIASED_CUBIC = Filter(2, _cubic(-0.5), antialias=True)
+LANCZOS = Filter(3, _lanczos, antialias=True)
 
 
 @dataclass(frozen=True)
@@ -65,23 +67,25 @@ class Axis:
 
 
 def resample(input: Tensor, dim: int, axis: Axis, filter: Filter) -> Tensor:
-    """Takes float32, float64 or uint8."""
+    """Resizes dimension `dim` of a float32, float64 or uint8 input."""
     dtype = FLOAT64 if input.dtype == UINT8 else input.dtype
     # All but the cubic filter on floats leave an axis alone if its size stays, whatever the scale.
     unchanged = same_size(axis.size, axis.count) if filter != CUBIC or input.dtype == UINT8 else False
     if unchanged is True:
         return input
-    positions, weights = (_spread_taps if filter.antialias else _nearby_taps)(axis, filter, dtype)
+    taps = _antialiased_taps if filter.antialias else _plain_taps
+    positions, weights = taps(axis, filter, dtype)
     # Spare taps read a zero past the end, since no weight would cancel an infinity.
     padded = extended(input, dim, 0) if filter.antialias else input
-    result = (_fixed_point_sum if input.dtype == UINT8 else _weighted_sum)(padded, dim, positions, weights)
+    sum_taps = _fixed_point_sum if input.dtype == UINT8 else _weighted_sum
+    result = sum_taps(padded, dim, positions, weights)
     if unchanged is False or axis.scale is None or axis.align_corners:
         return result
     return where(unchanged, take_or_fill(input, dim, arange(axis.count), 0), result)
 
 
-def _nearby_taps(axis: Axis, filter: Filter, dtype: DType) -> tuple[Tensor, Tensor]:
-    """Positions and weights, both [taps, count]. The elements at the ends are repeated."""
+def _plain_taps(axis: Axis, filter: Filter, dtype: DType) -> tuple[Tensor, Tensor]:
+    """The positions that each new element reads and their weights, both [taps, count]. The ends are repeated."""
     index = arange(axis.count).to(dtype)
     step = axis.step(dtype)
     centre = index * step if axis.align_corners else (index + 0.5) * step - 0.5
@@ -93,16 +97,16 @@ def _nearby_taps(axis: Axis, filter: Filter, dtype: DType) -> tuple[Tensor, Tens
     return op.Clip(left.to(INT64) + offsets, 0, axis.size - 1), weights
 
 
-def _spread_taps(axis: Axis, filter: Filter, dtype: DType) -> tuple[Tensor, Tensor]:
-    """As Pillow has it: shrinking widens the filter, and what falls outside is left out."""
+def _antialiased_taps(axis: Axis, filter: Filter, dtype: DType) -> tuple[Tensor, Tensor]:
+    """Like `_plain_taps`, antialiased as in Pillow: shrinking widens the filter, and taps outside are left out."""
     step = axis.step(dtype)
-    stretch = op.Max(step, 1)
+    filter_scale = op.Max(step, 1)
     centre = (arange(axis.count).to(dtype) + 0.5) * step
-    reach = stretch * filter.radius
+    reach = filter_scale * filter.radius
     first = op.Max((centre - reach + 0.5).to(INT64), 0)
     end = op.Min((centre + reach + 0.5).to(INT64), axis.size)
     positions = first + arange(_most_taps(axis, filter)).unsqueeze(1)
-    weights = where(positions < end, filter.weight(abs(positions.to(dtype) - centre + 0.5) / stretch), 0)
+    weights = where(positions < end, filter.weight(abs(positions.to(dtype) - centre + 0.5) / filter_scale), 0)
     total = op.ReduceSum(weights, [0])
     return where(positions < end, positions, axis.size), weights / where(total.eq(0), 1, total)
 
@@ -124,7 +128,8 @@ def _fixed_point_sum(input: Tensor, dim: int, positions: Tensor, weights: Tensor
     repeated = positions.eq(take_or_fill(positions, 0, arange(positions.shape[0], -1), -1))
     weights = where(repeated, 0, shared)
     units = as_tensor([2.0**bits for bits in range(23)], FLOAT64)
-    unit = op.ReduceMax(where(op.ReduceMax(weights, keepdims=False) * units + 0.5 < 2**15, units, 1), keepdims=False)
+    fits_int16 = op.ReduceMax(weights, keepdims=False) * units + 0.5 < 2**15
+    unit = op.ReduceMax(where(fits_int16, units, 1), keepdims=False)
     rounded = op.Sign(weights) * op.Floor(abs(weights) * unit + 0.5)
     total = _weighted_sum(input.to(FLOAT64), dim, positions, rounded)
     return op.Clip(op.Floor(total / unit + 0.5), 0, 255).to(UINT8)

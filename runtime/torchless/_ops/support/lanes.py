@@ -1,4 +1,7 @@
-"""What reductions, scans and sorts share. A lane is the elements that go into one result: one line along `axes`."""
+"""Helpers for reductions, scans and sorts.
+
+A lane is a slice along the reduced axes: the elements that go into one result, such as one row in `sum(dim=1)`.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -35,9 +38,9 @@ def as_rows(tensor: Tensor, axes: Sequence[int]) -> Tensor:
     return tensor.permute([*others, *axes]).reshape([*reduced_shape(tensor, axes, False), lane_length(tensor, axes)])
 
 
-def along(tensor: Tensor, dim: int) -> tuple[Tensor, int]:
+def with_axis(tensor: Tensor, dim: int) -> tuple[Tensor, int]:
     """The tensor with at least one dimension, and `dim` counted from the front."""
-    return tensor if tensor.ndim else tensor.unsqueeze(0), axis_of(dim, tensor.ndim)
+    return (tensor if tensor.ndim else tensor.unsqueeze(0)), axis_of(dim, tensor.ndim)
 
 
 def positions(tensor: Tensor, axis: int) -> Tensor:
@@ -58,6 +61,7 @@ def neighbours(tensor: Tensor, axis: int, gap: Size = 1) -> tuple[Tensor, Tensor
 
 
 def require_elements(tensor: Tensor, axes: Sequence[int]) -> None:
+    """Fails the call if the lanes along `axes` are empty."""
     check(lane_length(tensor, axes) > 0, "cannot reduce a dimension of size 0")
 
 
@@ -72,12 +76,13 @@ def scan(
         merged = zip(values, combine(earlier, later), strict=True)
         return [concat([old.narrow(axis, 0, gap), new], axis).with_shape(old.shape) for old, new in merged]
 
-    def round_(_: Tensor, carried: list[Tensor]) -> Round:
+    def double_gap(_: Tensor, carried: list[Tensor]) -> Round:
         gap, *values = carried
         return gap * 2 < length, [gap * 2, *widen(values, gap.item(low=1))], []
 
     if not isinstance(length, int):
-        return loop(None, [as_tensor(1, INT64), *tensors], round_, length > 1)[0][1:]
+        final, _ = loop(None, [as_tensor(1, INT64), *tensors], double_gap, length > 1)
+        return final[1:]
     results = list(tensors)
     for power in range(max(length - 1, 0).bit_length()):
         results = widen(results, 2**power)

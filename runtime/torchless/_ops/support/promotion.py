@@ -17,22 +17,28 @@ def promote_types(first: DType, second: DType) -> DType:
         return first
     if _category(first) != _category(second):
         return max(first, second, key=_category)
-    return (
-        FLOAT32 if {first, second} == set(HALVES) else FLOAT64 if FLOAT64 in (first, second) else _wider(first, second)
-    )
+    if first in FLOATS:  # Two different floats, even float16 and bfloat16, need at least float32.
+        return FLOAT64 if FLOAT64 in (first, second) else FLOAT32
+    return np.promote_types(first, second)
 
 
 def result_type(*operands: Scalar) -> DType:
     """Tensors with dimensions outrank 0-d tensors, which outrank scalars, unless the lesser is of a higher category."""
-    ranks: dict[int, DType] = {}
+    by_priority: dict[int, DType] = {}
     for operand in operands:
-        rank = 2 if is_scalar(operand) or not isinstance(operand, Tensor) else 0 if operand.ndim else 1
-        dtype = scalar_dtype(operand) if rank == 2 or not isinstance(operand, Tensor) else operand.dtype
-        ranks[rank] = promote_types(ranks.get(rank, dtype), dtype)
-    return max((ranks[rank] for rank in sorted(ranks)), key=_category)
+        if isinstance(operand, Tensor) and not is_scalar(operand):
+            priority = 0 if operand.ndim else 1
+            dtype = operand.dtype
+        else:
+            priority = 2
+            dtype = scalar_dtype(operand)
+        by_priority[priority] = promote_types(by_priority.get(priority, dtype), dtype)
+    # Of those in the highest category, `max` takes the first.
+    return max((by_priority[priority] for priority in sorted(by_priority)), key=_category)
 
 
 def is_scalar(operand: Scalar) -> bool:
+    """Whether PyTorch has a Python number here. One that is known only at run time is held in a weak tensor."""
     return not isinstance(operand, Tensor) or operand.weak
 
 
@@ -40,7 +46,9 @@ def scalar_dtype(scalar: Scalar) -> DType:
     """The dtype of the tensor that PyTorch makes from a Python scalar."""
     if isinstance(scalar, Tensor):
         return FLOAT32 if scalar.is_float else scalar.dtype
-    return BOOL if isinstance(scalar, bool) else INT64 if isinstance(scalar, int | SymInt) else FLOAT32
+    if isinstance(scalar, bool):
+        return BOOL
+    return INT64 if isinstance(scalar, int | SymInt) else FLOAT32
 
 
 def compute_dtype(dtype: DType) -> DType:
@@ -103,9 +111,8 @@ def _restore(result: Any, dtype: DType, compute: DType) -> Any:
     return result.to(dtype) if isinstance(result, Tensor) and result.dtype == compute else result
 
 
-def _wider(first: DType, second: DType) -> DType:
-    return FLOAT32 if first in FLOATS else np.promote_types(first, second)
-
-
 def _category(dtype: DType) -> int:
-    return 0 if dtype == BOOL else 2 if dtype in FLOATS else 1
+    """Floats outrank integers, which outrank bools."""
+    if dtype == BOOL:
+        return 0
+    return 2 if dtype in FLOATS else 1

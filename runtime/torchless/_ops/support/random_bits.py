@@ -1,4 +1,4 @@
-"""The source of random bits.
+"""Random bits, and the uniform and exponential values that are made from them.
 
 onnxruntime 1.32 has no RandomUniform or RandomNormal from opset 22 on. Dropout does run, but its streams for
 successive calls start almost alike, so it only supplies a key. The bits are SplitMix64's: a hash of key and position.
@@ -39,6 +39,7 @@ def unit_exponential(shape: Sequence[Size], dtype: DType = FLOAT64) -> Tensor:
 
 
 def _key() -> Tensor:
+    """A random int64, whose bits are the mask of a Dropout."""
     ones = as_tensor(np.ones((1, _KEY_BITS)), FLOAT32)
-    _, coins = op.several("Dropout", ones, 0.5, as_tensor(True, BOOL), shapes=[None, None])
-    return matmul(coins.to(INT64), as_tensor(1 << np.arange(_KEY_BITS)[:, None], INT64)).reshape([])
+    _, mask = op.several("Dropout", ones, 0.5, as_tensor(True, BOOL), shapes=[None, None])
+    return matmul(mask.to(INT64), as_tensor(1 << np.arange(_KEY_BITS)[:, None], INT64)).reshape([])

@@ -13,16 +13,18 @@ from torchless._ops.support.promotion import Promotion
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 PLACEMENT = frozenset({"layout", "device", "pin_memory", "memory_format", "non_blocking", "generator"})
-"""Arguments that say nothing about values. A lowering may stand `*_placement` in for those that end its schema."""
+"""Arguments that do not affect values. A lowering may write `*_placement` for those at the end of its schema."""
 
 
 @dataclass(frozen=True)
 class Lowering:
+    """The function that builds an operator's ONNX nodes, and how a call's arguments are bound to it."""
+
     function: Callable[..., Any]
 
     @functools.cached_property
     def parameters(self) -> dict[str, inspect.Parameter]:
-        """By ATen's name; a Python keyword such as `from` has a trailing underscore in the function."""
+        """The parameters by ATen's names. A Python keyword such as `from` has a trailing underscore in the function."""
         parameters = inspect.signature(self.function).parameters.values()
         return {p.name.removesuffix("_"): p for p in parameters if p.kind is not p.VAR_POSITIONAL}
 
@@ -38,14 +40,16 @@ class Lowering:
                 f"takes {len(self.parameters)} arguments, but the file has {len(args) + len(kwargs)}"
             )
         bound = dict(zip(free, args, strict=False)) | dict(kwargs)
-        if unknown := bound.keys() - self.parameters.keys() - PLACEMENT:
+        unknown = bound.keys() - self.parameters.keys() - PLACEMENT
+        if unknown:
             raise UnsupportedError(f"the argument {', '.join(sorted(unknown))} is not supported")
-        return {
-            # On ATen's stack a dtype is its number.
-            parameter.name: from_scalar_type(value) if name.endswith("dtype") and isinstance(value, int) else value
-            for name, value in bound.items()
-            if (parameter := self.parameters.get(name))
-        }
+        arguments = {}
+        for name, value in bound.items():
+            if name in self.parameters:
+                # On ATen's stack a dtype is its ScalarType number.
+                is_scalar_type = name.endswith("dtype") and isinstance(value, int)
+                arguments[self.parameters[name].name] = from_scalar_type(value) if is_scalar_type else value
+        return arguments
 
 
 LOWERINGS: dict[str, Lowering] = {}

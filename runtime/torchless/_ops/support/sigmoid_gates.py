@@ -1,4 +1,4 @@
-"""`x * sigmoid(a * x)`, as in SiLU, where onnxruntime's quick but rough Sigmoid is good enough, and gets fused."""
+"""Recognises `x * sigmoid(a * x)`, as in SiLU, where onnxruntime's rough Sigmoid is good enough and gets fused."""
 
 from dataclasses import dataclass
 
@@ -13,8 +13,9 @@ class Gate:
 
 
 def as_gate(factor: Tensor, gated: Tensor) -> Tensor:
-    """`factor`, as it is best computed to multiply `gated`."""
-    if not isinstance(gate := notes().get(factor.value), Gate):
+    """`factor`, recomputed with onnxruntime's Sigmoid if it is the sigmoid of `gated` or of a multiple of it."""
+    gate = notes().get(factor.value)
+    if not isinstance(gate, Gate):
         return factor
     sources = [gate.logits, *made_by(gate.logits, "Mul")]
     return op.Sigmoid(gate.logits) if any(gated.value is source.value for source in sources) else factor

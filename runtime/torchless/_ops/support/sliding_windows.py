@@ -1,4 +1,4 @@
-"""Sliding windows, laid out as tensors. Exact in every dtype, and slower than onnxruntime's float32 kernels."""
+"""Sliding windows, gathered into tensors. This works in every dtype, but is slower than onnxruntime's kernels."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Window:
         return (self.kernel - 1) * self.dilation + 1
 
     def count(self, size: Size) -> Size:
-        """The number of places that it takes on an axis of `size`."""
+        """The number of windows on an axis of `size`."""
         room = size + self.before + self.after - self.span
         if not self.ceil:
             return room // self.stride + 1
@@ -46,7 +46,10 @@ def sliding(
 ) -> list[Window]:
     """A window for each of `axes`. A setting with a single value stands for all of them."""
     settings = (per_axis(setting, axes) for setting in (kernel, stride, before, after, dilation))
-    return [Window(k, s, b, a, d, ceil) for k, s, b, a, d in zip(*settings, strict=True)]
+    return [
+        Window(kernel, stride, before, after, dilation, ceil)
+        for kernel, stride, before, after, dilation in zip(*settings, strict=True)
+    ]
 
 
 def batched(input: Tensor, axes: int, function: Callable[[Tensor], Tensor]) -> Tensor:
@@ -55,7 +58,7 @@ def batched(input: Tensor, axes: int, function: Callable[[Tensor], Tensor]) -> T
 
 
 def require_image(input: Tensor, counts: Sequence[Size]) -> None:
-    """PyTorch takes an empty batch, but no input without channels or pixels, and gives no result without them."""
+    """Fails the call if the input has no channels or pixels, or the result no pixels. An empty batch is allowed."""
     check_sizes(input, [*input.shape[-len(counts) - 1 :], *counts], "the input is empty, or too small for a result")
 
 

@@ -40,9 +40,8 @@ def _stirling(x: Tensor) -> Tensor:
 def mvlgamma(self: Tensor, p: int) -> Tensor:
     if p < 1:
         raise InvalidProgramError(f"p is {p}, but must be at least 1")
-    return functools.reduce(operator.add, (lgamma(self - k / 2) for k in range(p))) + p * (p - 1) / 4 * math.log(
-        math.pi
-    )
+    total: Tensor = functools.reduce(operator.add, (lgamma(self - k / 2) for k in range(p)))
+    return total + p * (p - 1) / 4 * math.log(math.pi)
 
 
 @lowers("aten.digamma", "aten.special_digamma", "aten.special_psi", promote=floating("self"))
@@ -108,4 +107,5 @@ def _is_pole(x: Tensor) -> Tensor:
 
 
 def _past_integer(x: Tensor) -> Tensor:
+    """The signed distance from the nearest integer."""
     return x - op.Round(x)

@@ -33,7 +33,7 @@ def igammac(self: Tensor, other: Tensor) -> Tensor:
 
 
 def _tail(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-    """P left of the distribution's bulk and Q right of it, so that neither cancels, and where it is P."""
+    """One of P and Q, chosen to avoid cancellation, and a mask that is true where it is P: left of the bulk."""
     is_lower = (a > 0) & (x < a + 1)
     iterated = (a > 0) & (a < _LARGE) & (x > 0) & (x < math.inf)
     # An element that an iteration is not meant for gets arguments on which it stops at once.
@@ -58,7 +58,7 @@ def _series(a: Tensor, x: Tensor) -> Tensor:
 
 
 def _continued_fraction(a: Tensor, x: Tensor) -> Tensor:
-    """Legendre's, as the sum of the differences between its convergents (Steed's method)."""
+    """Legendre's continued fraction, as the sum of the differences between its convergents (Steed's method)."""
 
     def add_level(index: Tensor, state: list[Tensor]) -> Round:
         total, step, ratio = state
@@ -74,7 +74,7 @@ def _continued_fraction(a: Tensor, x: Tensor) -> Tensor:
 
 
 def _uniform_expansion(a: Tensor, x: Tensor, is_lower: Tensor) -> Tensor:
-    """Temme's: https://dlmf.nist.gov/8.12. Beyond the clip, the tail underflows."""
+    """Temme's uniform asymptotic expansion: https://dlmf.nist.gov/8.12. Beyond the clip, the tail underflows."""
     excess = op.Clip((x - a) / a, -0.5, 0.5)
     half_square = op.Relu(excess - log1p(excess))
     eta = op.Sign(excess) * op.Sqrt(2 * half_square)

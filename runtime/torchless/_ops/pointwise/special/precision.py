@@ -1,4 +1,4 @@
-"""Working in float64 leaves room for the cancellation in a series, whatever the dtype of the result."""
+"""A decorator that computes in float64, which leaves room for the cancellation in a series."""
 
 import functools
 from collections.abc import Callable
