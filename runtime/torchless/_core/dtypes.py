@@ -28,6 +28,8 @@ DTYPES = {dtype.name: dtype for dtype in (BOOL, *INTEGERS, *FLOATS)}
 
 # c10::ScalarType, which ATen's arguments, ExecuTorch and mobile files all use.
 _SCALAR_TYPES = dict(enumerate((*INTEGERS, FLOAT16, FLOAT32, FLOAT64))) | {11: BOOL, 15: BFLOAT16}
+QUANTIZED_SCALAR_TYPES = {12: INT8, 13: UINT8, 14: INT32}
+"""The numbers of qint8, quint8 and qint32, each with the dtype of the integers that such a tensor stores."""
 
 
 def from_scalar_type(code: int) -> DType:

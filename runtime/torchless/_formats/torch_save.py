@@ -23,10 +23,12 @@ STORAGES = {
     "FloatStorage": dtypes.FLOAT32,
     "DoubleStorage": dtypes.FLOAT64,
 }
+QUANTIZED_STORAGES = {"QInt8Storage": dtypes.INT8, "QUInt8Storage": dtypes.UINT8, "QInt32Storage": dtypes.INT32}
+"""These are read only from mobile files."""
 
 
 class Storage(NamedTuple):
-    """A tuple, which a pickle cannot change."""
+    """A tensor's bytes. It is a tuple so that a pickle cannot change it."""
 
     dtype: DType
     data: memoryview

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from torchless._core.errors import InvalidArgumentError
 from torchless._graph import aliasing
-from torchless._script.call import CallContext, is_row_major
+from torchless._script.call import CallContext, OperatorError, is_row_major
 from torchless._script.quantization import result_quantization, rounded
 from torchless._script.values import Tensor, clock
 
@@ -19,10 +19,12 @@ _TRANSPOSES = ("aten.permute.default", "aten.transpose.int", "aten.t.default")
 
 @functools.lru_cache(maxsize=4096)
 def handler_of(op: str) -> Handler:
+    """The function that calls `op`, chosen by whether the operator computes, gives a view or writes in place."""
     name = aliasing.name_of(op)
     if name.removesuffix("_") in aliasing.DROPOUTS:
         return _dropout
-    if (form := aliasing.functional_form(op)) is not None:
+    form = aliasing.functional_form(op)
+    if form is not None:
         return _restride if aliasing.name_of(form[0]) in aliasing.RESTRIDING else _write
     if name in ("batch_norm", "native_batch_norm", "instance_norm") or op == "aten._native_batch_norm_legit.default":
         return _normalize
@@ -34,6 +36,7 @@ def handler_of(op: str) -> Handler:
 
 
 def apply(call: CallContext, op: str, *args: Any) -> Tensor:
+    """Calls any operator that has one result. Unlike `call(op, ...)`, it may give a view or write in place."""
     return handler_of(op)(call, op, args)[0]
 
 
@@ -49,23 +52,28 @@ def contiguous(call: CallContext, self: Tensor, memory_format: int | None = 0) -
 
 
 def _is_transposed(tensor: Tensor) -> bool:
-    """Whether its elements are certain to be out of order."""
-    if not tensor.recipe or (last := tensor.recipe[-1][0]).op not in _TRANSPOSES:
+    """Whether the tensor's elements are certain to be out of row-major order."""
+    if not tensor.recipe:
+        return False
+    last, _ = tensor.recipe[-1]
+    if last.op not in _TRANSPOSES:
         return False
     before = Tensor(tensor.memory, last.pattern[0], tensor.recipe[:-1])
-    return is_row_major(before) and _long_sizes(before.shape) != _long_sizes(tensor.shape)
+    return is_row_major(before) and _without_ones(before.shape) != _without_ones(tensor.shape)
 
 
-def _long_sizes(shape: Sequence[int]) -> list[int]:
+def _without_ones(shape: Sequence[int]) -> list[int]:
     return [size for size in shape if size != 1]
 
 
 def _compute(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:
-    first = args[0][0] if args and type(args[0]) is list and args[0] else args[0] if args else None
+    first = args[0] if args else None
+    if type(first) is list and first:
+        first = first[0]
     if type(first) is not Tensor or first.quantization is None:
         return call.compute(op, args)
     quantization = result_quantization(aliasing.name_of(op), first.quantization)
-    (values, *indices) = call.compute(op, args)
+    values, *indices = call.compute(op, args)
     return [rounded(call, values, quantization), *indices]
 
 
@@ -75,7 +83,7 @@ def _view(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:
         op = "aten.expand.default"
         args = [source, args[1].shape]
     if op == "aten.as_strided.default" and (source.recipe or not is_row_major(source)):
-        raise InvalidArgumentError("it addresses a storage whose layout is not known", "NotSupported")
+        raise OperatorError("it addresses a storage whose layout is not known", "NotSupported")
     kernel, operands = call.kernel(op, args)
     if len(operands) > 1 or len(source.recipe) >= _MAX_RECIPE:
         return _maybe_views(call, op, args)
@@ -92,16 +100,24 @@ def _reshape(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:
         raise InvalidArgumentError(f"the shape {list(shape)} does not fit a tensor of shape {list(source.shape)}")
     if shape == source.shape:
         return [Tensor(source.memory, source.type, source.recipe, source.quantization)]
-    may_copy = aliasing.name_of(op) in aliasing.RESHAPES and _long_sizes(shape) != _long_sizes(source.shape)
+    may_copy = aliasing.name_of(op) in aliasing.RESHAPES and _without_ones(shape) != _without_ones(source.shape)
     if may_copy and not is_row_major(source):
         return _maybe_views(call, "aten.view_copy.default", [source, shape])
     return _view(call, "aten.view.default", [source, shape])
 
 
 def _maybe_views(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:
-    """Copies, and once one of the two is written to, the other may not be read: only strides could tell its value."""
+    """Calls an operator that PyTorch may or may not answer with views, depending on strides that are not known here.
+
+    The results are copies in their source's family, so after a write to one of the two, reading the other is refused.
+    """
     results = call.compute(op, args)
-    sources = args[1] if op == "aten.einsum.default" else args[0] if isinstance(args[0], list) else [args[0]]
+    if op == "aten.einsum.default":
+        sources = args[1]
+    elif isinstance(args[0], list):
+        sources = args[0]
+    else:
+        sources = [args[0]]
     if op != "aten.einsum.default" or len(sources) == 1:
         for index, result in enumerate(results):
             source = sources[index % len(sources)]
@@ -113,7 +129,7 @@ def _maybe_views(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor
 
 def _write(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:
     target = args[0]
-    (functional, _) = aliasing.functional_form(op) or (op, 0)
+    functional, _ = aliasing.functional_form(op) or (op, 0)
     if target.quantization is not None:
         (result,) = _compute(call, functional, args)
         op = "aten.copy_.default"
@@ -125,14 +141,16 @@ def _write(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:
             target.memory.data = result.memory.data
             target.memory.serial = next(clock)
             return [target]
-    if (shape := call.write(op, args, [target])[0].shape) != target.shape:
+    shape = call.write(op, args, [target])[0].shape
+    if shape != target.shape:
         raise InvalidArgumentError(f"a result of shape {list(shape)} does not fit in {list(target.shape)}")
     return [target]
 
 
 def _restride(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:
+    """Calls an in-place operator, such as `squeeze_`, that changes a tensor's shape and none of its elements."""
     target = args[0]
-    (functional, _) = aliasing.functional_form(op) or (op, 0)
+    functional, _ = aliasing.functional_form(op) or (op, 0)
     view = apply(call, functional, *args)
     if (view.memory, view.recipe) != (target.memory, target.recipe):
         call.require_own(target)
@@ -151,5 +169,5 @@ def _dropout(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:
 
 def _normalize(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:
     statistics = [tensor for tensor in args[3:5] if tensor is not None]
-    tracks = args[5]
-    return call.write(op, args, statistics) if tracks and statistics else call.compute(op, args)
+    updates_statistics = args[5]
+    return call.write(op, args, statistics) if updates_statistics and statistics else call.compute(op, args)

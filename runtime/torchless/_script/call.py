@@ -1,4 +1,4 @@
-"""One call's tensor work, and the bounds on it. Operators are only recorded until the bytecode needs an element."""
+"""Records one call's tensor operators, runs them when the bytecode needs an element, and limits the call's work."""
 
 import math
 import time
@@ -21,7 +21,7 @@ _MAX_NODES = 4096
 _STEPS_PER_NODE = 50
 _STEPS_PER_RUN = 200
 
-# A trace does its arithmetic on sizes with 0-d tensors. Waiting for a whole segment to read one would cut it in two.
+# A trace does its arithmetic on sizes with 0-d tensors. These are folded, as reading one would end the segment.
 _SIZE_ARITHMETIC = frozenset(
     """add sub rsub mul div true_divide floor_divide remainder fmod neg abs ceil floor trunc round sqrt rsqrt reciprocal
     pow maximum minimum clamp eq ne lt le gt ge _to_copy clone""".split()
@@ -34,13 +34,20 @@ _RESTRIDING = frozenset(
 _RUN_TIME_FLOAT = Operand(None, ())
 
 
+class OperatorError(InvalidArgumentError):
+    """A refusal whose message calls the operator "it". The interpreter puts the operator's name in front."""
+
+
 class SharedStateError(Exception):
     """The call is about to change state that other calls may be reading, and must start again on a copy."""
 
 
 class CallContext:
+    """The running state of one call of a method. Every operator's implementation takes it as `call`."""
+
     def __init__(self, graphs: Graphs, jobs: JobRunner, shared: Collection[int] | None, options: Any) -> None:
-        """`shared` has the ids of the objects that may not be changed, or is None if all may.
+        """`shared` has the ids of the objects that other calls may be reading, or is None if the call has its own
+        state.
 
         `options` are onnxruntime's RunOptions, or None.
         """
@@ -53,8 +60,10 @@ class CallContext:
         self._options = options
         self._segment = Segment()
         self._last_writes: dict[int, tuple[int, int]] = {}
+        """For each family of memories, which member was last written to, and when."""
 
     def spend(self, steps: int) -> None:
+        """Counts work, and raises if the call has passed its limits or has been told to stop."""
         self.steps += steps
         if self.steps > MAX_STEPS or time.monotonic() > self._deadline:
             limit = f"{MAX_STEPS:,} steps" if self.steps > MAX_STEPS else f"{_MAX_SECONDS:g} s"
@@ -63,10 +72,12 @@ class CallContext:
             raise InvalidArgumentError("the method was stopped", "OutOfResources")
 
     def require_own(self, container: object) -> None:
+        """Raises SharedStateError if other calls may be reading `container`, which is about to be changed."""
         if self._shared is not None and id(container) in self._shared:
             raise SharedStateError
 
     def require_certain(self, memory: Memory) -> None:
+        """Refuses to read a copy that PyTorch might have made a view, after a write to another of its family."""
         writer, when = self._last_writes.get(memory.family, (memory.born, 0))
         if writer != memory.born and memory.born < when:
             raise InvalidArgumentError(
@@ -80,6 +91,7 @@ class CallContext:
         return self.compute(op, args)[0]
 
     def compute(self, op: str, args: Sequence[Any]) -> list[Tensor]:
+        """Records an operator that writes to no argument. Arithmetic on sizes is instead computed at once."""
         kernel, operands = self.kernel(op, args)
         namespace, name, _ = op.split(".")
         if name in _SIZE_ARITHMETIC and all(t.memory.is_known and not t.recipe for t in operands):
@@ -94,19 +106,21 @@ class CallContext:
             if self._shared is not None and memory.family < self._began:
                 raise SharedStateError
             if memory.weight is not None:
-                self._require_alone(memory.weight)
-                # It is fed from here on.
+                self._require_unshared_weight(memory.weight)
+                # From here on it is an input of each graph, and no longer a constant.
                 memory.weight = None
                 memory.serial = next(clock)
             memory.is_known = False
-        return self._record(*self.kernel(op, args), False, targets)
+        kernel, operands = self.kernel(op, args)
+        return self._record(kernel, operands, is_contiguous=False, written=targets)
 
     def is_scratch(self, tensor: Tensor) -> bool:
-        """Whether it is a size that this call computed, and so can be updated without a segment."""
-        return tensor.memory.is_known and not tensor.recipe and tensor.memory.family == tensor.memory.born > self._began
+        """Whether `tensor` is a size that this call computed, and so can be updated without running a segment."""
+        memory = tensor.memory
+        return memory.is_known and not tensor.recipe and memory.family == memory.born and memory.born > self._began
 
     def kernel(self, op: str, args: Sequence[Any]) -> tuple[Kernel, list[Tensor]]:
-        """Also returns the tensors among `args`."""
+        """Returns the kernel of `op` for these arguments, and the tensors among them."""
         self.spend(_STEPS_PER_NODE)
         operands: list[Tensor] = []
         kernel = self._graphs.kernel(op, _pattern(args, operands, lifts_floats=True), self._jobs, self._options)
@@ -115,22 +129,23 @@ class CallContext:
             pattern = _pattern(args, operands, lifts_floats=False)
             kernel = self._graphs.kernel(op, pattern, self._jobs, self._options)
         if isinstance(kernel, str):
-            raise InvalidArgumentError(kernel)
+            raise OperatorError(kernel)
         if self._last_writes:
             for operand in operands:
                 self.require_certain(operand.memory)
         return kernel, operands
 
     def read(self, *tensors: Tensor) -> list[Array]:
-        """Their elements, which must not be changed."""
+        """Returns the tensors' elements, running the segment if need be. The arrays must not be changed."""
         views = [tensor for tensor in tensors if tensor.recipe]
         for tensor in tensors:
             self.require_certain(tensor.memory)
-        taken = iter(self.flush(views) if views or any(t.memory.data is None for t in tensors) else ())
-        return [next(taken) if tensor.recipe else np.asarray(tensor.memory.data) for tensor in tensors]
+        must_run = views or any(tensor.memory.data is None for tensor in tensors)
+        viewed = iter(self.flush(views) if must_run else ())
+        return [next(viewed) if tensor.recipe else np.asarray(tensor.memory.data) for tensor in tensors]
 
     def finish(self, tensors: Sequence[Tensor]) -> list[Array]:
-        """Ends the call. The arrays are the caller's own."""
+        """Ends the call, and returns the tensors' elements as arrays that the caller may keep and change."""
         for tensor in tensors:
             self.require_certain(tensor.memory)
         ready = [None if tensor.recipe else tensor.memory.data for tensor in tensors]
@@ -151,7 +166,8 @@ class CallContext:
         self, kernel: Kernel, operands: Sequence[Tensor], is_contiguous: bool, written: Sequence[Tensor] = ()
     ) -> list[Tensor]:
         memories = [Memory(result, None, is_contiguous) for result in kernel.results]
-        for number, memory in enumerate(memories, self._segment.add(kernel, operands)):
+        first_number = self._segment.add(kernel, operands)
+        for number, memory in enumerate(memories, first_number):
             self._segment.define(memory, number)
         for memory in (target.memory for target in written):
             self._segment.invalidate(memory)
@@ -167,20 +183,17 @@ class CallContext:
         if not outputs:
             return []
         plan = segment.plan(outputs)
-        return self._graphs.run(
-            plan, segment.feed, [output.type.dtype for output in outputs], self._jobs, self._options
-        )
+        dtypes = [output.type.dtype for output in outputs]
+        return self._graphs.run(plan, segment.feed, dtypes, self._jobs, self._options)
 
-    def _require_alone(self, index: int) -> None:
+    def _require_unshared_weight(self, index: int) -> None:
         weight = self._graphs.weights[index]
         if sum(np.may_share_memory(weight, other) for other in self._graphs.weights) > 1:
-            raise InvalidArgumentError(
-                "it writes to a tensor that shares memory with another in the file", "NotSupported"
-            )
+            raise OperatorError("it writes to a tensor that shares memory with another in the file", "NotSupported")
 
 
 def is_row_major(tensor: Tensor) -> bool:
-    """Whether PyTorch is certain to have its elements next to one another, in order."""
+    """Whether PyTorch is certain to have the tensor's elements next to one another, in order."""
     memory = tensor.memory
     if tensor.recipe and any(kernel.op != "aten.view.default" for kernel, _ in tensor.recipe):
         return False
@@ -188,6 +201,10 @@ def is_row_major(tensor: Tensor) -> bool:
 
 
 def _pattern(args: Sequence[Any], operands: list[Tensor], lifts_floats: bool) -> Pattern:
+    """Describes `args` for the compiler, and appends the tensors among them to `operands`.
+
+    With `lifts_floats`, a `Varying` float becomes an input of the graph instead of a constant in it.
+    """
     items = []
     for item in args:
         kind = type(item)

@@ -1,4 +1,4 @@
-"""A program whose methods are mobile bytecode, which is interpreted, and compiled in pieces as calls reach them."""
+"""A program whose methods are mobile bytecode, which is interpreted, and compiled in segments as calls reach them."""
 
 import threading
 from collections.abc import Sequence

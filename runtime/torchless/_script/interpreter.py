@@ -1,4 +1,7 @@
-"""PyTorch's lite interpreter: a stack machine, with registers for values that are used more than once."""
+"""PyTorch's lite interpreter: a stack machine, with registers for values that are used more than once.
+
+An instruction is an opcode and two operands, which are called `x` and `n` here as they are in PyTorch.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -7,7 +10,7 @@ from typing import Any, NoReturn
 from torchless._core.errors import InvalidArgumentError
 from torchless._formats.ptl.annotations import Annotation, parse
 from torchless._formats.ptl.bytecode import Bytecode, Function, Instruction, Operator
-from torchless._script.call import CallContext
+from torchless._script.call import CallContext, OperatorError
 from torchless._script.operators import Linked, link
 from torchless._script.scalars import require_room, widened
 from torchless._script.values import ScriptObject, Several, Tensor
@@ -54,14 +57,17 @@ _CLASSES: dict[str, Any] = {
 
 
 class Interpreter:
-    """A file's functions, with their operators found. It holds no state."""
+    """Runs a file's functions, whose operators it links to their implementations. It holds no module's state."""
 
     def __init__(self, bytecode: Bytecode, lowered: Mapping[str, int]) -> None:
         self.functions = bytecode.functions
         self._version = bytecode.operator_version
         self._lowered = lowered
         self._linked: dict[Operator, Linked | None] = {}
-        self._code = {name: [self._link(f, each) for each in f.instructions] for name, f in self.functions.items()}
+        self._code = {
+            name: [self._link(function, instruction) for instruction in function.instructions]
+            for name, function in self.functions.items()
+        }
 
     def unsupported(self, function: Function) -> dict[int, str]:
         """The operators that nothing carries out, by the instruction that uses them."""
@@ -70,11 +76,11 @@ class Interpreter:
     def run(
         self, call: CallContext, constants: Mapping[str, list[Any]], name: str, stack: list[Any], depth: int = 0
     ) -> Any:
-        """`stack` starts with the arguments."""
+        """Runs the function `name` on the arguments in `stack`, and returns its result."""
         if depth > _MAX_DEPTH:
             raise InvalidArgumentError(f"methods call one another more than {_MAX_DEPTH} deep", "OutOfResources")
         code = self._code[name]
-        own = constants[name]
+        own_constants = constants[name]
         position = 0
         registers: dict[int, Any] = {}
         x: Any = None
@@ -84,7 +90,7 @@ class Interpreter:
                 opcode, x, n = code[position]
                 position += 1
                 if opcode == "LOADC":
-                    stack.append(own[x])
+                    stack.append(own_constants[x])
                 elif opcode == "OP":
                     _operate(call, x, n, stack)
                 elif opcode == "MOVE":
@@ -102,7 +108,7 @@ class Interpreter:
                 elif opcode == "DROP":
                     stack.pop()
                 elif opcode in ("JF", "JMP", "LOOP"):
-                    if opcode == "JMP" or not (stack.pop() if opcode == "JF" else _goes_round(stack, n)):
+                    if _jumps(opcode, n, stack):
                         position += x - 1
                         if x <= 0:
                             call.spend(1 - x)
@@ -110,15 +116,14 @@ class Interpreter:
                     (result,) = stack
                     return result
                 elif opcode == "INTERFACE_CALL":
-                    stack.append(self.run(call, constants, f"{stack[-n].type}.{own[x]}", _pop(stack, n), depth + 1))
+                    method = f"{stack[-n].type}.{own_constants[x]}"
+                    stack.append(self.run(call, constants, method, _pop(stack, n), depth + 1))
                 elif opcode == "UNSUPPORTED":
                     raise InvalidArgumentError(f"it reached {x}, which is not supported", "OperatorMissing")
                 else:
                     _structure(call, opcode, x, n, self.functions[name].types, stack)
-        except InvalidArgumentError as error:
-            if isinstance(x, Linked) and str(error).startswith("it "):
-                raise InvalidArgumentError(f"{x.name}: {error}", error.code) from error
-            raise
+        except OperatorError as error:
+            raise InvalidArgumentError(f"{x.name}: {error}", error.code) from error
         except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
             # TorchScript's operators on lists, dicts and numbers are Python's here, so these are the model's errors.
             _fail(x.name if isinstance(x, Linked) else f"instruction {position - 1}", error)
@@ -131,11 +136,14 @@ class Interpreter:
             operator = Operator("aten::format", "", x)
         elif opcode in ("OP", "OPN"):
             operator = function.operators[x]
-        elif (operator := _OPERATORS.get(opcode, Operator(opcode, ""))).given is None:
+        elif opcode in _OPERATORS:
+            operator = _OPERATORS[opcode]
+        else:
             return "UNSUPPORTED", f"the instruction {opcode}", 0
         if operator not in self._linked:
             self._linked[operator] = link(operator, self._version, self._lowered)
-        if (linked := self._linked[operator]) is None:
+        linked = self._linked[operator]
+        if linked is None:
             return "UNSUPPORTED", str(operator), 0
         if linked.name == "prim::RaiseException" and operator.given is None:
             return "OP", linked, -1
@@ -167,8 +175,20 @@ def _operate(call: CallContext, operator: Linked, count: int, stack: list[Any]) 
         stack.append(result)
 
 
-def _goes_round(stack: list[Any], count: int) -> bool:
-    """The top of the stack has the index, its limit, the condition, and then the values that the loop carries."""
+def _jumps(opcode: str, count: int, stack: list[Any]) -> bool:
+    """Whether a JMP, JF or LOOP instruction takes its jump. LOOP jumps out of the loop."""
+    if opcode == "JF":
+        return not stack.pop()
+    if opcode == "LOOP":
+        return not _next_iteration(stack, count)
+    return True
+
+
+def _next_iteration(stack: list[Any], count: int) -> bool:
+    """Starts a loop's next iteration, or returns False if there is none.
+
+    The top of the stack has the index, its limit, the condition, and then the values that the loop carries.
+    """
     base = len(stack) - count - 1
     index, limit, condition = stack[base : base + 3]
     if index < limit and condition:
@@ -180,6 +200,7 @@ def _goes_round(stack: list[Any], count: int) -> bool:
 
 
 def _structure(call: CallContext, opcode: str, x: int, n: int, types: Sequence[str], stack: list[Any]) -> None:
+    """Runs an instruction that builds, takes apart or tests a container or an object."""
     match opcode:
         case "LIST_CONSTRUCT":
             stack.append(_pop(stack, n))
@@ -207,10 +228,11 @@ def _structure(call: CallContext, opcode: str, x: int, n: int, types: Sequence[s
 
 
 def _tuple(items: list[Any]) -> tuple[Any, ...]:
-    """Hashing a deep tuple crashes Python. TorchScript's types are finite, so only a hostile loop builds one."""
+    """Builds a tuple, unless it is nested so deeply that hashing it would crash Python."""
     level = items
     for _ in range(_MAX_DEPTH):
-        if not (level := [inner for item in level if type(item) is tuple for inner in item]):
+        level = [inner for item in level if type(item) is tuple for inner in item]
+        if not level:
             return tuple(items)
         require_room(len(level))
     raise ValueError(f"tuples are nested more than {_MAX_DEPTH} deep")

@@ -32,4 +32,4 @@ class CompileSegment(Job[None]):
     feed: Sequence[Array]
     """The inputs of the call that needs the graph, on which it is checked."""
     try_out: bool
-    """Makes the provider's session too, so that what would crash onnxruntime does it in a child."""
+    """Whether to make the provider's session too, so that a crash of onnxruntime happens in a child process."""

@@ -21,7 +21,7 @@ RETURNS_LIST = re.compile(
 _SCALAR_OVERLOAD = re.compile(
     r"(?!.*_out)(|t|Scalar|Tensor|Dict|default|self|left|right|int|float|bool|str|list|any|device|enum)(_\w*)?"
 )
-# For files too old to say how many arguments they give: the overloads that have another number than their function.
+# Old files do not say how many arguments they give. These overloads take another number than their function here does.
 _SCALAR_ARITIES = {
     0: r"aten::dict",
     1: r"prim::(min|max)\.self_\w+",
@@ -33,6 +33,8 @@ _SCALAR_ARITIES = {
 
 @dataclass(frozen=True, slots=True)
 class Linked:
+    """An operator's implementation, and how many arguments it takes from the stack."""
+
     name: str
     arity: int
     function: Callable[..., Any]
@@ -44,13 +46,19 @@ def lowered_name(operator: Operator) -> str:
 
 
 def link(operator: Operator, version: int, lowered: Mapping[str, int]) -> Linked | None:
-    """`lowered` has the number of arguments of each operator that has a lowering. None if nothing carries it out."""
+    """Finds the operator's implementation, if it has one.
+
+    `version` is the file's operator version. `lowered` has the number of arguments of each operator that has a
+    lowering.
+    """
     spelled = str(operator)
     op = lowered_name(operator)
     name = operator.name.partition("::")[2]
     is_scalar = operator.name.startswith(("aten::", "prim::")) and _SCALAR_OVERLOAD.fullmatch(operator.overload)
     function: Callable[..., Any]
-    if (upgraded := _upgraded(op, version)) is not None:
+    upgraded = _upgraded(op, version)
+    plain = scalars.function_of(spelled) if is_scalar else None
+    if upgraded is not None:
         function, arity = upgraded
     elif spelled in IMPLEMENTATIONS:
         function = IMPLEMENTATIONS[spelled]
@@ -58,7 +66,7 @@ def link(operator: Operator, version: int, lowered: Mapping[str, int]) -> Linked
     elif op in lowered:
         function = _on_tensors(op)
         arity = lowered[op]
-    elif is_scalar and (plain := scalars.function_of(spelled)) is not None:
+    elif plain is not None:
         function = partial(_on_scalars, plain, name in scalars.MUTATING)
         arity = next((count for count, names in _SCALAR_ARITIES.items() if re.fullmatch(names, spelled)), _arity(plain))
     else:
@@ -77,7 +85,9 @@ def _on_tensors(op: str) -> Callable[..., Any]:
 
     def run(call: CallContext, *args: Any) -> Any:
         results = handler(call, op, args)
-        return results if returns_list else results[0] if len(results) == 1 else Several(results)
+        if returns_list:
+            return results
+        return results[0] if len(results) == 1 else Several(results)
 
     return run
 
@@ -87,10 +97,11 @@ def _on_scalars(function: Callable[..., Any], mutates: bool, call: CallContext, 
         call.require_own(args[0])
     result = function(*args)
     if type(result) is int:
-        return (result + 2**63) % 2**64 - 2**63
+        return (result + 2**63) % 2**64 - 2**63  # TorchScript's integers wrap around at 64 bits
     if type(result) is float:
         return Varying(result) if Varying in map(type, args) else result
-    if isinstance(sized := args[0] if mutates else result, list | str | dict):
+    sized = args[0] if mutates else result
+    if isinstance(sized, list | str | dict):
         scalars.require_room(len(sized))
         if not mutates and len(sized) > 64:
             call.spend(len(sized) // 64)
@@ -111,7 +122,8 @@ def _upgraded(op: str, version: int) -> tuple[Callable[..., Any], int] | None:
 
 
 def _old_division(op: str, call: CallContext, self: Tensor, other: Any) -> Tensor:
-    if self.dtype in FLOATS or (other.dtype in FLOATS if isinstance(other, Tensor) else isinstance(other, float)):
+    other_is_float = other.dtype in FLOATS if isinstance(other, Tensor) else isinstance(other, float)
+    if self.dtype in FLOATS or other_is_float:
         return aten.apply(call, op, self, other)
     return aten.apply(call, f"{op}_mode", self, other, "trunc")
 

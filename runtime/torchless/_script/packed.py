@@ -30,7 +30,7 @@ class Convolution:
     stride: list[int]
     padding: list[int]
     output_padding: list[int] | None
-    """None unless it is transposed."""
+    """None unless the convolution is transposed."""
     dilation: list[int]
     groups: int
     low: float | None = None
@@ -39,14 +39,15 @@ class Convolution:
     def apply(self, call: CallContext, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if len(input.shape) != len(weight.shape):
             raise ValueError(f"expected an input of {len(weight.shape)} dimensions, got {list(input.shape)}")
-        geometry = self.stride, self.padding, self.dilation, self.output_padding is not None, self.output_padding or [0]
+        is_transposed = self.output_padding is not None
+        geometry = self.stride, self.padding, self.dilation, is_transposed, self.output_padding or [0]
         result = call("aten.convolution.default", input, weight, bias, *geometry, self.groups)
-        result.memory.is_contiguous = False  # both libraries keep channels last
+        result.memory.is_contiguous = False  # XNNPACK and QNNPACK keep channels last
         return result
 
 
 def unpacked(call: CallContext, kind: str, state: Any) -> Any:
-    """What stands for an object of one of PyTorch's C++ classes, given its pickled state."""
+    """Rebuilds an object of one of PyTorch's C++ classes, such as a packed convolution, from its pickled state."""
     match kind.removeprefix(CLASSES), state:
         case (("xnnpack.LinearOpContext" | "quantized.LinearPackedParamsBase"), [_, *rest]) if len(rest) <= 3:
             return Linear(*state)
@@ -127,7 +128,10 @@ def convolution(call: CallContext, input: Tensor, packed: Convolution) -> Tensor
 
 
 def _clamped(call: CallContext, result: Tensor, packed: Linear | Convolution) -> Tensor:
-    ends = -math.inf if packed.low is None else packed.low, math.inf if packed.high is None else packed.high
-    if ends == (-math.inf, math.inf):
+    low = -math.inf if packed.low is None else packed.low
+    high = math.inf if packed.high is None else packed.high
+    if (low, high) == (-math.inf, math.inf):
         return result
-    return call("aten.relu.default", result) if ends == (0, math.inf) else call("aten.hardtanh.default", result, *ends)
+    if (low, high) == (0, math.inf):
+        return call("aten.relu.default", result)
+    return call("aten.hardtanh.default", result, low, high)

@@ -1,4 +1,4 @@
-"""What the interpreter asks of the compiler. It is all hashable, as the answers are filed under it."""
+"""Descriptions of operators and segments for the compiler. They are hashable, since its answers are cached by them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -31,13 +31,14 @@ class Plan(NamedTuple):
     """A segment. Its values are numbered: the results of its nodes from 0 up, and its inputs from -1 down."""
 
     inputs: tuple[tuple[Operand, int | None], ...]
-    """Each with the weight that it is, or None if it is fed."""
+    """The type of each input, with its index among the file's weights, or None if it is given at run time."""
     nodes: tuple[tuple[Kernel, tuple[int, ...]], ...]
+    """Each kernel, with the numbers of its operands."""
     outputs: tuple[int, ...]
 
 
 def filled(pattern: Pattern, operands: Iterator[Any]) -> list[Any]:
-    """The arguments that `pattern` stands for."""
+    """The arguments that `pattern` stands for, with the next of `operands` in place of each Operand."""
     return [_argument(item, operands) for item in pattern]
 
 

@@ -19,7 +19,10 @@ from torchless._script.values import Tensor
 
 
 class Program:
-    """Shared by all its modules, and thread-safe. `lowered` is as `operators.link` takes it."""
+    """A mobile file's bytecode and initial state. It is shared by all its modules, and is thread-safe.
+
+    `lowered` has the number of arguments of each operator that has a lowering.
+    """
 
     def __init__(self, folder: Path, target: Target, lowered: Mapping[str, int], jobs: JobRunner) -> None:
         bytecode = ptl.read(mapped(folder / "program"))
@@ -33,10 +36,11 @@ class Program:
 
     @property
     def warnings(self) -> list[str]:
-        """From the checks of the segments that calls have needed so far."""
+        """The warnings from checking the segments that calls have needed so far."""
         return list(self._graphs.warnings)
 
     def call(self, shared: State | None, jobs: JobRunner, options: Any = None) -> CallContext:
+        """Begins a call. `shared` is the state that it may only read, or None if it works on a copy of its own."""
         return CallContext(self._graphs, jobs, None if shared is None else shared.ids, options)
 
     def evaluate(self, call: CallContext, state: State, method: str, inputs: Sequence[Value]) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from torchless._core.dtypes import DTYPES, FLOAT16, FLOAT32, limits, scalar_type
+from torchless._core.dtypes import DTYPES, FLOAT16, FLOAT32, QUANTIZED_SCALAR_TYPES, limits, scalar_type
 from torchless._formats.ptl.bytecode import QuantizedWeight
 from torchless._script.aten import apply
 from torchless._script.call import CallContext
@@ -15,11 +15,9 @@ from torchless._script.registry import implements
 from torchless._script.tensors import item
 from torchless._script.values import Quantization, Several, Tensor
 
-_DTYPES = {12: "int8", 13: "uint8", 14: "int32"}
-
 
 def real(call: CallContext, value: Tensor | QuantizedWeight) -> Tensor:
-    """A quantised operand, straight from a dequantise node, which an integer kernel must be."""
+    """The real values of a quantised operand, straight from a dequantise node, as an integer kernel requires."""
     if isinstance(value, Tensor):
         return rounded(call, value, _quantization_of(value)) if value.recipe else value
     if value.axis is None:
@@ -35,14 +33,17 @@ def _quantization_of(tensor: Tensor) -> Quantization:
     return tensor.quantization
 
 
-def _onto(call: CallContext, result: Tensor, like: Tensor, scale: float, zero_point: int, relu: bool = False) -> Tensor:
+def _requantized(
+    call: CallContext, result: Tensor, like: Tensor, scale: float, zero_point: int, relu: bool = False
+) -> Tensor:
+    """Rounds `result` to this scale and zero point, in the quantised dtype of `like`."""
     return rounded(call, result, Quantization(float(scale), zero_point, _quantization_of(like).dtype), relu=relu)
 
 
 @implements("aten::quantize_per_tensor", "aten::quantize_per_tensor.tensor_qparams")
 def quantize(call: CallContext, self: Tensor, scale: Any, zero_point: Any, dtype: int) -> Tensor:
     scale, zero_point = (item(call, each) if isinstance(each, Tensor) else each for each in (scale, zero_point))
-    return rounded(call, self, Quantization(float(scale), int(zero_point), _DTYPES[dtype]))
+    return rounded(call, self, Quantization(float(scale), int(zero_point), QUANTIZED_SCALAR_TYPES[dtype].name))
 
 
 @implements("aten::dequantize.self", "aten::dequantize.tensor", "aten::dequantize.tensors", "aten::dequantize.list")
@@ -90,13 +91,14 @@ def prepack_transposed_1d(
     dilation: Any,
     groups: int,
 ) -> Convolution:
-    """A line is convolved as an image of one row."""
+    """Packs a 1-d convolution as a 2-d one over an image of one row."""
     weight = replace(weight, levels=apply(call, "aten.unsqueeze.default", weight.levels, 2))
     extra = None if output_padding is None else [0, output_padding[0]]
     return Convolution(weight, bias, [1, stride[0]], [0, padding[0]], extra, [1, dilation[0]], groups)
 
 
 def _parameters(call: CallContext, input: Tensor, packed: Linear | Convolution) -> tuple[Tensor, Tensor | None]:
+    """The layer's real weight, and its bias as rounded for QNNPACK's integer accumulator."""
     bias = packed.bias and call(
         "qnnpack.round_bias.default", packed.bias, _quantization_of(input).scale, packed.weight.scale
     )
@@ -105,14 +107,14 @@ def _parameters(call: CallContext, input: Tensor, packed: Linear | Convolution) 
 
 def _linear(call: CallContext, input: Tensor, packed: Linear, scale: float, zero_point: int, *, relu: bool) -> Tensor:
     product = call("aten.linear.default", real(call, input), *_parameters(call, input, packed))
-    return _onto(call, product, input, scale, zero_point, relu)
+    return _requantized(call, product, input, scale, zero_point, relu)
 
 
 def _convolve(
     call: CallContext, input: Tensor, packed: Convolution, scale: float, zero_point: int, *, relu: bool
 ) -> Tensor:
     product = packed.apply(call, real(call, input), *_parameters(call, input, packed))
-    return _onto(call, product, input, scale, zero_point, relu)
+    return _requantized(call, product, input, scale, zero_point, relu)
 
 
 def _convolve_1d(
@@ -124,19 +126,19 @@ def _convolve_1d(
 
 def _convolve_old(
     call: CallContext,
-    x: Tensor,
+    input: Tensor,
     packed: Any,
     stride: Any,
-    pad: Any,
+    padding: Any,
     dilation: Any,
     groups: int,
-    s: float,
-    z: int,
+    scale: float,
+    zero_point: int,
     *,
     relu: bool,
 ) -> Tensor:
-    """The geometry that it is given is ignored for the packed one."""
-    return _convolve(call, x, packed, s, z, relu=relu)
+    """An older overload that repeats the stride, padding, dilation and groups. PyTorch uses the packed ones."""
+    return _convolve(call, input, packed, scale, zero_point, relu=relu)
 
 
 def _linear_dynamic(
@@ -149,7 +151,9 @@ def _linear_dynamic(
 
 
 def as_half(call: CallContext, weight: Tensor) -> Tensor:
-    half = call("aten._to_copy.default", call("aten.clamp.default", weight, *limits(FLOAT16)), scalar_type(FLOAT16))
+    """Rounds a weight to float16, saturating, and returns it as float32."""
+    clamped = call("aten.clamp.default", weight, *limits(FLOAT16))
+    half = call("aten._to_copy.default", clamped, scalar_type(FLOAT16))
     return call("aten._to_copy.default", half, scalar_type(FLOAT32))
 
 
@@ -160,26 +164,30 @@ def _linear_fp16(call: CallContext, input: Tensor, packed: Linear, *, relu: bool
 
 def _binary(op: str, call: CallContext, a: Any, b: Any, scale: float, zero_point: int, *, relu: bool) -> Tensor:
     a = real(call, a)
-    return _onto(call, call(op, a, real(call, b)), a, scale, zero_point, relu)
+    return _requantized(call, call(op, a, real(call, b)), a, scale, zero_point, relu)
 
 
 def _add_scalar(call: CallContext, a: Any, b: Any, *, relu: bool) -> Tensor:
     """The quantised range moves with the values, and is widened if it would then no longer hold zero."""
     tensor, number = _tensor_and_number(call, a, b)
     scale, zero_point, dtype = _quantization_of(tensor)
-    (low, high) = limits(DTYPES[dtype])
+    low, high = limits(DTYPES[dtype])
     steps = round(number / scale)
     moved = zero_point - steps
     widening = (max(high, moved) - min(low, moved)) / (high - low)
     total = call("aten.add.Scalar", tensor, steps * scale)
-    return _onto(call, total, tensor, scale * widening, int(min(max(moved, low), high)), relu)
+    return _requantized(call, total, tensor, scale * widening, int(min(max(moved, low), high)), relu)
 
 
 def _mul_scalar(call: CallContext, a: Any, b: Any, *, relu: bool) -> Tensor:
     tensor, number = _tensor_and_number(call, a, b)
     scale, zero_point, dtype = _quantization_of(tensor)
-    zero_point = zero_point if number > 0 else int(sum(limits(DTYPES[dtype]))) - zero_point if number else 0
-    return _onto(call, call("aten.mul.Scalar", tensor, number), tensor, scale * abs(number) or 1.0, zero_point, relu)
+    if number == 0:
+        zero_point = 0
+    elif not number > 0:  # the levels are mirrored
+        zero_point = int(sum(limits(DTYPES[dtype]))) - zero_point
+    product = call("aten.mul.Scalar", tensor, number)
+    return _requantized(call, product, tensor, scale * abs(number) or 1.0, zero_point, relu)
 
 
 def _tensor_and_number(call: CallContext, a: Any, b: Any) -> tuple[Tensor, float]:
@@ -192,8 +200,9 @@ def _cat(
 ) -> Tensor:
     parts = [real(call, part) for part in parts]
     first = _quantization_of(parts[0])
-    parameters = first.scale if scale is None else scale, first.zero_point if zero_point is None else zero_point
-    return _onto(call, call("aten.cat.default", parts, dim), parts[0], *parameters, relu)
+    scale = first.scale if scale is None else scale
+    zero_point = first.zero_point if zero_point is None else zero_point
+    return _requantized(call, call("aten.cat.default", parts, dim), parts[0], scale, zero_point, relu)
 
 
 def _batch_norm(
@@ -205,15 +214,15 @@ def _batch_norm(
     var: Any,
     eps: float,
     scale: float,
-    zero: int,
+    zero_point: int,
     *,
     relu: bool,
 ) -> Tensor:
     result = call("aten.batch_norm.default", x, weight, bias, mean, var, False, 0.0, eps, False)
-    return _onto(call, result, x, scale, zero, relu)
+    return _requantized(call, result, x, scale, zero_point, relu)
 
 
-# `@` is where the form that ends in a ReLU has `_relu` in its name.
+# Each of these also has a form that ends in a ReLU, whose name has `_relu` in place of the `@`.
 _WITH_RELU: dict[str, Callable[..., Tensor]] = {
     "linear@": _linear,
     "linear@_dynamic": _linear_dynamic,
@@ -239,9 +248,11 @@ implements("quantized::matmul")(partial(_binary, "aten.matmul.default", relu=Fal
 
 
 def _in_floats(op: str, call: CallContext, input: Tensor, scale: float, zero_point: int, *args: Any) -> Tensor:
-    return _onto(call, call(op, input, *args), input, scale, zero_point)
+    """Runs the float operator `op` on a quantised tensor, and quantises its result."""
+    return _requantized(call, call(op, input, *args), input, scale, zero_point)
 
 
+# In these, `s` and `z` are the scale and the zero point of the result.
 _IN_FLOATS: dict[str, Callable[..., Tensor]] = {
     "hardswish": lambda call, x, s, z: _in_floats("aten.hardswish.default", call, x, s, z),
     "sigmoid": lambda call, x, s, z: _in_floats("aten.sigmoid.default", call, x, s, z),

@@ -6,12 +6,13 @@ from typing import Any, TypeVar
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
-"""Each takes the CallContext, and then every argument of its schema."""
+"""Functions by operator name. Each takes the CallContext, and then every argument of the operator's schema."""
 
 
 def implements(*operators: str) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
-        if repeated := IMPLEMENTATIONS.keys() & operators:
+        repeated = IMPLEMENTATIONS.keys() & operators
+        if repeated:
             raise ValueError(f"{min(repeated)} is already implemented")
         IMPLEMENTATIONS.update(dict.fromkeys(operators, function))
         return function

@@ -22,6 +22,7 @@ def require_room(items: int) -> None:
 
 
 def narrowed(text: str) -> str:
+    """Turns Python's text into a TorchScript string, with one character for each byte of its UTF-8."""
     return text if text.isascii() else text.encode(errors="surrogatepass").decode("latin-1")
 
 
@@ -31,7 +32,7 @@ def widened(text: str) -> str:
 
 
 def _on_bytes(name: str) -> Callable[[str], Any]:
-    """Only ASCII has letters, digits and spaces."""
+    """Wraps a method of `bytes`, since to TorchScript only ASCII has letters, digits and spaces."""
 
     def method(self: str) -> Any:
         result = getattr(self.encode("latin-1"), name)()
@@ -46,21 +47,23 @@ def _split(self: str, separator: str | None = None, max: int = -1) -> list[str]:
 
 
 def _search(method: Callable[..., Any]) -> Callable[..., Any]:
-    """An `end` of -1 is the end itself."""
+    """Wraps a method such as `str.find`. To TorchScript, an `end` of -1 means the end of the string."""
     return lambda self, part, start=0, end=-1: method(self, part, start, end if end >= 0 else len(self) + end + 1)
 
 
 def text_of(value: Any) -> str:
-    """As PyTorch's C++ prints it."""
+    """Formats a value as PyTorch's C++ prints it."""
     if isinstance(value, float):
         is_whole = value.is_integer() and abs(value) < 1e10
         return f"{value:.0f}." if is_whole else f"{value:.17g}"
     if isinstance(value, list):
-        return f"[{_join(', ', [*map(text_of, value)])}]"
+        return f"[{_join(', ', [text_of(item) for item in value])}]"
     if isinstance(value, tuple):
-        return f"({_join(', ', [*map(text_of, value)])}{',' * (len(value) == 1)})"
+        items = _join(", ", [text_of(item) for item in value])
+        return f"({items},)" if len(value) == 1 else f"({items})"
     if isinstance(value, dict):
-        return f"{{{_join(', ', [f'{text_of(key)}: {text_of(item)}' for key, item in value.items()])}}}"
+        pairs = [f"{text_of(key)}: {text_of(item)}" for key, item in value.items()]
+        return "{" + _join(", ", pairs) + "}"
     if value is None or isinstance(value, int | str):
         return str(value)
     raise TypeError(f"a {type(value).__name__} cannot be turned into text")
@@ -90,7 +93,7 @@ def _multiply(a: Any, b: Any) -> Any:
 
 
 def _in_c(function: Callable[..., Any]) -> Callable[..., float]:
-    """Where Python raises an exception, C gives an infinity or NaN."""
+    """Wraps a numpy function of two floats to give an infinity or NaN, as C does, where Python would raise."""
 
     def compute(a: float, b: float) -> float:
         with np.errstate(all="ignore"):

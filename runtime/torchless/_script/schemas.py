@@ -1,4 +1,4 @@
-"""Between a method's schema and flat lists of tagged values."""
+"""Converts between the arguments and results in a method's schema and the flat lists of values that callers use."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -23,11 +23,14 @@ _TAGS: dict[str, str | None] = {
     "number": None,
     "Scalar": None,
 }
-_ONES: dict[str | None, Any] = {"Int": 1, "Double": 1.0, "Bool": True, "String": "", None: 1}
+_PLACEHOLDERS: dict[str | None, Any] = {"Int": 1, "Double": 1.0, "Bool": True, "String": "", None: 1}
 
 
 def inputs_of(function: Function) -> tuple[list[Spec], str | None]:
-    """Also says why, if the method cannot be called. An argument that cannot be tagged is left at its default."""
+    """Returns the method's flat inputs, and the reason why it cannot be called, if there is one.
+
+    An argument that cannot be written as a tagged value is left at its default.
+    """
     specs: list[Spec] = []
     for parameter in function.parameters[1:]:
         kind = parse(parameter.type)
@@ -37,7 +40,7 @@ def inputs_of(function: Function) -> tuple[list[Spec], str | None]:
             return [], f"its argument {parameter.name} is a {parameter.type}, which cannot be written as a tagged value"
         defaults = iter(_default_leaves(parameter) if parts else ())
         for name, tag, nullable in parts or ():
-            value = next(defaults, None if nullable else _ONES.get(tag))
+            value = next(defaults, None if nullable else _PLACEHOLDERS.get(tag))
             value = None if isinstance(value, Tensor) else value
             specs.append(Spec(name, tag, value=value, nullable=nullable, has_default=has_default))
     return specs, None
@@ -51,14 +54,16 @@ def _default_leaves(parameter: Parameter) -> list[Any]:
 
 
 def outputs_of(function: Function) -> list[Spec] | None:
-    """None if their number is only known once it has run."""
+    """Returns the method's flat outputs, or None if their number is only known once it has run."""
     kind = parse(function.returns)
-    if (parts := _specs("", kind)) is None or _has_optional_tuple(kind):
+    parts = _specs("", kind)
+    if parts is None or _has_optional_tuple(kind):
         return None
     return [Spec(f"output_{index}", tag, nullable=nullable) for index, (_, tag, nullable) in enumerate(parts)]
 
 
 def _specs(name: str, kind: Annotation, nullable: bool = False) -> list[tuple[str, str | None, bool]] | None:
+    """The name, tag and nullability of each leaf of a type, or None if it cannot be written as tagged values."""
     if kind.name == "Optional":
         return _specs(name, kind.items[0], nullable=True)
     if kind.name != "Tuple":
@@ -72,14 +77,14 @@ def _has_optional_tuple(kind: Annotation) -> bool:
 
 
 def arguments(function: Function, inputs: Sequence[Value]) -> list[Any]:
-    """`inputs` have been checked against `inputs_of`."""
+    """Builds the method's arguments from flat inputs, which have been checked against `inputs_of`."""
     stack = []
     position = 0
     for parameter in function.parameters[1:]:
         kind = parse(parameter.type)
         count = len(_specs("", kind) or ())
         given = inputs[position : position + count]
-        position = position + count
+        position += count
         if 0 < len(given) < count:
             raise InvalidArgumentError(f"{parameter.name} is {count} inputs, but only {len(given)} of them were given")
         stack.append(_assembled(parameter, kind, list(given)) if given else _adopted(parameter.default))
@@ -87,10 +92,11 @@ def arguments(function: Function, inputs: Sequence[Value]) -> list[Any]:
 
 
 def flat_inputs(function: Function, given: Sequence[Any]) -> list[Any]:
-    """The inverse of `arguments`, for a bundled set."""
+    """Flattens one set of bundled arguments. It is the inverse of `arguments`."""
     inputs: list[Any] = []
     for parameter, value in zip(function.parameters[1:], given, strict=False):
-        if (specs := _specs("", parse(parameter.type))) is not None:
+        specs = _specs("", parse(parameter.type))
+        if specs is not None:
             inputs += [None] * len(specs) if value is None else leaves(value)
         elif value != parameter.default:
             raise InvalidArgumentError(f"its {parameter.name} cannot be written as a tagged value")
@@ -117,11 +123,13 @@ def _adopted(value: Any) -> Any:
         return type(value)(map(_adopted, value))
     if isinstance(value, dict):
         return {_adopted(key): _adopted(item) for key, item in value.items()}
-    return Tensor.of(value.data) if isinstance(value, Weight) else narrowed(value) if isinstance(value, str) else value
+    if isinstance(value, Weight):
+        return Tensor.of(value.data)
+    return narrowed(value) if isinstance(value, str) else value
 
 
 def leaves(value: Any) -> list[Any]:
-    """In pytree order."""
+    """The tensors and scalars in a nested value, in pytree order."""
     found: list[Any] = []
     for leaf in _walk(value):
         found.append(leaf)
@@ -133,7 +141,9 @@ def _walk(value: Any) -> Iterator[Any]:
     if isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _walk(item)
-    elif isinstance(value, Tensor | Varying) or type(value) in SCALAR_TAGS:
-        yield float(value) if isinstance(value, Varying) else widened(value) if isinstance(value, str) else value
+    elif isinstance(value, Varying):
+        yield float(value)
+    elif isinstance(value, Tensor) or type(value) in SCALAR_TAGS:
+        yield widened(value) if isinstance(value, str) else value
     else:
         raise InvalidArgumentError(f"a {type(value).__name__} cannot be written as a tagged value")

@@ -1,4 +1,4 @@
-"""The tensor operators that have been called and have yet to run."""
+"""A code segment: the tensor operators that the bytecode has called, and that have yet to run as one graph."""
 
 import weakref
 from collections.abc import Sequence
@@ -9,7 +9,10 @@ from torchless._script.values import Memory, Recipe, Tensor
 
 
 class Segment:
-    """It holds no tensor, so whatever the bytecode has dropped by the end is never computed as an output."""
+    """Collects operators into a `Plan`.
+
+    It refers to results only weakly, so one that the bytecode has dropped never becomes an output of the graph.
+    """
 
     def __init__(self) -> None:
         self.nodes: list[tuple[Kernel, tuple[int, ...]]] = []
@@ -20,10 +23,11 @@ class Segment:
         self._pending: dict[int, weakref.ref[Memory]] = {}
 
     def add(self, kernel: Kernel, operands: Sequence[Tensor]) -> int:
-        """Returns the number of the node's first result."""
+        """Appends a node, and returns the number of its first result."""
         return self._add(kernel, tuple([self._number(operand) for operand in operands]))
 
     def define(self, memory: Memory, number: int) -> None:
+        """Notes that the result with this number is the value of `memory`."""
         self._numbers[memory.serial, ()] = number
         self.invalidate(memory)
 
@@ -33,6 +37,7 @@ class Segment:
         self._pending[memory.serial] = weakref.ref(memory)
 
     def live(self) -> list[Memory]:
+        """The memories that this segment computes or writes to, and that are still in use."""
         return [memory for reference in self._pending.values() if (memory := reference()) is not None]
 
     def plan(self, outputs: Sequence[Tensor]) -> Plan:
@@ -45,12 +50,13 @@ class Segment:
         return self._results - len(kernel.results)
 
     def _number(self, tensor: Tensor) -> int:
-        """A view is taken here, when it is first used."""
+        """The tensor's number in the plan. On its first use, this adds its input and the nodes that take its view."""
         memory = tensor.memory
         recipe = tensor.recipe
         numbers = self._numbers
         serial = memory.serial
-        if (number := numbers.get((serial, recipe))) is not None:
+        number = numbers.get((serial, recipe))
+        if number is not None:
             return number
         if (serial, ()) not in numbers:
             self._inputs.append((memory.type, memory.weight))

@@ -37,7 +37,10 @@ def _quantized_layers(
     batch_first: bool,
 ) -> Several:
     if isinstance(params[0][0].weight, Tensor):
-        weights = [w for pair in params for w in (*(as_half(call, p.weight) for p in pair), *(p.bias for p in pair))]
+        weights: list[Tensor | None] = []
+        for pair in params:
+            weights += [as_half(call, linear.weight) for linear in pair]
+            weights += [linear.bias for linear in pair]
         options = True, num_layers, dropout, train, bidirectional, batch_first
         return Several(call.compute(f"aten.{kind}.input", [input, hx, weights, *options]))
     layers = [[[p.weight.levels, p.weight.scale, p.weight.zero_point, p.bias] for p in pair] for pair in params]
@@ -112,7 +115,7 @@ def _packed_layers(
     train: bool,
     bidirectional: bool,
 ) -> Several:
-    """The sequences of each length go through the layers together."""
+    """Runs recurrent layers on a packed sequence, as one batch for each distinct length."""
     places = _places(call.read(batch_sizes)[0])
     lengths = (places >= 0).sum(axis=0)
     parts = []
@@ -171,7 +174,9 @@ def to_padded(call: CallContext, self: Nested, padding: float, output_size: list
     mask = apply(call, "aten.unsqueeze.default", self.is_padding, -1)
     result = call("aten.masked_fill.Scalar", self.padded, mask, padding)
     if output_size is None:
-        return apply(call, "aten.narrow.default", result, 1, 0, int((~call.read(self.is_padding)[0]).sum(axis=1).max()))
+        (is_padding,) = call.read(self.is_padding)
+        longest = int((~is_padding).sum(axis=1).max())
+        return apply(call, "aten.narrow.default", result, 1, 0, longest)
     if tuple(output_size) != self.shape:
         raise ValueError("padding to another size than the original is not supported")
     return result

@@ -21,10 +21,11 @@ class State:
     module: ScriptObject
     constants: dict[str, list[Any]]
     ids: Collection[int] = ()
-    """Of everything in it that could be changed."""
+    """The `id` of every object in the state that a call could change."""
 
     @classmethod
     def load(cls, bytecode: Bytecode, interpreter: Interpreter, call: CallContext) -> "State":
+        """Builds the module's objects from the file, running each `__setstate__`."""
         constants: dict[str, list[Any]] = {}
 
         def convert(value: Any) -> Any:
@@ -37,10 +38,12 @@ class State:
             state = loader(value.state)
             if value.type.startswith(packed.CLASSES):
                 return packed.unpacked(call, value.type, state)
-            if (name := f"{value.type}.__setstate__") not in bytecode.functions:
+            name = f"{value.type}.__setstate__"
+            if name not in bytecode.functions:
                 require(isinstance(state, dict), f"an object of {value.type} has neither attributes nor a __setstate__")
                 return ScriptObject(value.type, list(state.values()), tuple(value.state))
-            interpreter.run(call, constants, name, [instance := ScriptObject(value.type), state])
+            instance = ScriptObject(value.type)
+            interpreter.run(call, constants, name, [instance, state])
             return instance
 
         loader = _Rebuilder(convert, narrowed)
@@ -51,20 +54,21 @@ class State:
         return state.copy(call)
 
     def copy(self, call: CallContext) -> "State":
-        """Shares every array. `call` is the one that had it last, or will have it next."""
+        """Copies the objects, and shares the arrays. `call` has just used this state, or is about to use the copy."""
 
         def convert(value: Any) -> Any:
             if isinstance(value, Memory):
                 call.require_certain(value)
-                twin = copy.copy(value)
-                twin.serial = next(clock)
-                return twin
+                memory = copy.copy(value)
+                memory.serial = next(clock)
+                return memory
             if isinstance(value, Tensor):
                 return replace(value, memory=copier(value.memory))
             if isinstance(value, ScriptObject):
-                twin_instance = copier.made[id(value)] = replace(value)  # its slots may lead back to it
-                twin_instance.slots = copier(value.slots)
-                return twin_instance
+                instance = replace(value)
+                copier.made[id(value)] = instance  # before its slots, which may lead back to it
+                instance.slots = copier(value.slots)
+                return instance
             return value
 
         copier = _Rebuilder(convert)
@@ -82,7 +86,7 @@ class State:
 
 
 class _Rebuilder:
-    """Copies containers, and converts whatever else is in them. What was one object stays one."""
+    """Copies containers, and converts whatever else is in them. An object that is met twice is rebuilt once."""
 
     def __init__(self, convert: Callable[[Any], Any], convert_text: Callable[[str], str] = str) -> None:
         self._convert = convert
@@ -94,7 +98,8 @@ class _Rebuilder:
             return value
         if type(value) is str:
             return self._convert_text(value)
-        if (key := id(value)) in self.made:
+        key = id(value)
+        if key in self.made:
             return self.made[key]
         if isinstance(value, list):
             self.made[key] = []

@@ -5,14 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from torchless._core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, from_scalar_type, scalar_type
+from torchless._core.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INT64,
+    QUANTIZED_SCALAR_TYPES,
+    from_scalar_type,
+    scalar_type,
+)
 from torchless._script import aten
 from torchless._script.call import CallContext, is_row_major
 from torchless._script.registry import implements
 from torchless._script.scalars import require_room
 from torchless._script.values import Several, Tensor, Varying
 
-_QUANTIZED_TYPES = {"int8": 12, "uint8": 13, "int32": 14}
+_QUANTIZED_CODES = {dtype.name: code for code, dtype in QUANTIZED_SCALAR_TYPES.items()}
 _PRESERVE_FORMAT = 1
 _INTERPOLATIONS = {"nearest": "upsample_nearest", "nearest-exact": "_upsample_nearest_exact"}
 
@@ -40,7 +49,7 @@ implements(
 
 @implements("prim::dtype")
 def dtype_of(call: CallContext, self: Tensor) -> int:
-    return _QUANTIZED_TYPES[self.quantization.dtype] if self.quantization else scalar_type(self.dtype)
+    return _QUANTIZED_CODES[self.quantization.dtype] if self.quantization else scalar_type(self.dtype)
 
 
 @implements("aten::is_contiguous")
@@ -101,7 +110,12 @@ def tolist(call: CallContext, self: Tensor, dims: int, _element_type: int) -> An
 
 @implements("prim::NumToTensor.Scalar", "prim::NumToTensor.bool", "prim::NumToTensor")
 def number_to_tensor(call: CallContext, number: float) -> Tensor:
-    dtype = BOOL if isinstance(number, bool) else INT64 if isinstance(number, int) else FLOAT64
+    if isinstance(number, bool):
+        dtype = BOOL
+    elif isinstance(number, int):
+        dtype = INT64
+    else:
+        dtype = FLOAT64
     return Tensor.of(np.array(number, dtype), is_known=not isinstance(number, Varying))
 
 
@@ -115,7 +129,8 @@ def tensor(
         raise TypeError("a tensor is made of numbers")
     if not array.size and dtype is None:
         raise ValueError("an empty list needs a dtype")
-    wanted = from_scalar_type(dtype) if dtype is not None else FLOAT32 if array.dtype == FLOAT64 else array.dtype
+    inferred = FLOAT32 if array.dtype == FLOAT64 else array.dtype
+    wanted = inferred if dtype is None else from_scalar_type(dtype)
     with np.errstate(all="ignore"):
         return Tensor.of(array.astype(wanted), is_known=not isinstance(data, Varying))
 

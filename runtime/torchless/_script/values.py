@@ -14,11 +14,11 @@ clock = itertools.count()
 
 
 class Varying(float):
-    """A float that came from an input or from a tensor. Graphs take it as an input, so its value compiles nothing."""
+    """A float that came from an input or a tensor. It is an input of graphs, so a new value needs no compiling."""
 
 
 class Several(tuple[Any, ...]):
-    """The results of an operator that does not have exactly one."""
+    """The results of an operator that has none, or more than one. Each is pushed on the stack."""
 
 
 class Memory:
@@ -35,15 +35,16 @@ class Memory:
         self.is_known = False
         """It is one number that follows from sizes and constants alone."""
         self.weight: int | None = None
+        """Its index among the file's weights, until something writes to it."""
         self.born = next(clock)
         self.serial = self.born
-        """What a segment knows it by."""
+        """Identifies it within a segment. It changes when the segment must take the data as a new input."""
         self.family = self.born
-        """Shared by copies that PyTorch might have made views of one another."""
+        """Memories have the same family if they are copies here, but PyTorch might have made them views."""
 
 
 class Quantization(NamedTuple):
-    """The values that a quantised tensor can take."""
+    """A quantised tensor's parameters. Each integer level stands for `(level - zero_point) * scale`."""
 
     scale: float
     zero_point: int
@@ -56,7 +57,7 @@ Recipe: TypeAlias = tuple[tuple[Kernel, int], ...]
 
 @dataclass(eq=False, slots=True)
 class Tensor:
-    """A quantised tensor holds the real numbers that it stands for, and has a `quantization`."""
+    """A view of a memory. A quantised tensor holds the real numbers that it stands for, and has a `quantization`."""
 
     memory: Memory
     type: Operand

@@ -28,7 +28,7 @@ from torchless._script.program import Program, finished
 
 _METAL = ("metal::", "metal_prepack::", "metal_prepack_unet::")
 _BUNDLING = re.compile(r"get_(all|num)_bundled_inputs.*|get_bundled_inputs_.*|_generate_bundled_.*|_inflate_helper_.*")
-# These share a lowering with an overload that has more arguments.
+# These share a lowering with an overload that has more arguments. The key is how many fewer they have.
 _FEWER_ARGUMENTS = {
     1: """round avg_pool1d _convolution.deprecated squeeze squeeze_copy broadcast_to meshgrid scatter.src scatter.value
         norm.ScalarOpt_dim embedding_bag _assert_async _unique""",
@@ -43,7 +43,8 @@ class MobileFile:
 
     def __init__(self, source: Source, jobs: JobRunner) -> None:
         self._jobs = jobs
-        self._bytecode = bytecode = ptl.read(source.program, source.max_bytes)
+        bytecode = ptl.read(source.program, source.max_bytes)
+        self._bytecode = bytecode
         methods = {name: bytecode.methods[name] for name in source.chosen(bytecode.methods)}
         if not methods:
             raise InvalidProgramError("the .ptl file has no methods")
@@ -51,11 +52,11 @@ class MobileFile:
         self.missing: list[Missing] = []
         self._lowered = {op: count for op in used if (count := count_arguments(op)) is not None}
         self._interpreter = Interpreter(bytecode, self._lowered)
-        self.signatures = {name: well_typed(self._signature(name, f)) for name, f in methods.items()}
+        self.signatures = {name: well_typed(self._signature(name, method)) for name, method in methods.items()}
         for function in bytecode.functions.values():
             if function.name.endswith(".__setstate__"):
                 self._check(function, is_needed=True)
-        self.stateful = {name for name, f in methods.items() if any(i.opcode == "SET_ATTR" for i in f.instructions)}
+        self.stateful = {name for name, method in methods.items() if _sets_attributes(method)}
         self.bundled: dict[str, list[Bundle]] = {}
         if not self.missing:
             self._inflate(source)
@@ -63,16 +64,14 @@ class MobileFile:
         require_tensors_within(source.max_bytes, (*bytecode.weights, *inputs))
 
     def save(self, folder: Path, weights: WeightStore, request: Request) -> Manifest:
-        methods = {
-            name: CompiledMethod(
-                signature, Graph(None, (), ()), {}, (*map(weights.bundle, self.bundled.get(name, ())),)
-            )
-            for name, signature in self.signatures.items()
-        }
+        methods = {}
+        for name, signature in self.signatures.items():
+            bundles = tuple(weights.bundle(bundle) for bundle in self.bundled.get(name, ()))
+            methods[name] = CompiledMethod(signature, Graph(None, (), ()), {}, bundles)
         return Manifest(request, self.format, methods, lowered=self._lowered, stateful=tuple(self.stateful))
 
     def _signature(self, name: str, function: Function) -> Signature:
-        (inputs, obstacle) = schemas.inputs_of(function)
+        inputs, obstacle = schemas.inputs_of(function)
         outputs = schemas.outputs_of(function)
         is_helper = bool(_BUNDLING.fullmatch(name))
         calls = (function.operators[x] for opcode, x, _ in function.instructions if opcode in ("OP", "OPN"))
@@ -105,11 +104,12 @@ class MobileFile:
         return tuple(dict.fromkeys(warnings))
 
     def _inflate(self, source: Source) -> None:
-        """Bundled inputs are code, so finding them takes a call. Random ones are drawn here, once."""
+        """Runs the methods that return the bundled inputs. Random inputs are drawn here, once."""
         getters = {name: f"get_all_bundled_inputs_for_{name}" for name in self.signatures}
         if "forward" in getters and getters["forward"] not in self._bytecode.methods:
             getters["forward"] = "get_all_bundled_inputs"
-        if not (getters := {name: getter for name, getter in getters.items() if getter in self._bytecode.methods}):
+        getters = {name: getter for name, getter in getters.items() if getter in self._bytecode.methods}
+        if not getters:
             return
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "program").write_bytes(source.program)
@@ -123,6 +123,10 @@ class MobileFile:
                     warnings = (*signature.warnings, f"its bundled inputs cannot be used: {error}")
                     signature = msgspec.structs.replace(signature, warnings=warnings)
                 self.signatures[name] = signature
+
+
+def _sets_attributes(function: Function) -> bool:
+    return any(instruction.opcode == "SET_ATTR" for instruction in function.instructions)
 
 
 def _bundles(program: Program, signature: Signature, getter: str, jobs: JobRunner) -> list[Bundle]:
@@ -149,9 +153,10 @@ def _with_samples(signature: Signature, bundles: list[Bundle]) -> tuple[Spec, ..
 
 
 def count_arguments(op: str) -> int | None:
-    """How many are in the operator's schema, which bytecode 4 and 5 leave unsaid. None if it has no lowering."""
-    op = (functional_form(op) or (op,))[0]
-    if (lowering := LOWERINGS.get(op)) is None:
+    """The number of arguments in the operator's schema, which bytecode 4 and 5 omit. None if it has no lowering."""
+    op, _ = functional_form(op) or (op, 0)
+    lowering = LOWERINGS.get(op)
+    if lowering is None:
         return None
     name = op.removeprefix("aten.").removesuffix(".default")
     parameters = list(lowering.parameters)
@@ -159,5 +164,9 @@ def count_arguments(op: str) -> int | None:
         return len(parameters) - sum(fewer for fewer, names in _FEWER_ARGUMENTS.items() if name in names.split())
     if parameters[-1] != "dtype" or name.startswith("to."):
         return len(parameters) + 1  # a memory format or a generator
-    # A layout, a device and pinning, and for some a memory format and whether to block.
-    return len(parameters) + 3 + ("_like" in name or name == "empty.memory_format") + 2 * (name == "_to_copy")
+    count = len(parameters) + 3  # layout, device and pin_memory
+    if "_like" in name or name == "empty.memory_format":
+        return count + 1  # memory_format
+    if name == "_to_copy":
+        return count + 2  # non_blocking and memory_format
+    return count

@@ -37,17 +37,17 @@ _MAX_STORED_BYTES = 2**31
 
 
 def infer_types(job: InferTypes) -> Kernel | str:
-    """Traces the operator's lowering alone."""
+    """Traces one operator's lowering to find its results' types. Returns the reason if it refuses the arguments."""
     op = job.op
     pattern = job.pattern
     types = list(operands_in(pattern))
-    name = (functional_form(op) or (op,))[0]
+    name, _ = functional_form(op) or (op, 0)
     try:
         with Builder() as builder:
             lowerer = Lowerer(builder)
             operands = (lowerer.add_input(_value(kind), f"input_{index}") for index, kind in enumerate(types))
             found = call_lowering(name, LOWERINGS[name], filled(pattern, operands), {})
-            tensors = map(to_tensor, [] if found is None else found if isinstance(found, list | tuple) else [found])
+            tensors = map(to_tensor, _as_list(found))
             results = tuple(
                 Operand(tensor.dtype.name, tuple(size if isinstance(size, int) else None for size in tensor.shape))
                 for tensor in tensors
@@ -68,7 +68,8 @@ def compile_segment(job: CompileSegment) -> None:
     target = job.target
     folder = path.parent
     program, bytecode = _opened(folder)
-    traced = trace(functionalize(_region(plan, bytecode))[0], {}, [])
+    region, _ = functionalize(_region(plan, bytecode))
+    traced = trace(region, {}, [])
     if not traced.complete:
         raise UnsupportedError("; ".join(map(str, traced.missing)))
     draft = path.with_name(f"{path.name}.{secrets.token_hex(8)}")  # another process may be doing the same
@@ -84,6 +85,12 @@ def compile_segment(job: CompileSegment) -> None:
         session_for(graph, folder, target)
     draft.write_bytes(msgspec.msgpack.encode(graph))
     draft.replace(path)
+
+
+def _as_list(results: Any) -> list[Any]:
+    if results is None:
+        return []
+    return list(results) if isinstance(results, list | tuple) else [results]
 
 
 def _signature(plan: Plan) -> Signature:
@@ -118,14 +125,15 @@ def _region(plan: Plan, bytecode: Bytecode) -> Region:
     nodes = []
     for index, (kernel, operands) in enumerate(plan.nodes):
         args = filled(kernel.pattern, map(numbered, operands))
-        outputs = [*map(_value, kernel.results)]
+        outputs = [_value(result) for result in kernel.results]
         nodes.append(Node(kernel.op, args, {}, outputs, Instruction(index, kernel.op)))
         results += outputs
-    return Region([value for value in inputs if value.data is None], nodes, [*map(numbered, plan.outputs)])
+    fed = [value for value in inputs if value.data is None]
+    return Region(fed, nodes, [numbered(number) for number in plan.outputs])
 
 
 def _trim(newest: Path) -> None:
-    """Removes the oldest segments, of which a stream of new shapes would otherwise leave no end."""
+    """Removes the oldest segments from the cache entry, which a stream of new shapes would otherwise grow forever."""
     with suppress(FileNotFoundError):  # another process is doing the same
         segments: dict[str, list[Path]] = {}
         for file in sorted(newest.parent.glob("segment-*"), key=lambda file: -file.stat().st_mtime):

@@ -20,7 +20,7 @@ class Annotation:
 
 @functools.lru_cache(maxsize=1024)
 def parse(text: str) -> Annotation:
-    """A named tuple, `Name[NamedTuple, [[field, type], ...]]`, comes out as a plain one."""
+    """Parses a type. A named tuple, `Name[NamedTuple, [[field, type], ...]]`, comes out as a plain tuple."""
     levels: list[list[Annotation]] = [[]]
     names = []
     damaged = f"{text[:80]!r} is not a type"

@@ -22,7 +22,7 @@ class Weight:
 
 @dataclass(frozen=True, eq=False)
 class QuantizedWeight:
-    """With an `axis`, there is a scale and a zero point for each slice along it."""
+    """Integer levels and their parameters. With an `axis`, each slice along it has a scale and a zero point."""
 
     levels: Any
     scale: Any
@@ -66,7 +66,7 @@ class Parameter:
 @dataclass(frozen=True, eq=False)
 class Function:
     name: str
-    """Its class's name, a dot, and its own."""
+    """The qualified name, such as `__torch__.Net.forward`."""
     instructions: Sequence[Instruction]
     operators: Sequence[Operator]
     constants: Sequence[Any]
@@ -90,8 +90,13 @@ class Bytecode:
 
     @property
     def methods(self) -> dict[str, Function]:
-        parts = ((*name.rpartition("."), function) for name, function in self.functions.items())
-        return {name: f for owner, _, name, f in parts if owner == self.module.type and not name.endswith("state__")}
+        """The functions of the module's own class, except `__getstate__` and `__setstate__`."""
+        methods = {}
+        for qualified_name, function in self.functions.items():
+            owner, _, name = qualified_name.rpartition(".")
+            if owner == self.module.type and not name.endswith("state__"):
+                methods[name] = function
+        return methods
 
 
 def require_version(version: int) -> None:

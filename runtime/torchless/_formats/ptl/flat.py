@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from torchless._core.dtypes import INT8, INT32, UINT8, Array, from_scalar_type
+from torchless._core.dtypes import QUANTIZED_SCALAR_TYPES, Array, from_scalar_type
 from torchless._core.errors import InvalidProgramError, UnsupportedError
 from torchless._formats.flatbuffer import Table
 from torchless._formats.limits import MAX_DEPTH, Extent, max_unfolded
@@ -29,7 +29,6 @@ _OPCODES = """OP OPN LOAD MOVE STOREN STORE DROP DROPR LOADC JF JMP LOOP RET WAI
 _KINDS = """None Int Bool Double Complex Tensor String List Tuple Dict Object IntList DoubleList BoolList Device Enum
     Function""".split()
 _NUMBERS = {"Int": "q", "Bool": "?", "Double": "d"}
-_QUANTIZED = {12: INT8, 13: UINT8, 14: INT32}
 _CLASS_WITH_FIELDS = 1
 
 
@@ -38,14 +37,15 @@ def read(data: memoryview) -> Bytecode:
     require_version(root.number(0))
     reader = _Reader(root, max_unfolded(len(data)))
     values = [reader.value(index) for index in range(root.number(11) or len(reader.ivalues))]
-    if not isinstance(module := entry(values, root.number(3), "value"), Object):
+    module = entry(values, root.number(3), "value")
+    if not isinstance(module, Object):
         raise InvalidProgramError("the flatbuffer holds no module")
     functions = {value.name: value for value in values if isinstance(value, Function)}
     return Bytecode(functions, module, reader.weights, root.number(10))
 
 
 class _Reader:
-    """Everything in the file is an index into one table of values."""
+    """Decodes the file's table of values, to which everything else refers by index."""
 
     def __init__(self, root: Table, max_size: int) -> None:
         self.ivalues = root.tables(4)
@@ -60,13 +60,14 @@ class _Reader:
         if index not in self._values:
             require(len(self._open) <= MAX_DEPTH, "its values are nested too deeply, or one contains itself")
             self._open.append(Extent())
-            self._values[index] = self._decode(entry(self.ivalues, index, "value")), self._open.pop()
+            decoded = self._decode(entry(self.ivalues, index, "value"))
+            self._values[index] = decoded, self._open.pop()
         value, extent = self._values[index]
         if self._open:
             self._open[-1].hold([extent], self._max_size)
         return value
 
-    def _several(self, table: Table, slot: int) -> list[Any]:
+    def _values_at(self, table: Table, slot: int) -> list[Any]:
         return [self.value(index) for index in table.numbers(slot)]
 
     def _decode(self, ivalue: Table) -> Any:
@@ -82,11 +83,11 @@ class _Reader:
             case "IntList" | "DoubleList" | "BoolList":
                 return table.numbers(0, _NUMBERS[kind.removesuffix("List")])
             case "List":
-                return self._several(table, 0)
+                return self._values_at(table, 0)
             case "Tuple":
-                return tuple(self._several(table, 0))
+                return tuple(self._values_at(table, 0))
             case "Dict":
-                return _dict(self._several(table, 0), self._several(table, 1))
+                return _dict(self._values_at(table, 0), self._values_at(table, 1))
             case "Enum":
                 return self.value(table.number(1))
             case "Tensor":
@@ -102,12 +103,12 @@ class _Reader:
             raise InvalidProgramError("a quantised tensor has no scales")
         code = table.number(1, "b")
         storage = entry(self._storages, table.number(0), "storage").raw(0)
-        dtype = _QUANTIZED.get(code) or from_scalar_type(code)
+        dtype = QUANTIZED_SCALAR_TYPES.get(code) or from_scalar_type(code)
         layout = table.numbers(3, "i"), table.numbers(4, "i"), table.number(2, "i")
         self.weights.append(strided(storage, dtype, *layout, "a saved tensor"))
         weight = Weight(len(self.weights) - 1, self.weights[-1])
         scheme = table.table(6)
-        if code not in _QUANTIZED or scheme is None:
+        if code not in QUANTIZED_SCALAR_TYPES or scheme is None:
             return weight
         if not scheme.has(3):
             return QuantizedWeight(weight, scheme.number(1, "d"), scheme.number(2, "i"))
@@ -118,11 +119,12 @@ class _Reader:
     def _object(self, table: Table) -> Object:
         kind = entry(self._classes, table.number(0), "class")
         if kind.number(1, "B") == _CLASS_WITH_FIELDS:
-            return Object(kind.string(0), _dict(kind.strings(2), self._several(table, 2)))
+            return Object(kind.string(0), _dict(kind.strings(2), self._values_at(table, 2)))
         return Object(kind.string(0), self.value(table.number(1)))
 
     def _function(self, table: Table) -> Function:
-        if (schema := table.table(6)) is None:
+        schema = table.table(6)
+        if schema is None:
             raise InvalidProgramError(f"{table.string(0)} has no schema")
         returned = schema.tables(1)
         require(len(returned) == 1, f"{table.string(0)} does not have one result")
@@ -130,7 +132,7 @@ class _Reader:
             table.string(0),
             [Instruction(entry(_OPCODES, code, "opcode"), x, n) for code, n, x in table.structs(1, "BxHi")],
             [Operator(op.string(0), op.string(1), op.number(2, "i") if op.has(2) else None) for op in table.tables(2)],
-            self._several(table, 3),
+            self._values_at(table, 3),
             table.strings(4),
             [Parameter(p.string(0), p.string(1), self.value(p.number(2))) for p in schema.tables(0)],
             returned[0].string(1),

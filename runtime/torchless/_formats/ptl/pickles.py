@@ -20,15 +20,13 @@ from torchless._formats.ptl.bytecode import (
     require_version,
 )
 from torchless._formats.source import Int64, malformed_as, require, typed
-from torchless._formats.torch_save import STORAGES, Storage, rebuild_tensor, storage_named
+from torchless._formats.torch_save import QUANTIZED_STORAGES, STORAGES, Storage, rebuild_tensor, storage_named
 from torchless._formats.unpickling import Unpickler, fresh
 
-_NAMES = {name: dtype.name for name, dtype in STORAGES.items()} | {
-    "QUInt8Storage": "uint8",
-    "QInt8Storage": "int8",
-    "QInt32Storage": "int32",
-    **{scheme: scheme for scheme in ("per_tensor_affine", "per_channel_affine", "per_channel_affine_float_qparams")},
-}
+_SCHEMES = ("per_tensor_affine", "per_channel_affine", "per_channel_affine_float_qparams")
+# The globals of `torch` that are read as text: a storage class as its dtype's name, and a scheme as its own.
+_NAMES = {name: dtype.name for name, dtype in (STORAGES | QUANTIZED_STORAGES).items()}
+_NAMES |= {scheme: scheme for scheme in _SCHEMES}
 _CONTAINERS: dict[tuple[str, str], Callable[..., Any]] = {
     ("collections", "OrderedDict"): dict,
     ("torch", "device"): str,
@@ -79,16 +77,15 @@ def read(archive: Archive) -> Bytecode:
         )
     weights: list[Array] = []
     version, *functions = typed(_Unpickler(archive, "bytecode", weights).load(), _NotEmpty, "the bytecode")
-    require_version(version if isinstance(version, int) else 3)  # which began with its first function
+    require_version(version if isinstance(version, int) else 3)  # bytecode 3 does not start with its version
     module = _Unpickler(archive, "data", weights).load()
     if not isinstance(module, Object):
         raise InvalidProgramError("the file's data.pkl holds no module")
     version_text = bytes(archive.read(".data/version" if ".data/version" in archive.entries else "version"))
     with malformed_as("the file's operator version", ValueError):
         operator_version = int(version_text)
-    return Bytecode(
-        {function.name: function for function in map(_function, functions)}, module, weights, operator_version
-    )
+    by_name = {function.name: function for function in map(_function, functions)}
+    return Bytecode(by_name, module, weights, operator_version)
 
 
 def _function(parts: Any) -> Function:
