@@ -13,7 +13,7 @@ from torchless._formats.limits import require_within
 from torchless._formats.source import malformed_as, span
 
 _MACOS_CLUTTER = re.compile(r"(^|/)(__MACOSX/|\._)")
-# Parsed, JSON or a pickle takes up to this many times its size. A small one is nothing beside the compiler itself.
+# Once parsed, JSON or a pickle takes up to this many times its size. Small documents are not counted.
 _PARSED_GROWTH = 32
 _SMALL_DOCUMENT = 2**21
 
@@ -21,7 +21,7 @@ _SMALL_DOCUMENT = 2**21
 class Archive:
     """Entries are named from the folder chosen with `enter`, because that folder's own name is arbitrary.
 
-    What it inflates to, with all the archives `inside` it, must be within `max_bytes`.
+    The inflated entries of this archive and of all the archives inside it must together fit in `max_bytes`.
     """
 
     def __init__(self, data: memoryview, max_bytes: int | None = None, outer: Archive | None = None) -> None:
@@ -55,8 +55,9 @@ class Archive:
         return self._contents[info]
 
     def document(self, name: str) -> bytes:
-        """An entry that is about to be parsed."""
-        if (size := self._info(name).file_size) > _SMALL_DOCUMENT:
+        """Reads an entry that is about to be parsed, unless parsing it could take more than `max_bytes`."""
+        size = self._info(name).file_size
+        if size > _SMALL_DOCUMENT:
             require_within(self._max_bytes, _PARSED_GROWTH * size, f"parsing the archive's entry {name!r}")
         return bytes(self._unpacked(name, self._info(name)))
 
@@ -98,7 +99,8 @@ class _Reader(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = max(0, offset + (0, self._position, len(self._data))[whence])
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: len(self._data)}
+        self._position = max(0, origins[whence] + offset)
         return self._position
 
     def read(self, size: int = -1) -> bytes:

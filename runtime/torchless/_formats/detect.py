@@ -53,10 +53,13 @@ def onnx_companions(program: Path) -> list[Path]:
                     names.add(window[match.end() : match.end() + length])
     locations = [Path(os.fsdecode(name)) for name in sorted(names) if b"\0" not in name]
     paths = [program.parent / name for name in locations if not name.is_absolute() and ".." not in name.parts]
-    files = filter(os.path.isfile, paths)  # unlike pathlib's, this takes a name that is too long
+    files = filter(os.path.isfile, paths)  # `Path.is_file` would raise on a name that is too long
     return [path for path in files if path.resolve().is_relative_to(program.parent.resolve())]
 
 
 def _is_onnx(head: bytes) -> bool:
-    """A ModelProto starts with its IR version. That is never 0, unlike the next byte of a flatbuffer that starts so."""
+    """Whether a file starts as a ModelProto does, with its IR version.
+
+    A flatbuffer may have the same first byte, but its second is then 0, which an IR version never is.
+    """
     return head.startswith(b"\x08") and head[1:2] != b"\0"

@@ -27,7 +27,7 @@ class _Allowance:
 
 
 class Table:
-    """Types are spelled as `struct` does. An absent field reads as zero, empty or None."""
+    """A flatbuffer table. A `kind` is a format character of `struct`. An absent field reads as zero, empty or None."""
 
     def __init__(self, data: memoryview, position: int, allowance: _Allowance) -> None:
         self._data = data
@@ -82,7 +82,10 @@ class Table:
         return [number for (number,) in self.structs(slot, kind)]
 
     def structs(self, slot: int, layout: str) -> list[tuple[Any, ...]]:
-        """Not an iterator: Python 3.11 crashes if it collects the memoryview first, as it may from a traceback."""
+        """Reads a vector of structs.
+
+        It returns a list, since Python 3.11 crashes if it collects a memoryview before an iterator over it.
+        """
         data = self._allowance.spend(self.raw(slot, struct.calcsize(f"<{layout}")))
         return list(struct.iter_unpack(f"<{layout}", data))
 

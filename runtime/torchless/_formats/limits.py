@@ -1,4 +1,4 @@
-"""A few bytes of a file can stand for any amount of memory. These refuse it before it is allocated."""
+"""Limits on the memory that a file asks for, checked before it is allocated: a few bytes can declare any amount."""
 
 from __future__ import annotations
 
@@ -25,23 +25,27 @@ def require_tensors_within(max_bytes: int | None, values: Iterable[object]) -> N
 
 
 def identity(tensor: Array) -> object:
-    """Equal for tensors that are the same elements of the same memory."""
+    """A key that is equal for tensors that are the same elements of the same memory."""
     return (np.lib.array_utils.byte_bounds(tensor), tensor.dtype, tensor.shape, tensor.strides)
 
 
 def max_unfolded(nbytes: int) -> int:
-    """How much `nbytes` of a file may come to once each reference to a shared part is followed."""
+    """The most that a file of `nbytes` may expand to when every reference to a shared part is followed."""
     return 16 * nbytes + 2**20
 
 
 @dataclass(slots=True)
 class Extent:
-    """Of a value with everything in it. Hashing a deep tuple crashes Python, and walking shared parts may never end."""
+    """The size and depth of a nested value.
+
+    Both are limited, because hashing a deep tuple crashes Python, and walking shared parts may never end.
+    """
 
     size: int = 1
     depth: int = 0
 
     def hold(self, parts: Iterable[Extent], max_size: int) -> None:
+        """Adds the extents of values that this one contains, and raises if it is then too deep or too large."""
         for part in parts:
             self.size += part.size
             self.depth = max(self.depth, part.depth + 1)

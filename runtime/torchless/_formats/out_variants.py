@@ -1,4 +1,4 @@
-"""From an operator that writes to `out` arguments to the one that returns the same results."""
+"""Maps an operator that writes to `out` arguments to the one that returns the same results."""
 
 import re
 

@@ -24,7 +24,7 @@ def leaf_paths(treespec: str, named_tuples: Mapping[str, Any] | None = None) -> 
 
 
 def names(paths: Sequence[Path], count: int, prefix: str) -> list[str]:
-    """`logits` or `extra.pair.0` where a key leads to the leaf, and `{prefix}_2` where only positions do."""
+    """Names each leaf: `logits` or `extra.pair.0` if its path has a key, and `{prefix}_2` if it has only positions."""
     named = [".".join(map(str, path)) if any(isinstance(key, str) for key in path) else "" for path in paths]
     if len(named) != count:
         named = [""] * count
@@ -32,6 +32,7 @@ def names(paths: Sequence[Path], count: int, prefix: str) -> list[str]:
 
 
 def unique(names: Sequence[str]) -> list[str]:
+    """Returns the names as they are, or if any is repeated, each with its position appended."""
     return list(names) if len(set(names)) == len(names) else [f"{name}_{index}" for index, name in enumerate(names)]
 
 
@@ -56,9 +57,8 @@ def _keys(context: Any, count: int, named_tuples: Mapping[str, Any]) -> Sequence
         context = named_tuples[context]["field_names"]
     elif isinstance(context, str) and context.startswith("["):
         context = _decoded(context, Any)
-    if (
-        isinstance(context, list) and context and isinstance(context[0], list)
-    ):  # a dataclass: (fields, those set to None)
+    if isinstance(context, list) and context and isinstance(context[0], list):
+        # A dataclass lists its fields, and then those that are set to None.
         context = context[0]
     is_keys = isinstance(context, list) and len(context) == count and all(isinstance(k, str | int) for k in context)
     return context if is_keys else range(count)

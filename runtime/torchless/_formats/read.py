@@ -21,7 +21,7 @@ def read_program(source: Source) -> Program:
 
 
 def _require_room(program: Program, max_bytes: int | None) -> None:
-    """A reader makes only views, so none of this has been allocated yet."""
+    """Refuses a program that needs more than `max_bytes`. Readers make only views, so nothing is allocated yet."""
     held: list[object] = []
     for name, method in program.methods.items():
         planned = method.signature.memory_planned_buffer_sizes or ()

@@ -1,6 +1,6 @@
-"""What the compiler takes for granted in a reader's graph, and only a damaged file would break.
+"""Checks what the compiler takes for granted in a reader's graph, and only a damaged file would break.
 
-An operator's other arguments are for its lowering to judge.
+An operator's other arguments are checked by its lowering.
 """
 
 from torchless._formats.source import require
@@ -12,15 +12,16 @@ _VIEWS = aliasing.RESHAPING_VIEWS | aliasing.OTHER_VIEWS | aliasing.RESHAPES | a
 
 def require_sound(body: Region) -> None:
     for node in body.walk():
+        form = aliasing.functional_form(node.op)
         if node.op == COND:
             _require_sound_cond(node)
         elif node.op == LOOP:
             _require_sound_loop(node)
-        elif (form := aliasing.functional_form(node.op)) is not None:
-            require(
-                isinstance(node.argument(form[1], "cache"), Value), f"{node.op} writes to something that is no tensor"
-            )
-            require(node.outputs or aliasing.name_of(form[0]) not in aliasing.RESTRIDING, f"{node.op} has no result")
+        elif form is not None:
+            functional, written_position = form
+            target = node.argument(written_position, "cache")
+            require(isinstance(target, Value), f"{node.op} writes to something that is no tensor")
+            require(node.outputs or aliasing.name_of(functional) not in aliasing.RESTRIDING, f"{node.op} has no result")
         elif aliasing.name_of(node.op) in _VIEWS:
             _require_sound_view(node)
 

@@ -1,4 +1,4 @@
-"""The bytes of a program and of its data files."""
+"""The bytes of a program and of its data files, and the checks with which every reader takes them apart."""
 
 import math
 import mmap
@@ -25,7 +25,7 @@ _Item = TypeVar("_Item")
 class Source:
     program: memoryview
     data: dict[str, memoryview]
-    """By file name."""
+    """The contents of each data file, by its name."""
     model_name: str | None = None
     methods: Sequence[str] | None = None
     max_bytes: int | None = None
@@ -33,7 +33,8 @@ class Source:
 
     def chosen(self, available: Collection[str]) -> list[str]:
         """The methods to read, out of those that the file has."""
-        if unknown := [name for name in self.methods or () if name not in available]:
+        unknown = [name for name in self.methods or () if name not in available]
+        if unknown:
             raise NotFoundError(f"the program has no method {', '.join(map(repr, unknown))}; it has {list(available)}")
         return [name for name in available if not self.methods or name in self.methods]
 
@@ -44,6 +45,7 @@ def mapped(path: Path) -> memoryview:
 
 
 def span(data: memoryview, offset: int, size: int, what: str) -> memoryview:
+    """The `size` bytes at `offset`, which must lie within `data`. `what` names them in the error."""
     if offset < 0 or size < 0 or offset + size > len(data):
         raise InvalidProgramError(f"{what} ends at byte {offset + size}, but there are {len(data)}; is it truncated?")
     return data[offset : offset + size]
@@ -66,7 +68,7 @@ def strided(
 
 
 def require_addressable(sizes: Sequence[int], dtype: DType, what: str) -> None:
-    """numpy refuses a shape whose bytes would overflow, even for an array that is empty or that repeats one element."""
+    """Refuses a shape whose size in bytes would overflow, as numpy does even for an empty or broadcast array."""
     if len(sizes) > MAX_RANK or min(sizes, default=0) < 0 or math.prod(filter(None, sizes)) * dtype.itemsize >= 2**63:
         raise InvalidProgramError(f"the file is damaged: {what} has the sizes {list(sizes[: MAX_RANK + 1])}")
 
@@ -85,7 +87,7 @@ def require(condition: object, problem: str) -> None:
 
 @contextmanager
 def malformed_as(what: str, *kinds: type[Exception]) -> Iterator[None]:
-    """Goes around a call of a library's parser, whose ways of refusing its input are `kinds`.
+    """Reports the exceptions `kinds`, with which a library's parser refuses its input, as a damaged file.
 
     It must not go around code of ours, where the same exceptions would be our bugs.
     """
@@ -104,6 +106,6 @@ def typed(value: object, kind: Any, what: str, strict: bool = True) -> Any:
 
 
 def well_typed(signature: Signature) -> Signature:
-    """A reader passes on names and numbers as it finds them. This raises unless the cache can store and read them."""
+    """Checks that the cache can store and read a signature, whose names and numbers come unchecked from a file."""
     with malformed_as("a method's signature", msgspec.ValidationError, OverflowError, UnicodeError):
         return msgspec.msgpack.decode(msgspec.msgpack.encode(signature), type=Signature)

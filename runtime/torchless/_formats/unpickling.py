@@ -1,4 +1,4 @@
-"""What both kinds of pickle share. Python's unpickler trusts its input, so the opcodes are looked over first."""
+"""The unpickler for `torch.save` and mobile files. Python's own trusts its input, so the opcodes are checked first."""
 
 import inspect
 import io
@@ -23,7 +23,7 @@ _UNDERFLOW = "a pickle takes more values than it has made"
 
 
 class Unpickler(pickle.Unpickler):
-    """A subclass says which globals there are."""
+    """Checks a pickle before it loads it. A subclass's `find_class` says which globals are allowed."""
 
     def __init__(self, data: bytes) -> None:
         super().__init__(io.BytesIO(_checked(data)))
@@ -38,7 +38,7 @@ class Unpickler(pickle.Unpickler):
 
 
 def fresh(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function for a pickle to call. It is a new object, since the opcode BUILD may scribble on it."""
+    """Wraps a function for a pickle to call. The wrapper is new each time, since BUILD may set its attributes."""
 
     def call(*arguments: Any) -> Any:
         if isinstance(function, type):
@@ -58,7 +58,10 @@ class _Item(Extent):
 
 
 def _checked(data: bytes) -> bytearray:
-    """Runs the pickle on the extents of its values. `levels` is its stack, cut at each mark."""
+    """Simulates the pickle, tracking only the size and depth of each value, and returns bytes that are safe to load.
+
+    `levels` is the pickle's stack, split at each MARK.
+    """
     checked = bytearray(data)
     max_size = max_unfolded(len(data))
     levels: list[list[_Item]] = [[]]
@@ -100,6 +103,7 @@ def _encoded(text: str) -> bytes:
 
 
 def _combine(opcode: pickletools.OpcodeInfo, levels: list[list[_Item]], max_size: int) -> None:
+    """Simulates an opcode that takes values from the stack, to build a container or add to one."""
     if pickletools.markobject in opcode.stack_before:
         require(len(levels) > 1, _UNDERFLOW)
         parts = levels.pop()

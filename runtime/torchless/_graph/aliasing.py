@@ -83,13 +83,16 @@ def viewed(node: Node, index: int) -> Value | None:
 
 
 def is_same_tensor(node: Node, view: Value, parent: Value) -> bool:
-    """Whether `node` gave back its very argument, so that transposing one in place transposes both."""
+    """Whether `node` returned the argument itself and not a view, so that transposing one in place transposes both."""
     passes = name_of(node.op) in CONVERSIONS | DROPOUTS | _PASS_THROUGH
     return passes and layout_of(view) is not None and view.type == parent.type
 
 
 def require_certain(node: Node) -> None:
-    """Refuses a maybe-view whose file does not record enough to tell. Only asked when the answer matters."""
+    """Refuses a reshape or a conversion if the file does not record enough to tell whether it copies.
+
+    It is only called when the memory is written to, since otherwise the answer does not matter.
+    """
     if name_of(node.op) not in RESHAPES | CONVERSIONS:
         return
     ends = node.args[0], node.outputs[0]
@@ -103,18 +106,25 @@ def layout_of(value: Value) -> Layout | None:
 
 
 def is_row_major(value: Value) -> bool:
-    """Whether its elements fill the start of its storage in order, as they do when the file records no strides."""
+    """Whether a tensor's elements fill the start of its storage in order. Without recorded strides, they do."""
     layout = layout_of(value)
-    return layout is None or (not layout.offset and [stride for _, stride in _runs(layout)] in ([], [1]))
+    if layout is None:
+        return True
+    strides = [stride for _, stride in _runs(layout)]
+    return not layout.offset and strides in ([], [1])
 
 
 def _sums(equation: str) -> bool:
-    taken, arrow, given = equation.replace(" ", "").partition("->")
-    letters = taken.replace(".", "")
-    return set(taken) != set(given) if arrow else len(set(letters)) < len(letters)
+    """Whether an einsum equation of one operand sums over any dimension."""
+    operand, arrow, result = equation.replace(" ", "").partition("->")
+    if arrow:
+        return set(operand) != set(result)
+    letters = operand.replace(".", "")
+    return len(set(letters)) < len(letters)
 
 
 def _copies(node: Node) -> bool:
+    """Whether a reshape, conversion or dropout is known to give new memory."""
     name = name_of(node.op)
     before = node.args[0].type
     after = node.outputs[0].type

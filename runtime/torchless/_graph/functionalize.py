@@ -37,7 +37,7 @@ class _View:
     parent: Value
     owner: Value
     node: Node
-    """How it was taken, with arguments as they stood then."""
+    """The call that took the view, with its arguments as they stood then."""
     index: int
     source: Value
     """The argument of `node` that stood for `parent`."""
@@ -55,8 +55,11 @@ class _Rewriter:
     ) -> None:
         self.views = views
         self.latest = latest
+        """The value that now stands for each tensor that has been written to, or taken again."""
         self.taken_from = taken_from
+        """For each view, its owner's value when the view was last taken."""
         self.renamed = renamed
+        """Values that are only another name for a tensor, such as the result of an in-place operator."""
         self.written: dict[Value, None] = {}
         self.nodes: list[Node] = []
         self.instruction = Instruction(0, "")
@@ -68,28 +71,32 @@ class _Rewriter:
                 self._visit(node.mapped(self._canonical))
             except UnsupportedError as error:
                 self.nodes.append(Node(REFUSED, [str(error)], {}, node.outputs, self.instruction))
-        return Region(
-            list(region.inputs), self.nodes, map_values(region.outputs, lambda v: self._read(self._canonical(v)))
-        )
+        outputs = map_values(region.outputs, lambda value: self._read(self._canonical(value)))
+        return Region(list(region.inputs), self.nodes, outputs)
 
     def _visit(self, node: Node) -> None:
+        form = aliasing.functional_form(node.op)
         if node.op == COND:
             self._cond(node)
         elif node.op == LOOP:
             self._loop(node)
         elif node.op == "llama.sdpa_with_kv_cache.default":
             self._update_and_attend(node)
-        elif (form := aliasing.functional_form(node.op)) is None:
+        elif form is None:
             self._call(node)
-        elif aliasing.name_of(form[0]) in aliasing.RESTRIDING:
-            if node.args[0].data is not None and form[0] != "aten.detach.default":
+        else:
+            self._in_place(node, *form)
+
+    def _in_place(self, node: Node, functional: str, written_position: int) -> None:
+        if aliasing.name_of(functional) in aliasing.RESTRIDING:
+            if node.args[0].data is not None and functional != "aten.detach.default":
                 raise UnsupportedError(f"{node.op} would change the shape of the buffer {node.args[0].name}")
-            self._call(replace(node, op=form[0]))
+            self._call(replace(node, op=functional))
             self.renamed[node.args[0]] = node.outputs[0]
         else:
-            target: Value = node.argument(form[1], "cache")
+            target: Value = node.argument(written_position, "cache")
             result = target.like()
-            self.nodes.append(replace(node.mapped(self._read), op=form[0], outputs=[result], casts=True))
+            self.nodes.append(replace(node.mapped(self._read), op=functional, outputs=[result], casts=True))
             self._write(target, result)
             self.renamed |= dict.fromkeys(node.outputs, target)
 
@@ -120,6 +127,7 @@ class _Rewriter:
         return self.views[value].owner if value in self.views else value
 
     def _read(self, value: Value) -> Value:
+        """The current value of a tensor. A view whose owner has changed is first taken again."""
         view = self.views.get(value)
         if view is not None and self.taken_from[value] is not self._read(view.owner):
             self.latest[value] = self._take(view, self._read(view.parent), typed=True)
@@ -135,6 +143,7 @@ class _Rewriter:
         return outputs[view.index]
 
     def _write(self, target: Value, new: Value) -> None:
+        """Gives `target` a new value, and carries it back through each view to the tensor that owns the memory."""
         while (view := self.views.get(target)) is not None:
             target = view.parent
             new = self._put_back(view, new)
@@ -153,7 +162,7 @@ class _Rewriter:
             return self._emit("aten.reshape_as.default", [new, old], old.like())
         if name in ("select", "slice"):
             return self._emit(f"aten.{name}_scatter.default", [old, new, *call.args[1:]], old.like(), call.kwargs)
-        # Any view of a tensor of positions says where each of its elements belongs.
+        # Taking the same view of a tensor of positions shows where each element of the view belongs.
         positions = self._emit("torchless.positions.default", [old], Value("positions"))
         return self._emit("aten.put.default", [old, self._take(view, positions, typed=False), new], old.like())
 
@@ -172,9 +181,14 @@ class _Rewriter:
             return node
         order = sorted(range(len(layout.sizes)), key=lambda axis: -layout.strides[axis])
         sizes = [layout.sizes[axis] for axis in order]
-        dense = all(sizes[i] == 1 or layout.strides[a] == math.prod(sizes[i + 1 :]) for i, a in enumerate(order))
+        dense = all(
+            sizes[place] == 1 or layout.strides[axis] == math.prod(sizes[place + 1 :])
+            for place, axis in enumerate(order)
+        )
         offset = node.argument(3, "storage_offset")
-        if layout.offset or not (dense or 0 in sizes) or (offset is None and seen.offset and _varies(owner.type)):
+        fills_storage = not layout.offset and (dense or 0 in sizes)
+        offset_varies = offset is None and seen.offset and _varies(owner.type)
+        if not fills_storage or offset_varies:
             raise UnsupportedError(f"{node.op} of a tensor that does not fill its storage, or at a varying offset")
         storage = Value(owner.name)
         self._call(Node("aten.permute.default", [owner, order], {}, [storage], self.instruction))
@@ -201,7 +215,7 @@ class _Rewriter:
         self._write(variance, updated[1])
 
     def _update_and_attend(self, node: Node) -> None:
-        """An older operator that does the work of three."""
+        """Splits `sdpa_with_kv_cache`, an older operator, into two cache updates and an attention."""
         query, key, value, keys, values, start, _, *options = [*node.args, *node.kwargs.values()]
         for rows, cache in ((key, keys), (value, values)):
             self._visit(Node("llama.update_cache.default", [rows, cache, start], {}, [], self.instruction))

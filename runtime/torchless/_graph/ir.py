@@ -44,9 +44,9 @@ class TensorType:
     shape: tuple[Dim, ...]
     layout: Layout | None = None
     contiguous: bool = False
-    """It is known to be, although it has no layout because its sizes depend on data."""
+    """The tensor is known to be contiguous, although it has no layout because its sizes depend on data."""
     device: str = "cpu"
-    """Where it was when it was traced, such as `cuda:1`. Tensors on different devices share no memory."""
+    """The device on which it was traced, such as `cuda:1`. Tensors on different devices share no memory."""
 
 
 @dataclass(eq=False)
@@ -153,5 +153,5 @@ def values_in(argument: Argument) -> Iterator[Value]:
             yield from values_in(item)
     elif isinstance(argument, Region):
         own = {*argument.inputs, *(output for node in argument.nodes for output in node.outputs)}
-        used = [*([node.args, [*node.kwargs.values()]] for node in argument.nodes), argument.outputs]
+        used = [*([node.args, list(node.kwargs.values())] for node in argument.nodes), argument.outputs]
         yield from (value for value in values_in(used) if value not in own)

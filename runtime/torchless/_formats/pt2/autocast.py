@@ -47,13 +47,13 @@ class Autocast:
             return _cast(node, self._narrowed(node, results[0]), dtype)
         if all(result.dtype == FLOAT32 for result in results) and not _chooses_dtype(node):
             # Type promotion would widen these operands too, so it does not matter whether autocast is on.
-            return _cast(node, _unlike(node, FLOAT32), FLOAT32)
+            return _cast(node, _convertible_operands(node, FLOAT32), FLOAT32)
         return [node]
 
     def _narrowed(self, node: Node, result: TensorType) -> list[Value]:
         """The operands that were rounded to half precision."""
         device = _type_of(result.device)
-        operands = _unlike(node, result.dtype)
+        operands = _convertible_operands(node, result.dtype)
         # Attention takes a float32 mask as it is when autocast is off. Any other mix of dtypes would be an error.
         masks = [node.kwargs.get(name) for name in _MASKS]
         if any(operand not in masks for operand in operands):
@@ -78,7 +78,7 @@ def _tensor_types(values: list[Value]) -> list[TensorType]:
     return [value.type for value in values if isinstance(value.type, TensorType)]
 
 
-def _unlike(node: Node, dtype: DType) -> list[Value]:
+def _convertible_operands(node: Node, dtype: DType) -> list[Value]:
     """The operands that autocast would convert to `dtype`. It leaves float64 alone."""
     others = {FLOAT32, *HALVES} - {dtype}
     operands = values_in([node.args, list(node.kwargs.values())])

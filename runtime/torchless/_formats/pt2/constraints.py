@@ -41,13 +41,13 @@ class _UnboundError(Exception):
 
 
 class Constraints:
-    """`dims` has each varying input size as the file spells it."""
+    """Builds the guards on a method's inputs. `dims` has each varying input size as the file spells it."""
 
     def __init__(self, dims: Mapping[Size, str], ranges: Mapping[str, Json]) -> None:
         self._ranges = ranges
         self._symbols: dict[str, Expression] = {}
         self.guards: list[Expression] = []
-        # A bare symbol is the best witness of its value, so those go first.
+        # A size that is a bare symbol gives that symbol's value directly, so those go first.
         for size, text in sorted(dims.items(), key=lambda item: not _is_symbol(item[1])):
             self._bind(size, text)
         for text, limits in ranges.items():
@@ -61,10 +61,12 @@ class Constraints:
                 self.guards.append(Call("<=", (value, limits["max_val"])))
 
     def upper_bound(self, text: str) -> int | None:
+        """The largest value that a size's expression can take, or None if it has no known bound."""
         extents: list[tuple[int, int]] = []
 
         def leaf(node: ast.expr) -> Expression | None:
-            if (name := _symbol_name(node)) is None:
+            name = _symbol_name(node)
+            if name is None:
                 return None
             if name not in self._ranges or not _is_bound(self._ranges[name]["max_val"]):
                 raise _UnboundError
@@ -87,20 +89,26 @@ class Constraints:
                 self.guards.append(guard)
 
     def _bind(self, size: Size, text: str) -> None:
+        """Solves a size's expression for its new symbol, if it has one, and guards that the size equals it."""
         unbound = {name for node in ast.walk(_tree(text)) if (name := _symbol_name(node))} - self._symbols.keys()
         if len(unbound) == 1:  # a derived dimension is linear in its root
             (root,) = unbound
-            offset, one = (self._at(text, root, value) for value in (0, 1))
+            offset = self._at(text, root, 0)
+            slope = self._at(text, root, 1) - offset
             shifted = Call("-", (size, offset)) if offset else size
-            self._symbols[root] = Call("//", (shifted, one - offset)) if one - offset != 1 else shifted
+            self._symbols[root] = Call("//", (shifted, slope)) if slope != 1 else shifted
         if len(unbound) > 1:
             raise UnsupportedError(f"an input's size is {text}, and no other input gives its symbols")
-        if (expected := _parse(text, self._symbol)) != size:
+        expected = _parse(text, self._symbol)
+        if expected != size:
             self.guards.append(Call("==", (size, expected)))
 
     def _at(self, text: str, root: str, value: int) -> int:
+        """Evaluates the expression `text` with `value` for its symbol `root`."""
+
         def leaf(node: ast.expr) -> Expression | None:
-            if (name := _symbol_name(node)) not in (None, root):
+            name = _symbol_name(node)
+            if name not in (None, root):
                 raise UnsupportedError(f"an input's size is {text}, and no other input gives {root}")
             return None if name is None else value
 
@@ -109,17 +117,23 @@ class Constraints:
             return int(evaluate(expression, lambda _: 0))
 
     def _symbol(self, node: ast.expr) -> Expression | None:
-        if (name := _symbol_name(node)) is not None and name not in self._symbols:
+        name = _symbol_name(node)
+        if name is None:
+            return None
+        if name not in self._symbols:
             raise _UnboundError
-        return None if name is None else self._symbols[name]
+        return self._symbols[name]
 
 
 def is_contiguous(meta: Json) -> bool:
-    """For a tensor whose sizes depend on data. Its strides are tried with some large number for each symbol."""
+    """Whether a tensor whose sizes depend on data is contiguous, judged with a large number for each symbol."""
     numbers: dict[str, int] = {}
 
     def leaf(node: ast.expr) -> int | None:
-        return None if (name := _symbol_name(node)) is None else numbers.setdefault(name, 720 * (len(numbers) + 7))
+        name = _symbol_name(node)
+        if name is None:
+            return None
+        return numbers.setdefault(name, 720 * (len(numbers) + 7))  # 720 has many divisors
 
     try:
         sizes, strides = (
@@ -149,6 +163,7 @@ def _symbol_name(node: ast.AST) -> str | None:
 
 
 def _source(node: ast.expr, inputs: Mapping[Path, int]) -> Expression | None:
+    """The input or input size that part of a guard names, such as `L['x'].size()[0]`, or None if it names none."""
     axis = None
     match node:
         case ast.Subscript(ast.Call(ast.Attribute(owner, "size")), ast.Constant(value=int(position))):
@@ -175,18 +190,22 @@ def _source(node: ast.expr, inputs: Mapping[Path, int]) -> Expression | None:
 def _tree(text: str) -> ast.expr:
     try:
         tree = ast.parse(text, mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:  # the last says that its stack is full
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:  # MemoryError: the parser's stack is full
         raise InvalidProgramError(f"{text[:80]!r} is not an expression, or is nested too deeply") from error
     level: list[ast.AST] = [tree]
     for _ in range(MAX_DEPTH):
-        if not (level := [child for node in level for child in ast.iter_child_nodes(node)]):
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+        if not level:
             return tree
     raise InvalidProgramError(f"the expression {text[:80]!r} is nested more than {MAX_DEPTH} deep")
 
 
 def _parse(text: str, leaf: Callable[[ast.expr], Expression | None]) -> Expression:
+    """Parses an expression. `leaf` is asked about each node first, and gives its value if it is a variable."""
+
     def read(node: ast.expr) -> Expression:
-        if (found := leaf(node)) is not None:
+        found = leaf(node)
+        if found is not None:
             return found
         match node:
             case ast.Constant(value=int() | float() as number):
@@ -205,7 +224,8 @@ def _parse(text: str, leaf: Callable[[ast.expr], Expression | None]) -> Expressi
             case ast.Call(ast.Name(id="Piecewise"), pieces) if 0 < len(pieces) < MAX_DEPTH:
                 return piecewise(pieces)
             case ast.UnaryOp(ast.USub(), operand):
-                return -value if isinstance(value := read(operand), int | float) else Call("*", (-1, value))
+                value = read(operand)
+                return -value if isinstance(value, int | float) else Call("*", (-1, value))
             case ast.UnaryOp(ast.Not() | ast.Invert(), operand):  # sympy writes "not" as ~
                 return Call("not", (read(operand),))
             case ast.BinOp(left, op, right) if type(op) in _OPERATORS:

@@ -68,7 +68,8 @@ class GraphReader:
         """A new value with the type that the graph records for `argument`."""
         kind = member(argument)[0]
         name = argument_name(argument) or ""
-        if kind != "as_tensor" or not (meta := self.graph["tensor_values"].get(name)):
+        meta = self.graph["tensor_values"].get(name) if kind == "as_tensor" else None
+        if not meta:
             return Value(name, _SCALARS.get(kind.rpartition("_")[2]))
         recorded = tensor_type(meta)
         return Value(name, recorded if recorded.layout else replace(recorded, contiguous=is_contiguous(meta)))
@@ -84,12 +85,17 @@ class GraphReader:
         else:
             self.tally.operators[op.rpartition(".")[0].replace(".", "::")] += 1
             self._instruction = Instruction(self.parent.index if self.parent else self.tally.instructions, op)
-            self.tally.instructions += self.parent is None
-            outputs = self._needed(results) if self._has_extras(op, results) else [*map(self.declare, results)]
+            if self.parent is None:
+                self.tally.instructions += 1
+            if self._has_device_results(op, results):
+                outputs = self._needed(results)
+            else:
+                outputs = [self.declare(result) for result in results]
             self._call(op, args, [given["name"] for given in node["inputs"]], outputs)
         self._values |= dict(zip(map(argument_name, results), outputs, strict=False))
 
-    def _has_extras(self, op: str, results: list[Json]) -> bool:
+    def _has_device_results(self, op: str, results: list[Json]) -> bool:
+        """Whether the results after the first have types that depend on the device that ran the export."""
         if len(results) < 2:
             return False
         first = self.declare(results[0]).type
@@ -97,15 +103,17 @@ class GraphReader:
         return bool(_DEVICE_KERNEL.match(op) or (is_on_gpu and _GIVES_STATISTICS.match(op)))
 
     def _needed(self, results: list[Json]) -> list[Value]:
-        """The results up to the last one that the graph reads. After the first, one that it does not has no type."""
-        needed = [index for index, result in enumerate(results) if not index or argument_name(result) in self._read]
+        """Declares the results up to the last one that the graph reads. Unread ones after the first get no type."""
+        needed = [
+            index for index, result in enumerate(results) if not index or argument_name(result) in self._names_read
+        ]
         return [
             self.declare(result) if index in needed else Value(argument_name(result) or "")
             for index, result in enumerate(results[: max(needed, default=0) + 1])
         ]
 
     @functools.cached_property
-    def _read(self) -> set[str]:
+    def _names_read(self) -> set[str]:
         """The names of the values that a node takes or the graph returns."""
         arguments = [given["arg"] for node in self.graph["nodes"] for given in node["inputs"]]
         return set(_names_in([arguments, self.graph["outputs"]]))
@@ -123,11 +131,11 @@ class GraphReader:
                 self._scan(body, [], rows, extra, outputs)
             case "higher_order.associative_scan", [dict(combine), [Value(), *_] as rows, list(extra)]:
                 self._associative_scan(combine, rows, extra, outputs)
-            case "unique_consecutive", [Value(type=TensorType(shape=sizes)), *_] if outputs and isinstance(
-                recorded := outputs[0].type, TensorType
-            ):
+            case "unique_consecutive", [Value(type=TensorType(shape=sizes)), *_] if outputs:
                 # With dim=-1, torch 2.13 records the result's sizes followed by all of the input's.
-                outputs[0].type = replace(recorded, shape=recorded.shape[: max(len(sizes), 1)])
+                recorded = outputs[0].type
+                if isinstance(recorded, TensorType):
+                    outputs[0].type = replace(recorded, shape=recorded.shape[: max(len(sizes), 1)])
                 self._add(op, args[:1], outputs, dict(zip(names[1:], args[1:], strict=True)))
             case "lstm", _:
                 # Without oneDNN, torch 2.5 records the last states with one dimension too many.
@@ -156,7 +164,9 @@ class GraphReader:
         """Inlines a `no_grad` block, an autocast block or a nested compile region."""
         position = next((index for index, argument in enumerate(args) if isinstance(argument, dict)), -1)
         require(position >= (3 if "autocast" in op else 0), f"{op} lacks its subgraph or its settings")
-        operands = args[position + 1 + ("invoke_subgraph" in op) :]
+        operands = args[position + 1 :]
+        if "invoke_subgraph" in op:
+            operands = operands[1:]  # the first is the subgraph's identifier
         autocast = self.autocast.inside(str(args[0]), bool(args[2])) if "autocast" in op else self.autocast
         return replace(self, graph=args[position], autocast=autocast, depth=self.depth + 1).read(operands)
 
@@ -180,7 +190,7 @@ class GraphReader:
         self._add(LOOP, [count, None, carried, region], outputs)
 
     def _associative_scan(self, combine: Json, rows: list[Value], extra: list[Any], outputs: list[Value]) -> None:
-        """Combines from left to right. The first round has nothing to combine with."""
+        """Adds a loop that combines rows from left to right. Its first iteration only passes the first row on."""
         count = Value("count", int)
         index = Value("index", int)
         is_first = Value("is_first", bool)
@@ -198,7 +208,8 @@ class GraphReader:
 
     def _argument(self, argument: Json) -> Argument:
         kind, value = member(argument)
-        if (name := argument_name(argument)) is not None:
+        name = argument_name(argument)
+        if name is not None:
             if name not in self._values:
                 raise InvalidProgramError(f"the graph uses {name!r} before defining it")
             return self._values[name]
@@ -246,6 +257,7 @@ def _names_in(part: Any) -> Iterator[str]:
 
 
 def _flat(results: Sequence[Json]) -> list[Json]:
+    """A node's results, with each list replaced by its items."""
     flat: list[Json] = []
     for result in results:
         kind, value = member(result)

@@ -41,7 +41,11 @@ def open_package(archive: Archive, model_name: str | None) -> Package:
         raise _not_an_export(archive)
     if "byteorder" in archive.entries and bytes(archive.read("byteorder")) != b"little":
         raise UnsupportedError("the archive was written on a big-endian machine")
-    names = [name[7:-5] for name in archive.entries if name.startswith("models/") and name.endswith(".json")]
+    names = [
+        name.removeprefix("models/").removesuffix(".json")
+        for name in archive.entries
+        if name.startswith("models/") and name.endswith(".json")
+    ]
     if not names:
         raise _not_an_export(archive)
     name = _choose(names, model_name)
@@ -61,7 +65,11 @@ def _choose(names: list[str], wanted: str | None) -> str:
 
 
 def _json(archive: Archive, entry: str, kind: Any) -> Any:
-    """Only Python's own parser takes the bare `Infinity` that torch has written, and it lets half characters in too."""
+    """Parses an entry, and checks that it has the type `kind`.
+
+    Only Python's own parser takes the bare `Infinity` that torch has written. It also takes lone surrogates, which are
+    refused here.
+    """
     data = archive.document(entry)
     with malformed_as(f"the archive's entry {entry!r}", ValueError, RecursionError):
         text = data.decode()
@@ -107,7 +115,7 @@ def _tensors(archive: Archive, kind: str, model: str) -> dict[str, Array | Unsup
 
 
 def _payload(name: str, payload: Json, archive: Archive, entry: str, is_alone: bool) -> Array:
-    """`is_alone` says that no other view of the same storage is read from `entry`."""
+    """Reads one weight. `is_alone` says that no other view of the same storage is read from `entry`."""
     if payload["use_pickle"]:
         tensor = None if payload.get("tensor_meta") is None else torch_save.load(archive.inside(entry))
         if not isinstance(tensor, np.ndarray):
@@ -127,7 +135,7 @@ def _payload(name: str, payload: Json, archive: Archive, entry: str, is_alone: b
 
 
 def _copied_to_cpu(layout: Layout) -> Layout:
-    """torch saves the bytes of `weight.cpu()`, but the offset and strides that the weight had on its device.
+    """The layout of `weight.cpu()`, whose bytes torch saves with the offset and strides of the weight on its device.
 
     The copy has no gaps, and its dimensions keep their order in memory. One that was expanded keeps its place.
     """
@@ -148,7 +156,7 @@ def _has(archive: Archive, entry: str) -> bool:
 
 
 def _samples(archive: Archive, entry: str) -> Any:
-    """The program runs without its samples, so if they are pickled as the user's own classes, they are left out."""
+    """Reads the example inputs, or returns None if they cannot be read, as when they use the user's own classes."""
     if not _has(archive, entry):
         return None
     archive.read(entry)  # a wrong checksum still means that the file is damaged
@@ -168,7 +176,8 @@ def _not_an_export(archive: Archive) -> UnsupportedError | InvalidProgramError:
     export = "export the model with `torch.export.save(torch.export.export(model, example_inputs), 'model.pt2')`"
     if any("data/aotinductor/" in name for name in archive.entries):
         return UnsupportedError(f"this is an AOTInductor package, which holds native code and no graph; {export}")
-    if inner := [name for name in archive.entries if name.endswith((".pt2", ".pte", ".ptl", ".onnx"))]:
+    inner = [name for name in archive.entries if name.endswith((".pt2", ".pte", ".ptl", ".onnx"))]
+    if inner:
         return InvalidProgramError(f"this is a zip file with {inner[0]!r} inside it; unzip it first")
     if archive.enter("constants.pkl"):
         return UnsupportedError(f"this is TorchScript, which is not supported; {export}")

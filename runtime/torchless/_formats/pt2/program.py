@@ -32,8 +32,8 @@ class _Reader:
         self._package = package
         self._module = package.program["graph_module"]
         self._graph = GraphReader(self._module["graph"], Tally())
-        self._call: Json = self._module["module_call_graph"][0].get("signature")
-        require(self._call, "it does not say how its graph is called")
+        self._call_signature: Json = self._module["module_call_graph"][0].get("signature")
+        require(self._call_signature, "it does not say how its graph is called")
         self._weights: dict[str, Value] = {}
         self._tied: dict[object, Value] = {}
 
@@ -44,13 +44,15 @@ class _Reader:
         )
         pairs = list(zip(specs, self._module["graph"]["inputs"], strict=True))
         arguments = [self._input(*spec, given) for spec, given in pairs]
-        users = [value for (kind, _), value in zip(specs, arguments, strict=True) if kind.endswith("_input")]
+        user_inputs = [value for (kind, _), value in zip(specs, arguments, strict=True) if kind.endswith("_input")]
         outputs = self._outputs(self._graph.read(arguments))
-        body = Region([value for value in users if isinstance(value, Value)], self._graph.nodes, outputs)
+        body = Region([value for value in user_inputs if isinstance(value, Value)], self._graph.nodes, outputs)
         buffers = [spec["buffer_name"] for kind, spec in specs if kind == "buffer"]
         attributes = {name: self._weights[name] for name in buffers if self._weights[name].data is not None}
-        samples = read_samples(self._package.samples, pytree.leaf_paths(self._call["in_spec"]))
-        return Method(self._signature(users, outputs, attributes), body, attributes, self._graph.tally.missing, samples)
+        samples = read_samples(self._package.samples, pytree.leaf_paths(self._call_signature["in_spec"]))
+        return Method(
+            self._signature(user_inputs, outputs, attributes), body, attributes, self._graph.tally.missing, samples
+        )
 
     def _input(self, kind: str, spec: Json, given: Json) -> Argument:
         if kind in _WEIGHT_NAMES:
@@ -65,7 +67,9 @@ class _Reader:
             return self._graph.declare(given)
         if member_kind not in ("as_none", "as_int", "as_float", "as_bool", "as_string"):
             raise UnsupportedError(f"an input of kind {member_kind.removeprefix('as_')} is not supported")
-        return None if member_kind == "as_none" else float(value) if member_kind == "as_float" else value
+        if member_kind == "as_none":
+            return None
+        return float(value) if member_kind == "as_float" else value
 
     def _weight(self, name: str, given: Json) -> Value:
         if name not in self._package.tensors:
@@ -102,8 +106,8 @@ class _Reader:
         return result
 
     def _signature(self, inputs: list[Argument], outputs: list[Argument], attributes: dict[str, Value]) -> Signature:
-        tuples = self._module.get("treespec_namedtuple_fields")
-        paths = [self._by_name(path) for path in pytree.leaf_paths(self._call["in_spec"], tuples)]
+        named_tuples = self._module.get("treespec_namedtuple_fields")
+        paths = [self._by_name(path) for path in pytree.leaf_paths(self._call_signature["in_spec"], named_tuples)]
         if len(paths) != len(inputs):
             raise InvalidProgramError(f"the signature has {len(paths)} inputs, and the graph has {len(inputs)}")
         constraints = Constraints(self._varying(inputs), self._package.program["range_constraints"])
@@ -114,7 +118,9 @@ class _Reader:
             axes = range(len(value.type.shape)) if _is_tensor(value) else [None]
             require(size.axis in axes or value.type is None, "a guard is about a size that its input does not have")
         input_names = pytree.unique([".".join(map(str, path)) for path in paths])
-        output_names = pytree.names(pytree.leaf_paths(self._call["out_spec"], tuples), len(outputs), "output")
+        output_names = pytree.names(
+            pytree.leaf_paths(self._call_signature["out_spec"], named_tuples), len(outputs), "output"
+        )
 
         def specs(names: Sequence[str], values: Sequence[Argument]) -> tuple[Spec, ...]:
             return tuple(self._spec(name, value, constraints) for name, value in zip(names, values, strict=True))
@@ -126,7 +132,7 @@ class _Reader:
             dict(self._graph.tally.operators),
             self._graph.tally.instructions,
             tuple(constraints.guards),
-            specs([*attributes], [*attributes.values()]),
+            specs(list(attributes), list(attributes.values())),
         )
 
     def _by_name(self, path: pytree.Path) -> pytree.Path:
@@ -135,17 +141,19 @@ class _Reader:
         group, key, *rest = path
         if group == 1 or not isinstance(key, int):
             return key, *rest
-        if names := self._call.get("forward_arg_names"):
+        names = self._call_signature.get("forward_arg_names")
+        if names:
             return entry(names, key, "argument"), *rest
         # Before torch 2.5 only the placeholders have names, which for a leaf argument is its own. In torch 2.3 one
         # that is not a tensor has none.
         specs = [member(spec) for spec in self._module["signature"]["input_specs"]]
         names = [_input_name(kind, spec) for kind, spec in specs if kind.endswith("_input")]
-        paths = pytree.leaf_paths(self._call["in_spec"], self._module.get("treespec_namedtuple_fields"))
+        paths = pytree.leaf_paths(self._call_signature["in_spec"], self._module.get("treespec_namedtuple_fields"))
         name = entry(names, paths.index(path), "input")
         return (name or f"input_{key}",)
 
     def _varying(self, inputs: list[Argument]) -> dict[Size, str]:
+        """The expression for each size of the inputs that is not fixed."""
         dims: dict[Size, Any] = {}
         for index, value in enumerate(inputs):
             if _is_tensor(value):
@@ -194,7 +202,8 @@ def _guard_paths(paths: Sequence[pytree.Path]) -> dict[pytree.Path, int]:
     found: dict[pytree.Path, int] = {}
     for index, (name, *rest) in enumerate(paths):
         found["flat_args", index] = index
-        if numbered := re.fullmatch(r"(.+)_(\d+)", str(name)):
+        numbered = re.fullmatch(r"(.+)_(\d+)", str(name))
+        if numbered:
             found[numbered[1], int(numbered[2]), *rest] = index
     return found | {path: index for index, path in enumerate(paths)}
 

@@ -12,7 +12,10 @@ from torchless._formats.pytree import Path
 
 
 def read_samples(tree: Any, paths: Sequence[Path]) -> list[Bundle]:
-    """`paths` lead to each input in the saved `(args, kwargs)`. Samples that are not plain values are left out."""
+    """Returns the saved example as a bundle, unless one of its inputs is neither a tensor nor a scalar.
+
+    `paths` lead to each input in `tree`, the saved `(args, kwargs)`.
+    """
     try:
         inputs = [functools.reduce(operator.getitem, path, tree) for path in paths]
     except (LookupError, TypeError):

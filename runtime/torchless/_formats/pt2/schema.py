@@ -21,7 +21,7 @@ def member(union: Json) -> tuple[str, Any]:
 
 
 def dtype_of(code: int) -> DType:
-    """The schema counts from 1, and has no gap before bfloat16."""
+    """The dtype for the schema's ScalarType, which unlike c10's counts from 1 and has no gap before bfloat16."""
     return from_scalar_type(15 if code == 13 else code - 1)
 
 
@@ -34,6 +34,7 @@ def hint_of(size: Json) -> int | None:
 
 
 def text_of(size: Json) -> int | str:
+    """A size as a number, or as the text of its expression if it varies."""
     if size.get("as_int") is not None:
         return int(size["as_int"])
     return str(_symbolic(size)["expr_str"])

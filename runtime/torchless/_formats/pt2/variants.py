@@ -34,20 +34,18 @@ def _for_each(node: Node) -> list[Node]:
     operands = [*node.args, *(value for key, value in node.kwargs.items() if key not in options)]
     lengths = {len(operand) for operand in operands if isinstance(operand, list)}
     require(len(lengths) == 1, f"the lists of {node.op} differ in length")
-    return [
-        Node(
-            op,
-            [o[i] if isinstance(o, list) else o for o in operands],
-            options,
-            node.outputs[i : i + 1],
-            node.instruction,
-        )
-        for i in range(len(node.args[0]))
-    ]
+    calls = []
+    for index in range(len(node.args[0])):
+        args = [operand[index] if isinstance(operand, list) else operand for operand in operands]
+        calls.append(Node(op, args, options, node.outputs[index : index + 1], node.instruction))
+    return calls
 
 
 def _call_and_copy(node: Node) -> list[Node]:
-    """The `out` arguments come last, one for each result."""
+    """Turns an `out=` call into the functional call, and a copy of each result into its `out` argument.
+
+    The `out` arguments come last, one for each result.
+    """
     given = list(node.kwargs.items())
     split = len(given) - len(node.outputs)
     if split < 0 or not node.outputs or not all(isinstance(target, Value) for _, target in given[split:]):

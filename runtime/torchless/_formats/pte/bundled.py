@@ -7,11 +7,14 @@ from torchless._formats.source import require, strided
 
 
 def read_bundles(data: memoryview) -> dict[str, list[Bundle]]:
-    """By method. A plain `.pte` has none."""
+    """Reads each method's test cases. A plain `.pte` has none."""
     bundles: dict[str, list[Bundle]] = {}
-    for suite in Table.root(data).tables(1) if bytes(data[4:6]) == b"BP" else ():
+    if bytes(data[4:6]) != b"BP":
+        return bundles
+    for suite in Table.root(data).tables(1):
         for case in suite.tables(1):
-            inputs, expected = ([_value(*value.union(0)) for value in case.tables(slot)] for slot in (0, 1))
+            inputs = [_value(*value.union(0)) for value in case.tables(0)]
+            expected = [_value(*value.union(0)) for value in case.tables(1)]
             bundles.setdefault(suite.string(0), []).append(Bundle(inputs, expected or None))
     return bundles
 

@@ -1,4 +1,4 @@
-"""Where a program's bytes are: its segments, its constants, and the named data in it and in `.ptd` files."""
+"""Where a program's bytes are: its data segments, its constants, and the named data in it and in `.ptd` files."""
 
 import struct
 from collections.abc import Iterator, Mapping
@@ -25,14 +25,16 @@ class Container:
             data = Table.root(data).raw(2)
         _require_identifier(data, b"ET12")
         self.root = Table.root(data)
-        if version := self.root.number(0):
+        version = self.root.number(0)
+        if version:
             raise UnsupportedError(f"the program's schema version is {version}, and only 0 is known")
         base = 0
         if bytes(data[8:12]) == b"eh00":
             size, base = struct.unpack("<QQ", span(data, 16, 16, "the program's header"))
             span(data, 0, size, "the program")
         self._segments = _segments(data, self.root.tables(4), base)
-        self._inline_constants, self._inline_delegates = self.root.tables(2), self.root.tables(3)
+        self._inline_constants = self.root.tables(2)
+        self._inline_delegates = self.root.tables(3)
         self._constants = self._subsegments(self.root.table(5))
         self._start_values = self._subsegments(next(iter(self.root.tables(6)), None))
         self._named: dict[str, list[Blob]] = {}
@@ -43,7 +45,7 @@ class Container:
                 self._named.setdefault(key, []).append(blob)
 
     def constant(self, index: int) -> memoryview:
-        """From the start of a constant to the end of whatever holds it."""
+        """The bytes from the start of a constant to the end of the segment or buffer that holds it."""
         segment, offsets = self._constants
         if offsets:
             return segment[entry(offsets, index, "constant") :]
@@ -60,9 +62,11 @@ class Container:
         return entry(self._inline_delegates, index, "delegate").raw(0)
 
     def named(self, key: str) -> Blob | None:
-        first, *others = self._named.get(key) or [None]  # type: ignore[list-item]
+        if key not in self._named:
+            return None
+        first, *others = self._named[key]
         for other in others:
-            if first and other and other.data != first.data:
+            if other.data != first.data:
                 raise InvalidProgramError(
                     f"both {first.file} and {other.file} hold {key}; give only the one that belongs to this program",
                     "InvalidExternalData",
@@ -78,7 +82,8 @@ class Container:
 
 
 def _require_identifier(data: memoryview, identifier: bytes) -> None:
-    if (found := bytes(data[4:8])) != identifier:
+    found = bytes(data[4:8])
+    if found != identifier:
         raise InvalidProgramError(f"the file's identifier is {found!r}, and only {identifier!r} is known")
 
 

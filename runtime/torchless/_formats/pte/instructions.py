@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from torchless._core.errors import InvalidProgramError, Missing, UnsupportedError
 from torchless._formats import xnnpack
 from torchless._formats.pte import operators
-from torchless._formats.pte.plan import Call, DelegateCall, JumpFalse, KernelCall, Move, Plan, TensorSlot
+from torchless._formats.pte.plan import DelegateCall, JumpFalse, KernelCall, Move, Plan, PlanInstruction, TensorSlot
 from torchless._formats.pte.registers import OUT_OF_SCOPE, Memory, Registers
 from torchless._formats.source import entry, require, typed
 from torchless._graph.aliasing import functional_form
@@ -18,7 +18,7 @@ _MAX_NESTING = 8
 _DELEGATE_ADVICE = "it holds code for other hardware; export again with XnnpackPartitioner, or with no partitioner"
 
 
-def label(call: Call) -> str:
+def label(call: PlanInstruction) -> str:
     if isinstance(call, KernelCall):
         return operators.spelling(call)
     return call.backend if isinstance(call, DelegateCall) else f"{type(call).__name__}Call"
@@ -38,10 +38,11 @@ class Translator:
                 self._loop_ends.setdefault(call.target, []).append(index)
 
     def translate(self, start: int, stop: int) -> None:
-        """The instructions from `start` up to `stop`, which no jump leaves."""
+        """Translates the instructions from `start` up to `stop`. No jump may leave that range."""
         while start < stop:
             call = self._at(start)
-            if ends := [end for end in self._loop_ends.get(start, ()) if end < stop]:
+            ends = [end for end in self._loop_ends.get(start, ()) if end < stop]
+            if ends:
                 start = self._loop(start, ends[-1])
             elif isinstance(call, JumpFalse):
                 start = self._cond(start, call, stop)
@@ -49,7 +50,8 @@ class Translator:
                 self._plain(call)
                 start += 1
 
-    def _at(self, index: int) -> Call:
+    def _at(self, index: int) -> PlanInstruction:
+        """Returns an instruction, and makes it the one that new nodes belong to."""
         self._instruction = Instruction(index, label(self.plan.instructions[index]))
         return self.plan.instructions[index]
 
@@ -59,12 +61,13 @@ class Translator:
         self.nodes.append(Node(op, args, kwargs, outputs, self._instruction, casts))
 
     def _fresh(self, index: int) -> Value:
-        """A scalar's slot may be a placeholder of another type, so nothing is recorded for it."""
+        """A new value for a slot. A scalar gets no type, since its slot may be a placeholder of another type."""
         slot = self.plan.values[index]
         return Value(f"%{index}", slot.type if isinstance(slot, TensorSlot) else None)
 
     def _tensor_slot(self, index: int) -> TensorSlot:
-        if not isinstance(slot := self.plan.values[index], TensorSlot):
+        slot = self.plan.values[index]
+        if not isinstance(slot, TensorSlot):
             raise InvalidProgramError(f"value {index} of {self.plan.name} should be a tensor")
         return slot
 
@@ -81,7 +84,8 @@ class Translator:
         else:
             self.registers.write(index, value)
 
-    def _plain(self, call: Call) -> None:
+    def _plain(self, call: PlanInstruction) -> None:
+        """Translates an instruction that is not control flow."""
         before = len(self.nodes)
         try:
             if isinstance(call, KernelCall):
@@ -103,14 +107,16 @@ class Translator:
 
     def _kernel(self, call: KernelCall) -> None:
         op = operators.functional_name(call)
-        (arguments, results) = operators.split_arguments(call, self.plan)
+        arguments, results = operators.split_arguments(call, self.plan)
         require(min(results, default=0) >= 0, f"a result of {call.name} is None")
-        if form := functional_form(op):
+        form = functional_form(op)
+        if form:
             self._in_place(op, arguments, form[1], results)
             return
         args = [self.registers.read(index) for index in arguments]
         outputs = [self._fresh(index) for index in results]
-        if op == "aten.squeeze_copy.dims" and (source := self._tensor_slot(entry(arguments, 0, "argument"))).dynamic:
+        source = self._tensor_slot(entry(arguments, 0, "argument")) if op == "aten.squeeze_copy.dims" else None
+        if source is not None and source.dynamic:
             # Only the file's bounds say which dimensions of a dynamic tensor are always 1.
             dims = typed(entry(args, 1, "argument"), list[int], f"a call of {call.name}")
             rank = len(source.sizes)
@@ -161,34 +167,41 @@ class Translator:
 
     @contextmanager
     def _nested(self) -> Iterator[Registers]:
-        outer = self.registers, self.nodes, self._instruction
+        """Translates into a new scope, with registers and nodes of its own."""
+        outer_registers = self.registers
+        outer_nodes = self.nodes
+        outer_instruction = self._instruction
         self.registers = self.registers.fork()
         self.nodes = []
-        self._depth = self._depth + 1
+        self._depth += 1
         if self._depth > _MAX_NESTING:
             raise UnsupportedError(f"control flow is nested more than {_MAX_NESTING} deep")
         yield self.registers
-        outer[0].inherited |= self.registers.inherited - outer[0].assigned
-        (self.registers, self.nodes, self._instruction) = outer
-        self._depth = self._depth - 1
+        outer_registers.inherited |= self.registers.inherited - outer_registers.assigned
+        self.registers = outer_registers
+        self.nodes = outer_nodes
+        self._instruction = outer_instruction
+        self._depth -= 1
 
     def _leave(self, inner: list[Registers], kept: dict[int, Value]) -> None:
-        """After nested scopes: `kept` are their results, and anything else that they wrote is gone."""
+        """Binds `kept`, the results of nested scopes, and puts whatever else they wrote out of scope."""
         for index in sorted({index for registers in inner for index in registers.assigned} - kept.keys()):
             self.registers.write(index, OUT_OF_SCOPE)
         for index, value in kept.items():
             self.registers.write(index, value)
 
     def _merged(self, index: int) -> Value:
+        """A new value for a slot that a conditional or a loop gives a result in."""
         slot = self.plan.values[index]
         return Value(f"%{index}", type(slot)) if isinstance(slot, int | float) else self._fresh(index)
 
     def _cond(self, start: int, jump: JumpFalse, stop: int) -> int:
-        """`JumpFalse -> else; then...; JumpFalse on false -> end; else...`. Returns where it ends."""
-        middle = end = jump.target
+        """Translates `JumpFalse -> else; then...; JumpFalse on false -> end; else...`, and returns where it ends."""
+        middle = jump.target
+        end = middle
         last = self.plan.instructions[middle - 1] if start < middle - 1 < stop else None
-        skips = isinstance(last, JumpFalse) and self.plan.values[last.condition] is False and last.target >= middle
-        if isinstance(last, JumpFalse) and skips:
+        has_else = isinstance(last, JumpFalse) and self.plan.values[last.condition] is False and last.target >= middle
+        if isinstance(last, JumpFalse) and has_else:
             end = last.target
         if not start < middle <= end <= stop:
             raise UnsupportedError(
@@ -197,16 +210,19 @@ class Translator:
         predicate = self._truth(jump.condition)
         scopes = []
         bodies = []
-        for first, limit in ((start + 1, middle - skips), (middle, end)):
+        then_end = middle - 1 if has_else else middle
+        for first, limit in ((start + 1, then_end), (middle, end)):
             with self._nested() as registers:
                 self.translate(first, limit)
-                if limit == middle - 1 and skips:
+                if limit == middle - 1 and has_else:
                     self._plain(self._at(limit))
                 scopes.append(registers)
                 bodies.append(self.nodes)
         either = scopes[0].assigned | scopes[1].assigned
         live = [
-            i for i in sorted(either) if all(scope.bound.get(i, OUT_OF_SCOPE) is not OUT_OF_SCOPE for scope in scopes)
+            index
+            for index in sorted(either)
+            if all(scope.bound.get(index, OUT_OF_SCOPE) is not OUT_OF_SCOPE for scope in scopes)
         ]
         kept = {index: self._merged(index) for index in live}
         regions = [Region([], body, [scope.bound[i] for i in live]) for scope, body in zip(scopes, bodies, strict=True)]
@@ -215,7 +231,7 @@ class Translator:
         return end
 
     def _loop(self, start: int, end: int) -> int:
-        """`body...; JumpFalse -> body`, which runs at least once. Returns where it ends."""
+        """Translates `body...; JumpFalse -> body`, which runs at least once, and returns where it ends."""
         for call in self.plan.instructions[start:end]:
             if (
                 isinstance(call, KernelCall)
@@ -231,6 +247,7 @@ class Translator:
                     dtype=slot.dtype,
                 )
                 self.registers.write(call.args[0], rows)
+        # A first translation finds the values that the loop carries: those that it reads and then writes.
         trial, _ = self._body(start, end, {})
         entering = {index: self._merged(index) for index in sorted(trial.inherited & trial.assigned)}
         initial = [self.registers.read(index) for index in entering]
@@ -252,7 +269,7 @@ class Translator:
         return registers, body
 
     def _truth(self, index: int) -> Argument:
-        """A jump is taken if any element of its condition is false."""
+        """A jump's condition as one boolean, which is false if any of its elements is."""
         if not isinstance(self.plan.values[index], TensorSlot):
             return self.registers.read(index)
         truth = Value(f"%{index}")

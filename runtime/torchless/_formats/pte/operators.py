@@ -1,4 +1,4 @@
-"""From ExecuTorch's kernels, which write to `out` arguments, to the operators that return the same results."""
+"""Maps ExecuTorch's kernels, which write to `out` arguments, to the operators that return the same results."""
 
 import re
 
@@ -51,7 +51,7 @@ def split_arguments(call: KernelCall, plan: Plan) -> tuple[list[int], list[int]]
     After every argument of its schema, `out` ones included, a call has one more for the return value.
     """
     op = functional_name(call)
-    (*args, returned) = call.args
+    *args, returned = call.args
     if op == "executorch_prim.et_copy_index.default":
         return call.args, []
     if (
@@ -62,9 +62,10 @@ def split_arguments(call: KernelCall, plan: Plan) -> tuple[list[int], list[int]]
         return args, [returned]
     require(args, f"a call of {call.name} has no place for its result")
     slot = plan.values[returned]
+    last = plan.values[args[-1]]
     if isinstance(slot, ListSlot):
-        is_list_out = isinstance(plan.values[args[-1]], ListSlot)
-        return args[: -1 if is_list_out else -len(slot.items)], slot.items
-    if not isinstance(slot, TensorSlot) and isinstance(outs := plan.values[args[-1]], ListSlot):
-        return args[:-1], outs.items  # early releases return None from a `Tensor[] out` operator
+        out_count = 1 if isinstance(last, ListSlot) else len(slot.items)
+        return args[:-out_count], slot.items
+    if not isinstance(slot, TensorSlot) and isinstance(last, ListSlot):
+        return args[:-1], last.items  # early releases return None from a `Tensor[] out` operator
     return args[:-1], [returned]

@@ -39,9 +39,11 @@ class TensorSlot:
 
     @property
     def layout(self) -> Layout:
-        strides = {
-            axis: math.prod(self.sizes[a] for a in self.dim_order[i + 1 :]) for i, axis in enumerate(self.dim_order)
-        }
+        strides = {}
+        stride = 1
+        for axis in reversed(self.dim_order):
+            strides[axis] = stride
+            stride *= self.sizes[axis]
         return Layout(self.sizes, tuple(strides[axis] for axis in range(len(self.sizes))))
 
     @property
@@ -51,7 +53,7 @@ class TensorSlot:
 
 @dataclass(frozen=True)
 class ListSlot:
-    """Its items are other values, read when the list is; -1 is None."""
+    """A list of other values by their indices, with -1 for None. They are read when the list is."""
 
     items: list[int]
 
@@ -90,14 +92,15 @@ class Free:
     pass
 
 
-Call: TypeAlias = KernelCall | DelegateCall | Move | JumpFalse | Free
+PlanInstruction: TypeAlias = KernelCall | DelegateCall | Move | JumpFalse | Free
 
 
 class Plan:
     def __init__(self, table: Table) -> None:
         self.name = table.string(0)
         containers = table.table(1)
-        self.input_tree, self.output_tree = (containers.string(slot) if containers else "" for slot in (0, 1))
+        self.input_tree = containers.string(0) if containers else ""
+        self.output_tree = containers.string(1) if containers else ""
         self.values = [_slot(*value.union(0)) for value in table.tables(2)]
         self.inputs = self._checked(table.numbers(3))
         self.outputs = self._checked(table.numbers(4))
@@ -108,7 +111,7 @@ class Plan:
         self._operators = [(operator.string(0), operator.string(1)) for operator in table.tables(6)]
         self.delegates = [(delegate.string(0), delegate.table(1)) for delegate in table.tables(7)]
         # Chains run one after another, so they are joined, and their jumps moved to match.
-        self.instructions: list[Call] = []
+        self.instructions: list[PlanInstruction] = []
         for chain in table.tables(5):
             first = len(self.instructions)
             self.instructions += [self._instruction(*item.union(0), first) for item in chain.tables(2)]
@@ -118,7 +121,7 @@ class Plan:
             entry(self.values, index, "value")
         return indices
 
-    def _instruction(self, kind: int, table: Table, first: int) -> Call:
+    def _instruction(self, kind: int, table: Table, first: int) -> PlanInstruction:
         match kind:
             case 1:
                 name, overload = entry(self._operators, table.number(0), "operator")

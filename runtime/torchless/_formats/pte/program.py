@@ -14,7 +14,7 @@ from torchless._formats.pte.registers import SHARED_MEMORY_ID, Memory
 from torchless._formats.source import Source
 from torchless._graph.ir import Argument, Method, Program, Region, Value
 
-_DOUBLE_TOLERANCE = (1e-4, 1e-5)  # Method::set_input's
+_DOUBLE_TOLERANCE = (1e-4, 1e-5)  # as in ExecuTorch's Method::set_input
 
 
 def read(source: Source) -> Program:
@@ -79,7 +79,7 @@ def _is_known_state(slot: TensorSlot, memory: Memory) -> bool:
 
 
 def _input_shape(slot: TensorSlot) -> tuple[int | None, ...]:
-    """Export never lets a size vary whose bound is 0 or 1."""
+    """A tensor's shape, with None for each size that may vary. Export never lets one vary whose bound is 0 or 1."""
     return tuple(None if slot.dynamic and size > 1 else size for size in slot.sizes)
 
 
@@ -109,7 +109,7 @@ def _tensor_spec(name: str, slot: TensorSlot) -> Spec:
 
 
 def _paths(treespec: str) -> list[pytree.Path]:
-    """ExecuTorch's older, compact syntax is not read: execution is flat, and only the names are lost."""
+    """The path to each leaf. ExecuTorch's older, compact syntax gives none, which loses only the names."""
     return pytree.leaf_paths(treespec) if treespec.startswith("[") else []
 
 
@@ -120,6 +120,6 @@ def _input_names(plan: Plan) -> list[str]:
 
 
 def _output_names(plan: Plan) -> list[str]:
-    """Inputs that the method writes to come first among its outputs, and are not in the tree."""
+    """Names the outputs. Inputs that the method writes to come first among them, and are not in the tree."""
     paths = _paths(plan.output_tree)
     return pytree.names([()] * (len(plan.outputs) - len(paths)) + paths, len(plan.outputs), "output")

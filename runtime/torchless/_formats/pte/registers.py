@@ -37,8 +37,10 @@ class Memory:
         """A constant's elements, or the start value of state. ExecuTorch's own runtimes start the rest at zero."""
         if slot.external:
             data = self._external(slot)
+        elif slot.data_index and slot.address:
+            data = self.container.start_value(slot.data_index)
         elif slot.data_index:
-            data = (self.container.start_value if slot.address else self.container.constant)(slot.data_index)
+            data = self.container.constant(slot.data_index)
         else:
             data = None
         if data is None:
@@ -48,7 +50,8 @@ class Memory:
         )
 
     def blob(self, key: str) -> memoryview | None:
-        if (blob := self.container.named(key)) is None:
+        blob = self.container.named(key)
+        if blob is None:
             self.absent[key] = None
         return None if blob is None else blob.data
 
@@ -77,7 +80,7 @@ class Registers:
     assigned: set[int] = field(default_factory=set)
     """The indices written since this scope began."""
     inherited: set[int] = field(default_factory=set)
-    """The indices read before that."""
+    """The indices that this scope read before it had written them."""
 
     def fork(self) -> Registers:
         """The registers of a nested scope."""

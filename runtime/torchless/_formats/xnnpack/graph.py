@@ -41,7 +41,7 @@ class FourBit:
     """The data is `[out, in / 2]` bytes, the even element in the low nibble, each 8 too high."""
 
     scales: Array
-    """`[out, groups]`."""
+    """Their shape is `[out, groups]`."""
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,11 @@ class PerToken:
 class Tensor:
     dtype: DType
     dims: list[int]
-    """Upper bounds."""
+    """The upper bound of each size."""
     quantization: PerTensor | PerChannel | FourBit | PerToken | None
     data: Array | None
     position: int
-    """Among the delegate call's arguments, if it is one."""
+    """The tensor's position among the delegate call's arguments, if it is one of them."""
     flags: int
 
 
@@ -69,14 +69,15 @@ class _Tensors(dict[int, Tensor]):
 
 
 class Graph:
-    """`named_data` finds the constants that are stored outside the blob, or gives None if they were not supplied."""
+    """A parsed delegate. `named_data` gives a constant that is stored outside the blob, or None if it is absent."""
 
     def __init__(self, blob: memoryview, named_data: Callable[[str], memoryview | None]) -> None:
         self._named_data = named_data
         self._constants: memoryview | None = None
         if bytes(blob[4:8]) == b"XH00":
-            start, size, *constants = struct.unpack("<IIIQ", span(blob, 10, 20, "an XNNPACK header"))
-            self._constants = span(blob, constants[0], constants[1], "an XNNPACK delegate's constants")
+            header = span(blob, 10, 20, "an XNNPACK header")
+            start, size, constants_start, constants_size = struct.unpack("<IIIQ", header)
+            self._constants = span(blob, constants_start, constants_size, "an XNNPACK delegate's constants")
             blob = span(blob, start, size, "an XNNPACK graph")
         if bytes(blob[4:8]) not in (b"XN00", b"XN01"):
             raise UnsupportedError(f"its identifier is {bytes(blob[4:8])!r}, and only XN00 and XN01 are known")
@@ -143,8 +144,8 @@ class Graph:
         buffer = entry(self._buffers, index, "XNNPACK constant")
         if self._constants is None:
             data: memoryview | None = buffer.raw(0)
-        elif key := buffer.string(2):
-            data = self._named_data(key)
+        elif buffer.raw(2):
+            data = self._named_data(buffer.string(2))
         else:
             data = span(self._constants, buffer.number(0, "Q"), buffer.number(1, "Q"), f"XNNPACK constant {index}")
         if data is None:

@@ -38,9 +38,10 @@ def decode(
             raise UnsupportedError(f"it has a node of kind {kind}, which is newer than this torchless")
         name, translate = _KINDS[kind - 1]
         id_, value, order = translate(values, table)
+        limit = node.table(3) if name in _CLAMPING else None
         if name == "StaticTranspose":
             values.hold(id_, value, order)
-        elif name in _CLAMPING and (limit := node.table(3)) is not None:
+        elif limit is not None:
             values.put(id_, value, order, limit.number(0, "f"), limit.number(1, "f"))
         else:
             values.put(id_, value, order)
@@ -72,7 +73,7 @@ def _binary(op: str, values: Values, table: Table) -> Result:
 
 
 def _identity(values: Values, table: Table) -> Result:
-    """Also Convert, since rounding follows from the output's type."""
+    """Translates Clamp, Copy and Convert. Clamping and rounding are applied afterwards, to any node's output."""
     source, output = _fields(table, 2)
     order = values.order(source)
     return output, values.get(source, order), order
@@ -85,7 +86,7 @@ def _softmax(values: Values, table: Table) -> Result:
 
 def _transpose(values: Values, table: Table) -> Result:
     permutation = table.numbers(1)
-    (source, output) = _fields(table, 2, first=2)
+    source, output = _fields(table, 2, first=2)
     order = values.order(source)
     require(sorted(permutation) == sorted(order), f"an XNNPACK transpose has the permutation {permutation}")
     return output, values.get(source, order), tuple(permutation.index(axis) for axis in order)
@@ -135,11 +136,9 @@ def _prelu(values: Values, table: Table) -> Result:
 
 def _dynamically_rounded(values: Values, id_: int, value: Value) -> Value:
     quantization = values.tensors[id_].quantization
-    return (
-        values.call("xnnpack.round_per_token", value, quantization.dims)
-        if isinstance(quantization, PerToken)
-        else value
-    )
+    if isinstance(quantization, PerToken):
+        return values.call("xnnpack.round_per_token", value, quantization.dims)
+    return value
 
 
 def _fully_connected(values: Values, table: Table) -> Result:
@@ -154,11 +153,8 @@ def _fully_connected(values: Values, table: Table) -> Result:
         packed = Value.constant("weight", stored.data)
         scales = Value.constant("scales", stored.quantization.scales)
         rounded = _dynamically_rounded(values, source, input_)
-        return (
-            output,
-            values.call("xnnpack.linear_4bit", rounded, packed, scales, bias, stored.dims[1], is_dynamic),
-            None,
-        )
+        result = values.call("xnnpack.linear_4bit", rounded, packed, scales, bias, stored.dims[1], is_dynamic)
+        return output, result, None
     if is_dynamic and isinstance(stored.quantization, PerChannel) and stored.data is not None:
         integers = Value.constant("weight", stored.data.transpose(order))
         scales = Value.constant("scales", stored.quantization.scales)
@@ -171,9 +167,9 @@ def _fully_connected(values: Values, table: Table) -> Result:
 
 def _batch_matmul(values: Values, table: Table) -> Result:
     left, right, output, flags = _fields(table, 4)
-    order = [*range(values.rank(right))]
+    order = list(range(values.rank(right)))
     if flags & _TRANSPOSED:
-        order[-2:] = order[:-3:-1]
+        order[-2:] = reversed(order[-2:])
     rounded = _dynamically_rounded(values, left, values.get(left))
     op = "aten.bmm" if values.rank(left) == values.rank(right) == 3 else "aten.matmul"
     return output, values.call(op, rounded, values.get(right, tuple(order))), None
@@ -195,7 +191,7 @@ def _convolution(kind: str, values: Values, table: Table) -> Result:
     top, right, bottom, left, _, _, *rest = _fields(table, 20)
     stride = rest[0:2]
     dilation = rest[2:4]
-    (_, _, groups) = rest[4:7]
+    groups = rest[6]
     adjustment = rest[7:9]
     source, weight, bias_id, output, flags = rest[9:]
     _require_explicit_padding(flags)
@@ -221,15 +217,22 @@ def _convolution(kind: str, values: Values, table: Table) -> Result:
 def _pooling(op: str, values: Values, table: Table) -> Result:
     top, right, bottom, left, *rest, source, output, flags = _fields(table, 13)
     _require_explicit_padding(flags)
-    settings = [rest[0:2], rest[2:4], [top, left], [bottom, right], *([rest[4:6]] if "max" in op else [])]
+    window = rest[0:2]
+    stride = rest[2:4]
+    dilation = rest[4:6]
+    settings = [window, stride, [top, left], [bottom, right]]
+    if "max" in op:
+        settings.append(dilation)
     return output, values.call(op, values.get(source, NCHW), *settings), NCHW
 
 
 def _argmax_pooling(values: Values, table: Table) -> Result:
     top, right, bottom, left, height, width, source, output, indices = _fields(table, 9)
-    settings = values.get(source, NCHW), [height, width], [top, left], [bottom, right]
-    values.put(indices, values.call("xnnpack.argmax_in_windows", *settings), NCHW)
-    return output, values.call("xnnpack.max_pool", *settings[:2], *settings[1:], [1, 1]), NCHW
+    input_ = values.get(source, NCHW)
+    window = [height, width]  # which is also the stride
+    padding = [top, left], [bottom, right]
+    values.put(indices, values.call("xnnpack.argmax_in_windows", input_, window, *padding), NCHW)
+    return output, values.call("xnnpack.max_pool", input_, window, window, *padding, [1, 1]), NCHW
 
 
 def _global_average(values: Values, table: Table) -> Result:

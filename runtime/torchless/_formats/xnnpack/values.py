@@ -73,6 +73,7 @@ class Values:
         return value
 
     def hold(self, id_: int, value: Value, order: Order | None) -> None:
+        """Defines a tensor as `value`, with no clamping or rounding."""
         rank = self.rank(id_)
         require(order is None or len(order) == rank, f"XNNPACK value {id_} is given another rank than its {rank}")
         self._held[id_] = Held(value, tuple(range(self.rank(id_))) if order is None else order)
@@ -92,18 +93,19 @@ class Values:
         self.hold(id_, value, order)
 
     def enter(self, id_: int, argument: Value, dim_order: Sequence[int]) -> None:
-        """XNNPACK sees an argument in memory order, whatever its logical one."""
+        """Defines a tensor as an argument of the delegate call. XNNPACK sees its dimensions in memory order."""
         tensor = self.tensors[id_]
         if isinstance(tensor.quantization, PerTensor):
             argument = self.call("quantized_decomposed.dequantize_per_tensor", argument, *self._parameters(id_))
         elif tensor.dtype != FLOAT32:
-            argument = self.call("aten._to_copy", argument, self._compute(tensor.dtype))
+            argument = self.call("aten._to_copy", argument, self._compute_dtype(tensor.dtype))
         if len(dim_order) != self.rank(id_):  # a 0-d tensor is [1] to XNNPACK
             argument = self.call("aten.reshape", argument, tensor.dims)
             dim_order = range(self.rank(id_))
         self._held[id_] = Held(argument, _logical(dim_order))
 
     def leave(self, id_: int, result: Value, dim_order: Sequence[int]) -> None:
+        """Computes `result`, an output of the delegate call, from a tensor."""
         same_rank = len(dim_order) == self.rank(id_)
         value = self.get(id_, _logical(dim_order) if same_rank else None)
         if isinstance(self.tensors[id_].quantization, PerTensor):
@@ -140,7 +142,9 @@ class Values:
                 return self.call("quantized_decomposed.dequantize_per_channel", constant, *arguments)
             case FourBit() | PerToken():
                 raise UnsupportedError("it uses 4-bit weights outside a fully connected node")
-        return constant if data.dtype == FLOAT32 else self.call("aten._to_copy", constant, self._compute(data.dtype))
+        return (
+            constant if data.dtype == FLOAT32 else self.call("aten._to_copy", constant, self._compute_dtype(data.dtype))
+        )
 
     def _parameters(self, id_: int) -> list[Argument]:
         tensor = self.tensors[id_]
@@ -155,10 +159,11 @@ class Values:
         return [tensor.quantization.scale, zero_point, least, most, tensor.dtype]
 
     @staticmethod
-    def _compute(dtype: DType) -> DType:
-        """Half precision is held as float32, and rounded after each node."""
+    def _compute_dtype(dtype: DType) -> DType:
+        """The dtype to compute in. Half precision is held as float32, and rounded after each node."""
         return dtype if dtype in INTEGERS else FLOAT32
 
 
 def _logical(dim_order: Sequence[int]) -> Order:
+    """Inverts a dim order, which gives the place in memory order of each logical dimension."""
     return tuple(list(dim_order).index(axis) for axis in range(len(dim_order)))
