@@ -49,6 +49,12 @@ def norms_and_pools(patch):
     return *corners, F.adaptive_avg_pool2d(x, 1), x.mean((2, 3))
 
 
+def norms_of_whole_images(patch):
+    x = F.pad(patch[:, :1], (0, 1016, 0, 1016), value=3.3)
+    quarter = x[..., :256, :256]
+    return F.layer_norm(quarter, quarter.shape[2:])[..., :12, :12], F.rms_norm(x, x.shape[2:])[..., :12, :12]
+
+
 def batch_statistics(patch):
     return F.batch_norm(on_flat_background(patch), None, None, WEIGHT, BIAS, training=True)[..., 4:10, 4:10]
 
@@ -82,5 +88,6 @@ CASES = [
     ),
     Case("large-flat-image", norms_and_pools, PATCH, pte=True),
     Case("large-flat-image-of-any-size", norms_and_pools, PATCH, dynamic=IMAGES),
+    Case("layer-norms-of-a-large-flat-image", norms_of_whole_images, PATCH),
     Case("batch-norm-of-a-large-flat-image", batch_statistics, PATCH),
 ]

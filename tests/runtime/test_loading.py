@@ -185,8 +185,8 @@ class TestCompiler:
     def test_a_crash_fails_one_load_only(self, empty_cache):
         with torchless.Compiler() as compiler:
             load("cnn-pt2", compiler=compiler)
-            child, send = compiler._for_loads._process, compiler._for_loads._connection.send
-            compiler._for_loads._connection.send = lambda job: (child.send_signal(signal.SIGSEGV), send(job))
+            child, send = compiler._children._for_loads._process, compiler._children._for_loads._connection.send
+            compiler._children._for_loads._connection.send = lambda job: (child.send_signal(signal.SIGSEGV), send(job))
             with pytest.raises(torchless.LoadError, match="crashed"):
                 load("mlp-pt2", compiler=compiler)
             assert_is_the_mlp(load("mlp-pt2", compiler=compiler))
@@ -194,7 +194,7 @@ class TestCompiler:
 
     def test_a_hang_is_cut_short(self, empty_cache):
         with torchless.Compiler(timeout_s=0.01) as compiler:
-            compiler._for_loads._start()
-            compiler._for_loads._process.send_signal(signal.SIGSTOP)
+            compiler._children._for_loads._start()
+            compiler._children._for_loads._process.send_signal(signal.SIGSTOP)
             with pytest.raises(torchless.LoadError, match="was stopped"):
                 load("mlp-pt2", compiler=compiler)

@@ -1,7 +1,8 @@
 """onnxruntime adds float32 terms one after another, where PyTorch adds them pairwise or in float64.
 
 When many terms are alike, as in a large flat image, each addition rounds the same way, and the sum drifts by up to 1%.
-So long sums are made in float64. LayerNormalization already keeps its statistics that way, and serves the other norms.
+So long sums are made in float64. The kernels of layer and RMS norm keep their statistics that way if their weight is
+broadcast, so all long norms are spelled like that.
 """
 
 import math
@@ -9,7 +10,7 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
-from torchless._compiler.editing import Patch, number_of, opset_of, reduced_axes, standard_nodes
+from torchless._compiler.editing import Patch, number_of, opset_of, optional_input, reduced_axes, standard_nodes
 
 _LONGEST_IN_FLOAT32 = 2**13  # the drift then stays under 1e-4
 _NARROW_FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
@@ -17,7 +18,9 @@ _AXES_AS_INPUT_OPSET = 18
 _CHANNEL_WEIGHTS_OPSET = 21  # before it, GroupNormalization has a weight for each group
 
 _REDUCTIONS = "ReduceSum ReduceMean ReduceSumSquare ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp".split()
-OPERATORS = frozenset({*_REDUCTIONS, "CumSum", "GlobalAveragePool", "InstanceNormalization", "GroupNormalization"})
+_ROW_NORMS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
+_CHANNEL_NORMS = ("InstanceNormalization", "GroupNormalization")
+OPERATORS = frozenset({*_REDUCTIONS, *_ROW_NORMS, *_CHANNEL_NORMS, "CumSum", "GlobalAveragePool"})
 
 
 def make_long_sums_precise(model: ir.Model) -> bool:
@@ -28,6 +31,8 @@ def make_long_sums_precise(model: ir.Model) -> bool:
             _replace_instance_norm(node)
         elif node.op_type == "GroupNormalization":
             _replace_group_norm(node, opset_of(model))
+        elif node.op_type in _ROW_NORMS:
+            _weigh_afterwards(node)
         elif node.op_type == "GlobalAveragePool":
             _replace_global_pool(node, opset_of(model))
         else:
@@ -39,10 +44,14 @@ def _is_long(node: ir.Node) -> bool:
     source = node.inputs[0]
     if source is None or source.dtype not in _NARROW_FLOATS:
         return False
-    if source.shape is None:
+    # A row norm's weight has the row's shape, which is known more often than the input's.
+    is_row_norm = node.op_type in _ROW_NORMS
+    measured = node.inputs[1] if is_row_norm else source
+    if measured is None or measured.shape is None:
         return True
-    rank = len(source.shape)
-    sizes = [source.shape[axis] for axis in _summed_axes(node, rank) if -rank <= axis < rank]
+    rank = len(measured.shape)
+    axes = range(rank) if is_row_norm else _summed_axes(node, rank)
+    sizes = [measured.shape[axis] for axis in axes if -rank <= axis < rank]
     fixed = [size for size in sizes if isinstance(size, int)]
     return len(fixed) < len(sizes) or math.prod(fixed) > _LONGEST_IN_FLOAT32
 
@@ -68,6 +77,15 @@ def _widen(node: ir.Node) -> None:
     patch = Patch(node)
     result = patch(node.op_type, patch("Cast", source, to=ir.DataType.DOUBLE), *others, **node.attributes)
     patch.replace_result(patch("Cast", result, to=_dtype(node)))
+
+
+def _weigh_afterwards(node: ir.Node) -> None:
+    source, weight = node.inputs[:2]
+    bias = optional_input(node, 2)
+    patch = Patch(node)
+    one = patch("Cast", [1], to=_dtype(node))
+    result = patch("Mul", patch(node.op_type, source, one, **node.attributes), weight)
+    patch.replace_result(result if bias is None else patch("Add", result, bias))
 
 
 def _replace_global_pool(node: ir.Node, opset: int) -> None:
