@@ -50,7 +50,7 @@ def check(program: Program, format: str, folder: Path, watch: Watch) -> Outcome:
             module = torchless.load(exported.path, threads=2)
     except torchless.LoadError as error:
         outcome = _failure(format, "the load", error, calls=0)
-        if error.code != "InvalidProgram":
+        if error.code == "Internal" or not outcome.verdict.is_finding:
             return outcome
         with watch(_RUNTIME_CRASH):
             return _fault_of_the_exporter(subject, oracle, exported, 0, None) or outcome

@@ -20,9 +20,8 @@ from random import Random
 import atheris
 
 with atheris.instrument_imports(include=["torchless", "torchless_service"]):
-    import torchless._compiler.jobs
-
     import torchless
+    import torchless._compiler.jobs
     from tests.bodies import bodies
 
 from tests.mutations import SEEDS, no_internal_errors, parts

@@ -214,6 +214,16 @@ def test_ties_that_round_the_other_way_are_no_disagreement(opset, tmp_path):
     assert warnings_of(torchless.load(saved(tmp_path, text, opset))) == []
 
 
+def test_integers_that_may_be_a_shape_are_made_up_small(tmp_path):
+    text = "(float[1] x, int64[6] s) => (float[a, b, c, d, e, f] y) { y = Expand(x, s) }"
+    assert warnings_of(torchless.load(saved(tmp_path, text))) == []
+
+
+def test_one_output_that_is_always_nan_leaves_the_others_to_check(tmp_path):
+    text = "(float[3] x) => (float[3] y, float[3] z) { y = Abs(x) d = Sub(x, x) z = Div(d, d) }"
+    assert warnings_of(torchless.load(saved(tmp_path, text))) == []
+
+
 def test_sizes_of_one_name_are_made_up_equal(tmp_path):
     text = "(float[n, n] x, float[n] b) => (float[n, n] y) { t = Transpose(x) p = MatMul(t, x) y = Add(p, b) }"
     assert warnings_of(torchless.load(saved(tmp_path, text))) == []

@@ -4,6 +4,8 @@ import re
 import subprocess
 import sys
 
+import numpy as np
+import onnx.parser
 import pytest
 
 import torchless
@@ -42,6 +44,51 @@ def test_a_scatter_out_of_range_is_still_refused():
     columns[0] = 4
     with pytest.raises(torchless.InvalidArgumentError):
         load("scatter-by-pairs").forward(x, rows * 0, columns, values)
+
+
+POOL = "MaxPool<kernel_shape = [2, 2], strides = [3, 3], ceil_mode = 1>"
+
+
+def written(folder, text, opset=13):
+    header = f'<ir_version: 8, opset_import: ["": {opset}, "local": 1]>'
+    onnx.save(onnx.parser.parse_model(f"{header} g {text}"), folder / "m.onnx")
+    return torchless.load(folder / "m.onnx")
+
+
+def test_a_pools_indices_count_in_the_whole_image(tmp_path):
+    module = written(
+        tmp_path, f"(float[1, 2, 6, 6] x) => (float[1, 2, h, w] y, int64[1, 2, h, w] i) {{ y, i = {POOL}(x) }}"
+    )
+    x = np.arange(72, dtype="f").reshape(1, 2, 6, 6)
+    largest = x[..., 1::3, 1::3]
+    assert_same(module.forward(x), [largest, largest.astype(np.int64)])
+
+
+def test_a_stale_shape_is_not_built_into_a_repair(tmp_path):
+    text = f"(float[1, 1, a, b] x) => (float[1, 1, h, w] y) <float[1, 1, 6, 6] z> {{ z = Relu(x) y = {POOL}(z) }}"
+    x = np.arange(144, dtype="f").reshape(1, 1, 12, 12)
+    assert_same(written(tmp_path, text).forward(x), [x[..., 1::3, 1::3]])
+
+
+def test_a_sum_inside_a_function_of_another_opset_is_precise(tmp_path):
+    text = """(float[1, 1, h, w] x) => (float[1, 1, 1, 1] y) { y = local.F(x) }
+        <domain: "local", opset_import: ["": 14]> F (a) => (b) { b = GlobalAveragePool(a) }"""
+    x = np.full((1, 1, 1024, 1024), 0.7, "f")
+    assert_same(written(tmp_path, text).forward(x), [x[..., :1, :1]])
+
+
+@pytest.mark.parametrize("batch", [0, 2])
+def test_a_global_pool_of_unknown_rank_takes_any_batch(batch, tmp_path):
+    text = (
+        "(float[n, 3, 5, 4] x, int64[r] s) => (float[n, 3, 1, 1] y) { z = Reshape(x, s) y = GlobalAveragePool(z) }"
+    )
+    x = np.random.default_rng(0).standard_normal((batch, 3, 5, 4), "f")
+    assert_same(written(tmp_path, text).forward(x, np.array(x.shape)), [x.mean((2, 3), keepdims=True)])
+
+
+def test_an_opset_too_old_to_repair_still_loads(tmp_path):
+    module = written(tmp_path, "(float[n, 3] x) => (float[1, 1] y) { y = ReduceSum(x) }", opset=5)
+    assert_same(module.forward(np.ones((2, 3), "f")), [np.full((1, 1), 6, "f")])
 
 
 def test_every_optimiser_that_onnxruntime_runs_has_been_judged():

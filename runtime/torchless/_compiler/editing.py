@@ -24,9 +24,18 @@ def read_typed(path: Path) -> onnx.ModelProto:
         return model
     with suppress(*_ONNX_ERRORS):  # onnxruntime will say what is wrong with the model, if anything is
         if model.functions:
+            _align_opsets(model)
             model = onnx.inliner.inline_local_functions(model)
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     return model
+
+
+def _align_opsets(model: onnx.ModelProto) -> None:
+    """onnxruntime runs a function at its model's opset, but ONNX inlines only those that declare that one."""
+    versions = {entry.domain: entry.version for entry in model.opset_import}
+    for function in model.functions:
+        for entry in function.opset_import:
+            entry.version = versions.get(entry.domain, entry.version)
 
 
 def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:

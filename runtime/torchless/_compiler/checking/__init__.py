@@ -58,6 +58,8 @@ def _judged(variants: "_Variants", given: Sequence[Inputs], how_to_supply: str) 
         if not reference.calls:
             return _unchecked(variants, f"it takes none of the inputs that were tried; {how_to_supply}")
         return _fastest_that_agrees(variants, reference)
+    except MemoryError:
+        return _unchecked(variants, "comparing ran out of memory; the next load will try again", timed_out=True)
     except NoVerdictError as error:
         return _unchecked(variants, f"{error}; the next load will try again", timed_out=True)
 

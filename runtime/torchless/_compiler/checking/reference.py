@@ -4,13 +4,14 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+import numpy as np
 import onnx_ir as ir
 from msgspec.structs import replace
 
 from torchless._compiler import editing
 from torchless._compiler.checking import samples, twins
 from torchless._compiler.checking.comparing import Results, are_close, are_within_noise
-from torchless._compiler.checking.running import Series, Subject, shows_anything, watched_state
+from torchless._compiler.checking.running import Series, Subject, watched_state
 from torchless._compiler.checking.samples import Inputs
 from torchless._compiler.repairs import Repaired
 from torchless._core.dtypes import Array
@@ -77,7 +78,7 @@ class Reference:
             self._expected = []
             for inputs in calls:
                 self._add_first_taken(series, [inputs])
-            if any(map(shows_anything, self._expected)):
+            if any(_has_a_number(results) for results in self._expected):
                 break
         else:
             self.calls = []
@@ -138,6 +139,11 @@ class Reference:
 
     def _series(self, runner: Runner) -> Series:
         return Series(self._subject, runner, self._watched, self._timeout_s)
+
+
+def _has_a_number(results: Sequence[Array]) -> bool:
+    """Results that are all NaN would come from a wrong graph too."""
+    return not results or any(not result.size or not np.isnan(result).all() for result in results)
 
 
 def _shapes(inputs: Inputs) -> list[object]:

@@ -17,6 +17,7 @@ Inputs: TypeAlias = list[Value]
 
 _VOCABULARIES = (1000, 100, 10, 2, 0)
 _VARYING_SIZE = 32
+_FEW = 8
 _IMAGE = (2, 3, 224, 224)
 _MAX_ELEMENTS = 2**25
 
@@ -69,7 +70,7 @@ def _series(
         if dtype in FLOATS:
             values = random.random(shape) if is_positive else random.standard_normal(shape)
         elif spec is tokens and vocabulary:
-            values = random.integers(0, vocabulary, shape)
+            values = random.integers(0, min(vocabulary, _FEW) if _may_hold_sizes(spec) else vocabulary, shape)
         else:
             values = np.ones(shape)
         return np.asarray(values).astype(dtype)
@@ -77,6 +78,12 @@ def _series(
     while True:
         arrays = map(tensor, tensors, shapes)
         yield [next(arrays) if spec.tag == "Tensor" else spec.value for spec in signature.inputs]
+
+
+def _may_hold_sizes(spec: Spec) -> bool:
+    """A few integers may be a shape or a count, and large ones would then take gigabytes."""
+    shape = spec.shape or ()
+    return len(shape) <= 1 and all(0 <= size <= _FEW for size in shape)
 
 
 def shuffled(signature: Signature, inputs: Inputs) -> Iterator[Inputs]:

@@ -27,6 +27,8 @@ class _Pass:
     is_for_cpu_only: bool = False
 
 
+_FIRST_OPSET = 7  # the nodes that the passes add had other attributes before it
+
 _PASSES = (
     _Pass({"Conv"}, convolutions.spell_out_padding),
     _Pass(pools.OPERATORS, pools.drop_windows_in_padding),
@@ -75,7 +77,7 @@ def _repaired(graph: Graph, folder: Path, passes: Sequence[_Pass], suffix: str) 
     steps = [step for step in passes if not operators.isdisjoint(step.operators)]
     if steps:
         model = editing.editable(proto, folder)
-        steps = [step for step in steps if step.apply(model)]
+        steps = [step for step in steps if editing.opset_of(model) >= _FIRST_OPSET and step.apply(model)]
     if steps:
         new_path = path.with_suffix(suffix)
         editing.write(model, new_path)

@@ -19,12 +19,24 @@ _SLICE_INPUTS_OPSET = 10  # which is also the first with `ceil_mode`
 def drop_windows_in_padding(model: ir.Model) -> bool:
     if not _SLICE_INPUTS_OPSET <= opset_of(model) < _CORRECTED_OPSET:
         return False
+    # Trimming the image would change what MaxPool's indices count, so such a pool is left to the load's check.
+    pools = [
+        pool
+        for pool in standard_nodes(model, *OPERATORS)
+        if pool.attributes.get_int("ceil_mode") and pool.graph is model.graph and not _gives_indices(pool)
+    ]
+    if pools:
+        _infer_again(model)  # the shapes that a file records may be stale, and only those of its inputs are enforced
     changed = False
-    for pool in standard_nodes(model, *OPERATORS):
-        if pool.attributes.get_int("ceil_mode") and _trim(pool):
+    for pool in pools:
+        if _trim(pool):
             changed = True
             _infer_again(model)
     return changed
+
+
+def _gives_indices(pool: ir.Node) -> bool:
+    return any(value.uses() or value.is_graph_output() for value in pool.outputs[1:])
 
 
 def _trim(pool: ir.Node) -> bool:

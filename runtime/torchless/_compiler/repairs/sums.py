@@ -42,7 +42,10 @@ def make_long_sums_precise(model: ir.Model) -> bool:
 
 def _is_long(node: ir.Node) -> bool:
     source = node.inputs[0]
-    if source is None or source.dtype not in _NARROW_FLOATS:
+    if source is None:
+        return False
+    # No dtype is inferred after one of onnxruntime's own operators, but these norms are replaced without it.
+    if source.dtype not in _NARROW_FLOATS and not (source.dtype is None and node.op_type in _CHANNEL_NORMS):
         return False
     # A row norm's weight has the row's shape, which is known more often than the input's.
     is_row_norm = node.op_type in _ROW_NORMS
@@ -94,13 +97,14 @@ def _replace_global_pool(node: ir.Node, opset: int) -> None:
     wide = patch("Cast", node.inputs[0], to=ir.DataType.DOUBLE)
     rank = _rank(node)
     if rank is None:
-        wide = patch("Reshape", wide, [0, 0, -1])
-    axes = list(range(2, rank or 3))
+        wide = patch("Flatten", wide, axis=2)
+    axes = list(range(2, rank)) if rank else [1]
     mean = patch("ReduceMean", wide, axes) if opset >= _AXES_AS_INPUT_OPSET else patch("ReduceMean", wide, axes=axes)
     result = patch("Cast", mean, to=_dtype(node))
     if rank is None:
         ones = _ones_for_positions(patch, node.inputs[0])
-        result = patch("Reshape", result, patch("Concat", [0, 0], ones, axis=0))
+        batch_and_channels = patch("Gather", patch("Shape", node.inputs[0]), [0, 1])
+        result = patch("Reshape", result, patch("Concat", batch_and_channels, ones, axis=0))
     patch.replace_result(result)
 
 
