@@ -79,9 +79,7 @@ def test_a_sum_inside_a_function_of_another_opset_is_precise(tmp_path):
 
 @pytest.mark.parametrize("batch", [0, 2])
 def test_a_global_pool_of_unknown_rank_takes_any_batch(batch, tmp_path):
-    text = (
-        "(float[n, 3, 5, 4] x, int64[r] s) => (float[n, 3, 1, 1] y) { z = Reshape(x, s) y = GlobalAveragePool(z) }"
-    )
+    text = "(float[n, 3, 5, 4] x, int64[r] s) => (float[n, 3, 1, 1] y) { z = Reshape(x, s) y = GlobalAveragePool(z) }"
     x = np.random.default_rng(0).standard_normal((batch, 3, 5, 4), "f")
     assert_same(written(tmp_path, text).forward(x, np.array(x.shape)), [x.mean((2, 3), keepdims=True)])
 

@@ -37,6 +37,7 @@ _PASSES = (
     _Pass({"QuantizeLinear"}, quantization.quantize_biases, fusion="int32 biases", is_for_cpu_only=True),
     _Pass({"QuantizeLinear"}, quantization.keep_in_float),
     _Pass({"QuantizeLinear"}, quantization.hide_scales_by_channel),
+    _Pass({"QuantizeLinear"}, quantization.keep_outputs_unrounded),
     _Pass(saturation.OPERATORS, saturation.make_weights_unsigned, is_for_cpu_only=True),
     _Pass(sums.OPERATORS, sums.make_long_sums_precise, is_for_cpu_only=True),
     _Pass({"ScatterND"}, scatters.scatter_in_order),

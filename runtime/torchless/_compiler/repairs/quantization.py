@@ -22,6 +22,32 @@ def keep_in_float(model: ir.Model) -> bool:
     return bool(unsafe)
 
 
+def keep_outputs_unrounded(model: ir.Model) -> bool:
+    """The optimiser moves a rounding from after a Transpose to before it, even onto a value that the graph returns."""
+    nodes = standard_nodes(model, "Transpose")
+    exposed = [node for node in nodes if _is_returned(node.inputs[0]) and _is_float(node.inputs[0])]
+    for node in exposed:
+        patch = Patch(node)
+        patch.replace_input(0, patch("Max", node.inputs[0]))
+    return bool(exposed)
+
+
+def _is_returned(value: ir.Value | None) -> bool:
+    """Whether the value is an output of its graph, or will be once Identity nodes are gone."""
+    if source := operands(value, "Identity"):
+        return _is_returned(source[0])
+    return value is not None and _reaches_an_output(value)
+
+
+def _reaches_an_output(value: ir.Value) -> bool:
+    copies = (node.outputs[0] for node in value.consumers() if node.op_type == "Identity")
+    return value.is_graph_output() or any(map(_reaches_an_output, copies))
+
+
+def _is_float(value: ir.Value | None) -> bool:
+    return value is not None and value.dtype in (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+
+
 def hide_scales_by_channel(model: ir.Model) -> bool:
     """Integer kernels take one scale for an activation, and for a weight one for each output channel.
 
