@@ -64,7 +64,7 @@ def test_a_pools_indices_count_in_the_whole_image(tmp_path):
     assert_same(module.forward(x), [largest, largest.astype(np.int64)])
 
 
-def test_a_stale_shape_is_not_built_into_a_repair(tmp_path):
+def test_a_stale_shape_is_not_built_into_the_graph(tmp_path):
     text = f"(float[1, 1, a, b] x) => (float[1, 1, h, w] y) <float[1, 1, 6, 6] z> {{ z = Relu(x) y = {POOL}(z) }}"
     x = np.arange(144, dtype="f").reshape(1, 1, 12, 12)
     assert_same(written(tmp_path, text).forward(x), [x[..., 1::3, 1::3]])

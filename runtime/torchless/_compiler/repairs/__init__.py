@@ -12,7 +12,7 @@ import onnx_ir as ir
 from msgspec.structs import replace
 
 from torchless._compiler import editing
-from torchless._compiler.repairs import convolutions, hazards, norms, pools, quantization, saturation, scatters, sums
+from torchless._compiler.repairs import convolutions, hazards, norms, quantization, saturation, scatters, sums
 from torchless._core.manifest import Graph
 
 
@@ -31,7 +31,6 @@ _FIRST_OPSET = 7  # the nodes that the passes add had other attributes before it
 
 _PASSES = (
     _Pass({"Conv"}, convolutions.spell_out_padding),
-    _Pass(pools.OPERATORS, pools.drop_windows_in_padding),
     _Pass({"ReduceMean"}, norms.fuse_norms, fusion="norms", is_for_cpu_only=True),
     _Pass({"DequantizeLinear"}, quantization.dequantize_odd_biases),
     _Pass({"QuantizeLinear"}, quantization.quantize_biases, fusion="int32 biases", is_for_cpu_only=True),
