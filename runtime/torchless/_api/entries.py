@@ -26,7 +26,7 @@ _opened: weakref.WeakValueDictionary[tuple[Path, int, Target], Executable] = wea
 def executable_for(
     paths: Sequence[Path], request: Request, target: Target, samples: Samples, max_bytes: int | None, jobs: JobRunner
 ) -> Executable:
-    """`paths` has the program, and then its data files."""
+    """Opens the program from the cache, compiling it first if need be. `paths` has it, and then its data files."""
     files = [(path.resolve(), File.of(path)) for path in paths]
     digests = [file.digest for _, file in files]
     key = cache.key_for(digests, request, target.providers, target.library, digest_of(samples))
@@ -36,6 +36,7 @@ def executable_for(
             if executable:
                 return executable
 
+    # A build in this process hands back the sessions that it checked, so that they need not be made again.
     checked: dict[str, Runner] = {}
 
     def build(draft: Path) -> None:
@@ -43,26 +44,32 @@ def executable_for(
         if jobs.is_isolated:
             (draft / _TRIED).touch()
 
-    pin = cache.fill(entry, build)
-    return _shared(entry, pin, target, jobs, checked)
+    pin = cache.fill(entry, build)  # `entry` is now the last of the places, which is the one to write to
+    return _open_once(entry, pin, target, jobs, checked)
 
 
 def _from_cache(entry: Path, target: Target, jobs: JobRunner) -> Executable | None:
-    """None if the entry was damaged, or has yet to be checked. Raises FileNotFoundError if there is none."""
+    """Opens an entry, or discards it and returns None if it is damaged or its check at load timed out.
+
+    Raises FileNotFoundError if there is no such entry.
+    """
     pin = cache.Pin(entry)
     if not is_intact(entry) or (entry / TIMED_OUT).exists():
-        del pin
+        del pin  # releases our lock on the folder, so that it can be removed
         cache.discard(entry)
         return None
-    # An entry that was compiled without a child may be the last thing that its process did.
+    # An entry that no child process has run may crash onnxruntime, so a child runs it before this process does.
     if jobs.is_isolated and not (entry / _TRIED).exists():
         jobs.run(TryOut(entry, target))
         with suppress(OSError):  # the cache may be read-only
             (entry / _TRIED).touch()
-    return _shared(entry, pin, target, jobs, {})
+    return _open_once(entry, pin, target, jobs, {})
 
 
-def _shared(entry: Path, pin: cache.Pin, target: Target, jobs: JobRunner, checked: Mapping[str, Runner]) -> Executable:
+def _open_once(
+    entry: Path, pin: cache.Pin, target: Target, jobs: JobRunner, checked: Mapping[str, Runner]
+) -> Executable:
+    """Returns the entry's executable, which is opened only if no module is using it already."""
     key = entry, pin.inode, target
     return _opened.get(key) or _opened.setdefault(key, _open(entry, target, jobs, checked))
 

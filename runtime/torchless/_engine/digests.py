@@ -1,4 +1,8 @@
-"""Knowing files by their contents: users' files, and the cache's own, which are sealed against damage."""
+"""Takes the SHA-256 digests of users' files and of the cache's own.
+
+A stamp is a file's device, inode, size and times. A large file's digest is kept in the cache, in a note named for its
+stamp, so that the file is read only once. A seal lists the digests of a cache entry's files, so that damage shows.
+"""
 
 import hashlib
 import os
@@ -14,8 +18,8 @@ from torchless._engine.cache import PREFIX, cache_folder
 
 SEAL = "entry.seal"
 
-_SETTLED_NS = 2 * 10**9
-_SMALL_BYTES = 2**20  # a file of this size is read again every time
+_SETTLED_NS = 2 * 10**9  # how long a file must have been unchanged for its digest to be kept
+_SMALL_BYTES = 2**20  # a file of at most this size is read again every time
 _MAX_NOTES = 4096
 
 
@@ -32,17 +36,20 @@ class File(msgspec.Struct, frozen=True):
         return cls(path.name, stamp, _digest(path, stamp))
 
     def copied_to(self, copy: Path, original: Path) -> "File":
-        """The record of a copy that has just been made."""
+        """Returns the record of a copy just made of `original`. Raises InvalidStateError if that has changed."""
         if _stamp(original) != self.stamp:
             raise InvalidStateError(f"{self.name} changed while it was being loaded; try again once it is written")
         return File(copy.name, _stamp(copy), self.digest)
 
     def is_at(self, path: Path) -> bool:
-        return (_is_large(self.stamp) and _stamp(path) == self.stamp) or File.of(path).digest == self.digest
+        """Whether `path` has this file's contents. A large file with the same stamp is not read."""
+        if _is_large(self.stamp) and _stamp(path) == self.stamp:
+            return True
+        return File.of(path).digest == self.digest
 
 
 def seal(path: Path, files: Iterable[File]) -> None:
-    """Records files of an entry, for `is_intact`."""
+    """Writes the records of a cache entry's files to `path`, where `is_intact` reads them."""
     _write(path, msgspec.msgpack.encode(list(files)))
 
 
@@ -67,7 +74,8 @@ def _stamp(path: Path) -> tuple[int, ...]:
 
 
 def _is_large(stamp: tuple[int, ...]) -> bool:
-    return stamp[2] > _SMALL_BYTES
+    size = stamp[2]
+    return size > _SMALL_BYTES
 
 
 def _digest(path: Path, stamp: tuple[int, ...]) -> str:
@@ -77,7 +85,8 @@ def _digest(path: Path, stamp: tuple[int, ...]) -> str:
         if len(known) == hashlib.sha256().digest_size:
             return known.hex()
     # A file that was written a moment ago could be written again without its times changing.
-    settled = time.time_ns() - stamp[-1] > _SETTLED_NS
+    ctime_ns = stamp[-1]
+    settled = time.time_ns() - ctime_ns > _SETTLED_NS
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256")
     if settled and _is_large(stamp) and _stamp(path) == stamp:

@@ -12,7 +12,8 @@ from torchless._core.errors import InvalidProgramError
 from torchless._formats.limits import Extent, max_unfolded
 from torchless._formats.source import malformed_as, require
 
-_CHANGES = frozenset("APPEND APPENDS SETITEM SETITEMS ADDITEMS BUILD".split())
+# These opcodes change a value that is already on the stack.
+_MUTATING = frozenset("APPEND APPENDS SETITEM SETITEMS ADDITEMS BUILD".split())
 _PUTS = frozenset("PUT BINPUT LONG_BINPUT MEMOIZE".split())
 _GETS = frozenset("GET BINGET LONG_BINGET".split())
 # No pickler of torch's writes these. An extension code can name a global without going through `find_class`.
@@ -54,7 +55,10 @@ def fresh(function: Callable[..., Any]) -> Callable[..., Any]:
 
 @dataclass(slots=True)
 class _Item(Extent):
+    """Stands for one value of the pickle while it is simulated."""
+
     is_shared: bool = False
+    """The value has been fetched from the memo, so changing it now could make it contain itself."""
 
 
 def _checked(data: bytes) -> bytearray:
@@ -79,7 +83,9 @@ def _checked(data: bytes) -> bytearray:
             levels[-1].append(memo[argument])
         elif name == "MARK":
             levels.append([])
-        elif name == "FRAME":  # where a frame ends inside an opcode, the unpickler would read other opcodes than these
+        elif name == "FRAME":
+            # A frame that ends inside an opcode would make the unpickler read other opcodes than those checked here.
+            # Frames are only a hint for buffering, so each one's length is set to 0.
             start = (position or 0) + 1
             checked[start : start + 8] = bytes(8)
         elif name in _UNUSED:
@@ -88,7 +94,8 @@ def _checked(data: bytes) -> bytearray:
             _combine(opcode, levels, max_size)
         elif opcode.stack_after:
             content = _encoded(argument) if isinstance(argument, str) else argument
-            levels[-1].append(_Item(1 + len(content) // 64 if isinstance(content, bytes) else 1))
+            size = 1 + len(content) // 64 if isinstance(content, bytes) else 1  # 64 bytes count as one more value
+            levels[-1].append(_Item(size))
     return checked
 
 
@@ -108,10 +115,12 @@ def _combine(opcode: pickletools.OpcodeInfo, levels: list[list[_Item]], max_size
         require(len(levels) > 1, _UNDERFLOW)
         parts = levels.pop()
     else:
-        count = len(opcode.stack_before) - (opcode.name in _CHANGES)
+        count = len(opcode.stack_before)
+        if opcode.name in _MUTATING:
+            count -= 1  # the value that is changed stays on the stack
         require(len(levels[-1]) >= count, _UNDERFLOW)
         parts = [levels[-1].pop() for _ in range(count)]
-    if opcode.name in _CHANGES:
+    if opcode.name in _MUTATING:
         require(levels[-1], _UNDERFLOW)
         if levels[-1][-1].is_shared:
             raise InvalidProgramError("a pickle has a value that contains itself")

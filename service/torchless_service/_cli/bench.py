@@ -1,4 +1,4 @@
-"""`torchless bench`."""
+"""`torchless bench` times a method at each provider, precision and thread count, and names the best."""
 
 import itertools
 import shlex
@@ -69,28 +69,30 @@ def bench(
     INPUTS are as for `run`. With none, the program's bundled inputs are used, or else tensors of ones.
     """
     source = source_of(program, data, model_name)
-    providers_of("", provider_options)  # a malformed one is refused before the work starts
-    counts = sorted(set(threads) or _default_thread_counts())
+    providers_of("", provider_options)  # refuses a malformed provider option before the work starts
+    thread_counts = sorted(set(threads) or _default_thread_counts())
+    # By default the plainest settings come first, such as the CPU and few threads, since `_best` prefers earlier ones.
     providers = providers or sorted(torchless.available_providers(), key=lambda name: name != "cpu")
-    combinations = itertools.product(precisions or PRECISIONS.choices, providers, counts)
+    combinations = itertools.product(precisions or PRECISIONS.choices, providers, thread_counts)
     settings = [_Setting(*combination) for combination in combinations]
     with torchless.Compiler() as compiler:
-        shared: dict[str, Any] = {"methods": [method], "compiler": compiler, "min_similarity": min_similarity}
-        with working(f"Loading {program.name}"), load(source, **shared) as module, advising_on_inputs():
+        load_options: dict[str, Any] = {"methods": [method], "compiler": compiler, "min_similarity": min_similarity}
+        with working(f"Loading {program.name}"), load(source, **load_options) as module, advising_on_inputs():
             values = _inputs(module, method, inputs)
             module.run(method, *values)
         results: dict[_Setting, dict[str, Any]] = {}
         for setting in with_progress(settings, str):
-            if "error" in results.get(replace(setting, threads=counts[0]), {}):
+            with_fewest_threads = replace(setting, threads=thread_counts[0])
+            if "error" in results.get(with_fewest_threads, {}):
                 continue  # more threads would not mend it
             options = () if setting.provider == "cpu" else provider_options
             try:
-                with load(source, provider_options=options, **shared, **asdict(setting)) as module:
+                with load(source, provider_options=options, **load_options, **asdict(setting)) as module:
                     results[setting] = _time(module, method, values, setting, seconds)
             except torchless.Error as error:
                 results[setting] = {"error": str(error)}
-    extra = [f"--provider-option={shlex.quote(option)}" for option in provider_options]
-    _report(results, extra, min_similarity, as_json)
+    provider_flags = [f"--provider-option={shlex.quote(option)}" for option in provider_options]
+    _report(results, provider_flags, min_similarity, as_json)
 
 
 def _default_thread_counts() -> set[int]:
@@ -110,7 +112,8 @@ def _time(
 ) -> dict[str, Any]:
     meta = module.method_meta(method)
     report = meta.get("precision") or {}
-    if report.get("num_layers") == 0 or (setting.provider != "cpu" and meta["providers"] == ["CPUExecutionProvider"]):
+    precision_is_unused = report.get("num_layers") == 0
+    if precision_is_unused or (setting.provider != "cpu" and meta["providers"] == ["CPUExecutionProvider"]):
         return {"error": "; ".join(notes_on(meta)) or "the provider runs none of it"}
     module.run(method, *inputs)  # the first call at a shape allocates, and may compile
     times: list[float] = []
@@ -119,8 +122,8 @@ def _time(
         start = time.perf_counter()
         module.run(method, *inputs)
         times.append((time.perf_counter() - start) * 1e3)
-    slow = statistics.quantiles(times, n=10, method="inclusive")[-1]
-    return {"median_ms": statistics.median(times), "p90_ms": slow, "calls": len(times), "deviation": report or None}
+    p90 = statistics.quantiles(times, n=10, method="inclusive")[-1]
+    return {"median_ms": statistics.median(times), "p90_ms": p90, "calls": len(times), "deviation": report or None}
 
 
 def _best(times: dict[_Setting, float]) -> _Setting | None:
@@ -128,21 +131,31 @@ def _best(times: dict[_Setting, float]) -> _Setting | None:
     return next((setting for setting, median in times.items() if median <= min(times.values()) * _NOISE), None)
 
 
-def _report(results: dict[_Setting, dict[str, Any]], extra: Sequence[str], threshold: float, as_json: bool) -> None:
+def _report(
+    results: dict[_Setting, dict[str, Any]], provider_flags: Sequence[str], min_similarity: float, as_json: bool
+) -> None:
+    """Prints the results and the flags that select the best. Exits with status 1 if no setting could be timed."""
+
     def flags(setting: _Setting) -> str:
         words = [str(setting)]
         if setting.provider != "cpu":
-            words += extra
-        if setting.precision != "float32" and threshold != DEFAULT_SIMILARITY:
-            words.append(f"--min-similarity {threshold}")
+            words += provider_flags
+        if setting.precision != "float32" and min_similarity != DEFAULT_SIMILARITY:
+            words.append(f"--min-similarity {min_similarity}")
         return " ".join(words)
 
     times = {setting: result["median_ms"] for setting, result in results.items() if "error" not in result}
     best = _best(times)
-    exact = _best({setting: median for setting, median in times.items() if setting.precision == "float32"})
+    best_float32 = _best({setting: median for setting, median in times.items() if setting.precision == "float32"})
     rows = {setting: asdict(setting) | result | {"flags": flags(setting)} for setting, result in results.items()}
     if as_json:
-        print_json({"results": [*rows.values()], "best": best and rows[best], "best_float32": exact and rows[exact]})
+        print_json(
+            {
+                "results": [*rows.values()],
+                "best": best and rows[best],
+                "best_float32": best_float32 and rows[best_float32],
+            }
+        )
     else:
         numeric = ("threads", "median ms", "90% ms", "similarity")
         timed = (_row(rows[setting], setting == best) for setting in sorted(times, key=times.__getitem__))
@@ -153,13 +166,20 @@ def _report(results: dict[_Setting, dict[str, Any]], extra: Sequence[str], thres
                 echo(f"Skipped {row['precision']} on {row['provider']}: {row['error']}", dim=True)
         if best:
             echo(f"Best: {flags(best)}", bold=True)
-        if exact and exact != best:
-            echo(f"Best in float32: {flags(exact)}", bold=True)
+        if best_float32 and best_float32 != best:
+            echo(f"Best in float32: {flags(best_float32)}", bold=True)
     if best is None:
         raise SystemExit(1)
 
 
 def _row(row: dict[str, Any], is_best: bool) -> tuple[object, ...]:
     similarity = (row["deviation"] or {}).get("cosine_similarity")
-    figures = f"{row['median_ms']:.3f}", f"{row['p90_ms']:.3f}", "" if similarity is None else f"{similarity:.5f}"
-    return "best" if is_best else "", row["provider"], row["precision"], row["threads"], *figures
+    return (
+        "best" if is_best else "",
+        row["provider"],
+        row["precision"],
+        row["threads"],
+        f"{row['median_ms']:.3f}",
+        f"{row['p90_ms']:.3f}",
+        "" if similarity is None else f"{similarity:.5f}",
+    )

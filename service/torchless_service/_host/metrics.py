@@ -11,8 +11,9 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 STAGES = ("queue", "decode", "run", "encode")
 
-_MAX_SERIES = 200
+_MAX_SERIES = 200  # pairs of module and method that get labels of their own
 _COUNT_DELAY_S = 0.005
+# The buckets are 0.0001, 0.00025, 0.0005, 0.001 and so on up to 50, and then 120.
 _SECONDS_BUCKETS = (*(float(f"{digit}e{power}") for power in range(-4, 2) for digit in (1, 2.5, 5)), 120)
 
 
@@ -22,7 +23,7 @@ class Metrics:
         self._registry = registry
 
         def histogram(name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
-            return Histogram(name, text, labels, "torchless", registry=registry, buckets=buckets)
+            return Histogram(name, text, labels, namespace="torchless", registry=registry, buckets=buckets)
 
         names = ["module", "method"]
         self._calls = Counter("torchless_calls", "Calls answered with outputs.", names, registry=registry)
@@ -46,8 +47,9 @@ class Metrics:
         self._series: dict[tuple[str, str], tuple[Counter, Histogram]] = {}
 
     def count_call(self, module: str, method: str, seconds: list[float], batch_size: int) -> None:
-        """Must be called on the event loop. `seconds` has the time of each stage.
+        """Notes a call, to be counted shortly. It must be called on the event loop.
 
+        `seconds` has the time of each of `STAGES`.
         A batch is counted once, so `batch_size` is 0 for all of its calls but the first.
         """
         if not self._pending:
@@ -84,6 +86,7 @@ class Metrics:
                 self._batch_size.observe(batch_size)
 
     def _render_all_workers(self) -> bytes:
+        # A worker that has died leaves its gauges behind, and they would still be added in.
         for file in Path(os.environ[FOLDER_VARIABLE]).glob("gauge_livesum_*.db"):
             pid = int(file.stem.rpartition("_")[2])
             if not psutil.pid_exists(pid):
@@ -93,6 +96,6 @@ class Metrics:
         return generate_latest(combined)
 
     def _new_series(self, module: str, method: str) -> tuple[Counter, Histogram]:
-        """Users choose these names, so only so many get series of their own."""
+        """Users choose module and method names, so those past `_MAX_SERIES` share the label "other"."""
         labels = (module, method[:128]) if len(self._series) < _MAX_SERIES else ("other", "other")
         return self._series.setdefault(labels, (self._calls.labels(*labels), self._call_seconds.labels(*labels)))

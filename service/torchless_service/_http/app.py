@@ -34,7 +34,7 @@ from torchless_service._wire.tensors import HEADER_LENGTH
 
 
 class _App(FastAPI):
-    """Requests pass the gate, which hands FastAPI those that are not calls."""
+    """Sends each HTTP request to the `Gate`, which answers calls of a model itself and hands FastAPI the rest."""
 
     _entrance: ASGIApp
 
@@ -50,12 +50,14 @@ class _App(FastAPI):
         origins = [origin.lower().rstrip("/") for origin in server.settings.allowed_origins]
         if origins:
             exposed = [HEADER_LENGTH, "Retry-After", "Server-Timing", "X-Request-ID"]
-            self._entrance = CORSMiddleware(self._entrance, origins, ["*"], ["*"], expose_headers=exposed)
+            self._entrance = CORSMiddleware(
+                self._entrance, allow_origins=origins, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed
+            )
 
     def openapi(self) -> dict[str, Any]:
         document = super().openapi()
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-        return document | {"security": [{}, {"key": []}]}
+        return document | {"security": [{}, {"key": []}]}  # the empty entry makes the key optional
 
 
 def create_app(
@@ -63,7 +65,11 @@ def create_app(
     start: Callable[[Server], Awaitable[None]] | None = None,
     clock: Callable[[], float] = time.monotonic,
 ) -> FastAPI:
-    """`start` loads the first programs, now or in the background. Without it, the lifespan waits for them."""
+    """Builds the application. Its `Server` is made at start-up and closed at shutdown.
+
+    `start` is awaited at start-up, and may load the first programs in the background. Without it, start-up waits
+    until they are loaded.
+    """
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -94,5 +100,5 @@ def create_app(
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:
-    _, exchange = request.scope["torchless"]
+    _, exchange = request.scope["torchless"]  # the gate puts itself and the exchange there
     return error_response(exchange, error)

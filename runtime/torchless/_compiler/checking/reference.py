@@ -1,4 +1,8 @@
-"""The plain graph's answers, which every faster graph of the method is held to."""
+"""Records the answers of a method's plain graph, and tells whether a faster graph gives the same ones.
+
+A twin is a temporary copy of a graph with a change from `twins`, such as fixed seeds. A shaken run is a run of a twin
+whose results are disturbed in their last bits, which shows how far apart two correct graphs may be.
+"""
 
 import functools
 import itertools
@@ -23,14 +27,15 @@ from torchless._engine.runner import Runner
 
 TIMEOUT_S = 120.0
 LOOP_TIMEOUT_S = 30.0
-"""For a graph with a loop, which inputs that were not meant for it may keep going for ever."""
+"""A graph with a loop gets less time, since made-up inputs may keep the loop going for ever."""
 
 _Change = Callable[[ir.Model], None]
 
 
 class Reference:
-    """Runs the plain graph with no optimiser. `calls` is empty if it takes none of the inputs that we have.
+    """Runs the plain graph with no optimiser. `calls` has the inputs of each call that is compared.
 
+    `calls` is empty if the graph refuses all the inputs that we have, or answers them with nothing but NaN.
     Every method raises NoVerdictError if a call runs out of time or memory.
     """
 
@@ -52,47 +57,51 @@ class Reference:
             self._expected = self._replay_twin(self._plain)
 
     def agrees(self, runner: Runner) -> bool:
-        """Whether the runner makes every call, and gives the plain graph's answers."""
+        """Whether the runner completes each of `calls`, and gives the plain graph's answers."""
         try:
             found = self._replay_twin(runner.graph) if self._seeding else self._replay(runner)
             if are_close(found, self._expected):
                 return True
             if not any(are_within_noise(found, self._expected, runs) for runs in self._more_shaken_runs()):
                 return False
-            if self._rounds_activations:  # over many layers, its noise can reach a tenth, and could hide a fault
+            # Over many layers, the noise from rounding activations can reach a tenth, and could hide a fault.
+            if self._rounds_activations:
                 return are_close(self._replay_twin(runner.graph, twins.remove_rounding), self._unrounded)
         except Error:
             return False
         return True
 
     def _find_calls(self, given: Sequence[Inputs]) -> None:
-        """The given inputs or else made-up ones, and then the first of them at other sizes."""
+        """Fills `calls` and `_expected`, and then adds the first call again at other sizes.
+
+        The given inputs are preferred, then made-up ones, and last any given ones that are constant, such as zeros.
+        """
         signature = self._subject.signature
         runner = self._subject.runner(self._plain)
         varied = [inputs for inputs in given if is_varied(inputs)]
-        made_up = filter(self._has_consistent_sizes, map(next, samples.made_up(signature)))
-        guesses = ([inputs] for inputs in made_up)
+        first_of_each_guess = map(next, samples.made_up(signature))
+        guesses = ([inputs] for inputs in first_of_each_guess if self._has_consistent_sizes(inputs))
         for calls in itertools.chain([varied], guesses, [given]):
             series = self._series(runner)
             self.calls = []
             self._expected = []
             for inputs in calls:
-                self._add_first_taken(series, [inputs])
+                self._add_first_accepted(series, [inputs])
             if any(_has_a_number(results) for results in self._expected):
                 break
         else:
             self.calls = []
             return
         first = self.calls[0]
-        self._add_first_taken(series, filter(self._has_consistent_sizes, samples.at_other_sizes(signature, first)))
+        self._add_first_accepted(series, filter(self._has_consistent_sizes, samples.at_other_sizes(signature, first)))
         shapes = [_shapes(inputs) for inputs in self.calls]
         smallest = itertools.takewhile(lambda call: _shapes(call) not in shapes, samples.at_size_one(signature, first))
-        self._add_first_taken(series, filter(self._has_consistent_sizes, smallest))
-        if len(self.calls) == 1 and self._plain.updates:  # a second call shows what the first has left
-            self._add_first_taken(series, [first])
+        self._add_first_accepted(series, filter(self._has_consistent_sizes, smallest))
+        if len(self.calls) == 1 and self._plain.updates:  # a second call shows the state that the first has left
+            self._add_first_accepted(series, [first])
 
     def _has_consistent_sizes(self, inputs: Inputs) -> bool:
-        """Optimisers may rely on it that sizes of one name are equal, where the plain graph would broadcast them."""
+        """Whether sizes of one name are equal. Optimisers may assume so, where the plain graph would broadcast."""
         sizes: dict[str, int] = {}
         for names, value in zip(self._size_names, inputs, strict=False):
             for name, size in zip(names, getattr(value, "shape", ()), strict=False):
@@ -100,7 +109,8 @@ class Reference:
                     return False
         return True
 
-    def _add_first_taken(self, series: Series, candidates: Iterable[Inputs]) -> None:
+    def _add_first_accepted(self, series: Series, candidates: Iterable[Inputs]) -> None:
+        """Records the first candidate that the plain graph runs without an error, and its results."""
         for inputs in candidates:
             try:
                 self._expected.append(series.call(inputs))
@@ -110,7 +120,7 @@ class Reference:
             return
 
     def _more_shaken_runs(self) -> Iterator[Sequence[Results]]:
-        """The first of the shaken runs, then the first two, and so on. One is usually enough."""
+        """Yields one shaken run, and then that and its opposite. Each is made on demand, as one is usually enough."""
         for count, direction in enumerate((1, -1), 1):
             if len(self._shaken) < count:
                 self._shaken.append(self._replay_twin(self._plain, functools.partial(twins.shake, direction=direction)))
@@ -142,7 +152,7 @@ class Reference:
 
 
 def _has_a_number(results: Sequence[Array]) -> bool:
-    """Results that are all NaN would come from a wrong graph too."""
+    """False if every result is all NaN, which proves nothing, since a wrong graph could give that too."""
     return not results or any(not result.size or not np.isnan(result).all() for result in results)
 
 

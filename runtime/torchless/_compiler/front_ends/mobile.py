@@ -28,7 +28,7 @@ from torchless._script.program import Program, finished
 
 _METAL = ("metal::", "metal_prepack::", "metal_prepack_unet::")
 _BUNDLING = re.compile(r"get_(all|num)_bundled_inputs.*|get_bundled_inputs_.*|_generate_bundled_.*|_inflate_helper_.*")
-# These share a lowering with an overload that has more arguments. The key is how many fewer they have.
+# These operators have fewer arguments than their lowering, which serves a longer overload too. The key says how many.
 _FEWER_ARGUMENTS = {
     1: """round avg_pool1d _convolution.deprecated squeeze squeeze_copy broadcast_to meshgrid scatter.src scatter.value
         norm.ScalarOpt_dim embedding_bag _assert_async _unique""",
@@ -39,6 +39,8 @@ _FEWER_ARGUMENTS = {
 
 
 class MobileFile:
+    """The front end for PyTorch Mobile's bytecode. It saves a manifest, and no graphs."""
+
     format = "ptl"
 
     def __init__(self, source: Source, jobs: JobRunner) -> None:
@@ -50,16 +52,17 @@ class MobileFile:
             raise InvalidProgramError("the .ptl file has no methods")
         used = {lowered_name(operator) for function in bytecode.functions.values() for operator in function.operators}
         self.missing: list[Missing] = []
-        self._lowered = {op: count for op in used if (count := count_arguments(op)) is not None}
-        self._interpreter = Interpreter(bytecode, self._lowered)
+        counts = {op: count_arguments(op) for op in used}
+        self._argument_counts = {op: count for op, count in counts.items() if count is not None}
+        self._interpreter = Interpreter(bytecode, self._argument_counts)
         self.signatures = {name: well_typed(self._signature(name, method)) for name, method in methods.items()}
         for function in bytecode.functions.values():
             if function.name.endswith(".__setstate__"):
-                self._check(function, is_needed=True)
+                self._check_operators(function, is_needed=True)
         self.stateful = {name for name, method in methods.items() if _sets_attributes(method)}
         self.bundled: dict[str, list[Bundle]] = {}
         if not self.missing:
-            self._inflate(source)
+            self._load_bundled_inputs(source)
         inputs = (value for bundles in self.bundled.values() for bundle in bundles for value in bundle.inputs)
         require_tensors_within(source.max_bytes, (*bytecode.weights, *inputs))
 
@@ -68,13 +71,13 @@ class MobileFile:
         for name, signature in self.signatures.items():
             bundles = tuple(weights.bundle(bundle) for bundle in self.bundled.get(name, ()))
             methods[name] = CompiledMethod(signature, Graph(None, (), ()), {}, bundles)
-        return Manifest(request, self.format, methods, lowered=self._lowered, stateful=tuple(self.stateful))
+        return Manifest(request, self.format, methods, lowered=self._argument_counts, stateful=tuple(self.stateful))
 
     def _signature(self, name: str, function: Function) -> Signature:
-        inputs, obstacle = schemas.inputs_of(function)
+        inputs, why_uncallable = schemas.inputs_of(function)
         outputs = schemas.outputs_of(function)
         is_helper = bool(_BUNDLING.fullmatch(name))
-        calls = (function.operators[x] for opcode, x, _ in function.instructions if opcode in ("OP", "OPN"))
+        calls = (function.operators[index] for opcode, index, _ in function.instructions if opcode in ("OP", "OPN"))
         return Signature(
             name,
             tuple(inputs),
@@ -82,15 +85,20 @@ class MobileFile:
             dict(Counter(map(str, calls))),
             len(function.instructions),
             outputs_vary=outputs is None,
-            uncallable=obstacle,
+            uncallable=why_uncallable,
             is_helper=is_helper,
-            warnings=self._check(function, is_needed=obstacle is None and not is_helper),
+            warnings=self._check_operators(function, is_needed=why_uncallable is None and not is_helper),
         )
 
-    def _check(self, function: Function, is_needed: bool) -> tuple[str, ...]:
-        """Notes the operators that every call would miss, and returns warnings about those that a call might."""
+    def _check_operators(self, function: Function, is_needed: bool) -> tuple[str, ...]:
+        """Adds the function's unsupported operators to `missing`, which refuses the load, or returns warnings.
+
+        A warning is enough if a jump may skip the operator, or the function is not needed. Metal is always refused.
+        """
         jumps = [
-            (at, at + x) for at, (opcode, x, _) in enumerate(function.instructions) if opcode in ("JF", "JMP", "LOOP")
+            (index, index + offset)
+            for index, (opcode, offset, _) in enumerate(function.instructions)
+            if opcode in ("JF", "JMP", "LOOP")
         ]
         warnings = []
         for index, name in self._interpreter.unsupported(function).items():
@@ -103,7 +111,7 @@ class MobileFile:
                 warnings.append(f"{name} is not supported; a call that reaches it fails")
         return tuple(dict.fromkeys(warnings))
 
-    def _inflate(self, source: Source) -> None:
+    def _load_bundled_inputs(self, source: Source) -> None:
         """Runs the methods that return the bundled inputs. Random inputs are drawn here, once."""
         getters = {name: f"get_all_bundled_inputs_for_{name}" for name in self.signatures}
         if "forward" in getters and getters["forward"] not in self._bytecode.methods:
@@ -113,7 +121,7 @@ class MobileFile:
             return
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "program").write_bytes(source.program)
-            program = Program(Path(folder), Target.of(None, 1), self._lowered, self._jobs)
+            program = Program(Path(folder), Target.of(None, 1), self._argument_counts, self._jobs)
             for name, getter in getters.items():
                 signature = self.signatures[name]
                 try:
@@ -131,16 +139,19 @@ def _sets_attributes(function: Function) -> bool:
 
 def _bundles(program: Program, signature: Signature, getter: str, jobs: JobRunner) -> list[Bundle]:
     call = program.call(None, jobs)
-    sets = program.evaluate(call, program.start.copy(call), getter, [])
-    if not isinstance(sets, list | tuple) or not all(isinstance(given, list | tuple) for given in sets):
+    input_sets = program.evaluate(call, program.start.copy(call), getter, [])
+    if not isinstance(input_sets, list | tuple) or not all(isinstance(given, list | tuple) for given in input_sets):
         raise InvalidArgumentError("they are not a list of tuples")
-    bundles = [Bundle(finished(call, schemas.flat_inputs(program.methods[signature.name], given))) for given in sets]
+    bundles = [
+        Bundle(finished(call, schemas.flat_inputs(program.methods[signature.name], given))) for given in input_sets
+    ]
     for bundle in bundles:
         check_inputs(signature, bundle.inputs)
     return bundles
 
 
 def _with_samples(signature: Signature, bundles: list[Bundle]) -> tuple[Spec, ...]:
+    """Returns the input specs, with the first bundle's dtypes, shapes and other values as their examples."""
     specs = list(signature.inputs)
     for index, value in enumerate(bundles[0].inputs if bundles else ()):
         if isinstance(value, np.ndarray):
@@ -154,7 +165,7 @@ def _with_samples(signature: Signature, bundles: list[Bundle]) -> tuple[Spec, ..
 
 def count_arguments(op: str) -> int | None:
     """The number of arguments in the operator's schema, which bytecode 4 and 5 omit. None if it has no lowering."""
-    op, _ = functional_form(op) or (op, 0)
+    op, _ = functional_form(op) or (op, 0)  # an in-place operator is counted as its functional form
     lowering = LOWERINGS.get(op)
     if lowering is None:
         return None
@@ -162,6 +173,7 @@ def count_arguments(op: str) -> int | None:
     parameters = list(lowering.parameters)
     if not lowering.takes_placement:
         return len(parameters) - sum(fewer for fewer, names in _FEWER_ARGUMENTS.items() if name in names.split())
+    # The schema ends in arguments that say where the result is placed, which the lowering does not name.
     if parameters[-1] != "dtype" or name.startswith("to."):
         return len(parameters) + 1  # a memory format or a generator
     count = len(parameters) + 3  # layout, device and pin_memory

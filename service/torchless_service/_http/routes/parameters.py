@@ -1,4 +1,4 @@
-"""What several routes take."""
+"""The parameters and response helpers that several routes share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True)
 class RouteContext:
+    """Gives a route its request and the server. `exchange` is the gate's own record of the same request."""
+
     request: Request
     exchange: Exchange
     gate: Gate
@@ -42,7 +44,7 @@ class RouteContext:
     async def run_with_state(
         self, loaded: LoadedModule, work: Callable[[Stop], _Result], mutates_state: bool = False
     ) -> _Result:
-        """As `run`, but in turn with the calls that use the module's state."""
+        """Does the work on a thread, in the same queue as the calls that use the module's state."""
         if loaded.stateful:
             loaded.claim_state()
         queue = self.server.inference.served(loaded).state_queue
@@ -50,7 +52,7 @@ class RouteContext:
 
 
 async def _context(request: Request) -> RouteContext:
-    gate, exchange = request.scope["torchless"]
+    gate, exchange = request.scope["torchless"]  # the gate sets this before it hands the request on
     return RouteContext(request, exchange, gate)
 
 
@@ -60,7 +62,7 @@ MethodName = Annotated[str, Path(openapi_examples={"demo": {"value": "forward"}}
 
 
 def json_response(content: object, status: int = 200) -> Response:
-    """For content with tensors in it, which must not pass through pydantic."""
+    """Encodes content that has tensors in it, which must not pass through pydantic."""
     return Response(dump_json(content), status, media_type=JSON)
 
 
