@@ -27,6 +27,18 @@ LAYERS = {
         "_compiler": "_core _graph _formats _trace _ops _engine _script",
         "_api": "_core _formats _engine _script _compiler",
     },
+    "torchless_service": {
+        "_errors": "",
+        "_wire": "",
+        "_host": "",
+        "_client": "_wire",
+        "_models": "_errors _host",
+        "_inference": "_errors _host _models",
+        "_server": "_host _models _inference",
+        "_http": "_errors _wire _host _models _inference _server",
+        "_process": "_host _models _server _http",
+        "_cli": "_wire _host _process",
+    },
 }
 """What each part of a package may import from the rest of it."""
 

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from msgspec.structs import replace
 
 from torchless._compiler import editing
-from torchless._compiler.repairs import convolutions, hazards, norms, quantization, saturation, scatters, sums
+from torchless._compiler.repairs import convolutions, hazards, norms, pools, quantization, saturation, scatters, sums
 from torchless._core.manifest import Graph
 
 
@@ -40,6 +40,7 @@ _PASSES = (
     _Pass(saturation.OPERATORS, saturation.make_weights_unsigned, is_for_cpu_only=True),
     _Pass(sums.OPERATORS, sums.make_long_sums_precise, is_for_cpu_only=True),
     _Pass({"ScatterND"}, scatters.scatter_in_order),
+    _Pass(pools.OPERATORS, pools.hide_sizes),  # last, because it erases the shapes that the others read
 )
 FUSIONS = frozenset(step.fusion for step in _PASSES if step.fusion)
 

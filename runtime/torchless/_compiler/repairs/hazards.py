@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import onnx
 
 from torchless._compiler.editing import graphs_in, nodes_in
+from torchless._compiler.repairs import pools
 
 _OUTPUT_DTYPE_OPSET = 21
-_COUNTED_WINDOWS_OPSET = 22
 
 
 def unsafe_optimizers(model: onnx.ModelProto) -> Iterator[str]:
@@ -16,8 +16,8 @@ def unsafe_optimizers(model: onnx.ModelProto) -> Iterator[str]:
     operators = {node.op_type for node in nodes}
     opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
 
-    if opset < _COUNTED_WINDOWS_OPSET and any(map(_may_drop_a_window, nodes)):
-        yield "ConstantFolding"  # shape inference counts that window, and folding builds its count into the graph
+    if any(pools.is_miscounted(node, opset) for node in nodes):
+        yield "ConstantFolding"  # it would reveal the sizes that `pools.hide_sizes` hides
 
     is_interpolating = (
         attribute.name == "mode" and attribute.s != b"nearest"
@@ -37,18 +37,6 @@ def unsafe_optimizers(model: onnx.ModelProto) -> Iterator[str]:
     has_signed = bool(levels) and not levels.isdisjoint(_signed_values(model))
     if has_signed and opset >= _OUTPUT_DTYPE_OPSET:
         yield "QDQPropagationTransformer"  # its new nodes name int8 as their dtype, which the move to uint8 overlooks
-
-
-def _may_drop_a_window(node: onnx.NodeProto) -> bool:
-    """Whether `ceil_mode` can start a pool's last window past the image. PyTorch and the kernel both leave it out."""
-    if node.op_type not in ("AveragePool", "MaxPool"):
-        return False
-    lists = {attribute.name: list(attribute.ints) for attribute in node.attribute}
-    kernel = lists.get("kernel_shape", [])
-    strides = lists.get("strides", [1] * len(kernel))
-    end_pads = lists.get("pads", [0] * 2 * len(kernel))[len(kernel) :]
-    is_ceiling = any(attribute.name == "ceil_mode" and attribute.i for attribute in node.attribute)
-    return is_ceiling and any(stride + pad > size for size, stride, pad in zip(kernel, strides, end_pads, strict=False))
 
 
 def _signed_values(model: onnx.ModelProto) -> set[str]:
