@@ -153,6 +153,11 @@ def returned_then_transposed(x: Tensor) -> list[Tensor]:
     return [returned, rounded(returned.t(), 0.018)]
 
 
+def product_of_activations(x: Tensor, y: Tensor) -> list[Tensor]:
+    returned = rounded(y.t() * 2, 0.02)
+    return [returned, rounded(x, 0.01) @ returned]
+
+
 def pooled_past_the_edge(x: Tensor) -> list[Tensor]:
     """`ceil_mode` would start a last window in the padding, which PyTorch leaves out."""
     averaged = F.avg_pool2d(x, 2, 2, 1, ceil_mode=True)
@@ -192,6 +197,7 @@ EXPORTS = [
     Export("quantized-softmax", lambda x: rounded(rounded(x, 0.05).softmax(-1), 0.0071), [(floats(8, 3),)]),
     Export("scales-by-channel", lambda x: rounded_by_channel(rounded_by_channel(x).sigmoid()), [(floats(2, 3),)]),
     Export("returned-then-transposed", returned_then_transposed, [(floats(3, 4),)]),
+    Export("product-of-signed-activations", product_of_activations, [tuple(uniform(2, 3, 8, low=1.1, high=1.25))]),
     Export("float-times-int8-weight", WeightOnly(), [(floats(5, 32),)]),
     Export("windows-in-padding", pooled_past_the_edge, [(floats(2, 1, 5, 7),)]),
     Export("ranges-as-indices", by_ranges, [(floats(2, 5),), (floats(2, 3),)]),

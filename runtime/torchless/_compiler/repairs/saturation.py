@@ -7,7 +7,7 @@ onnxruntime has an option for this, but with it some valid graphs fail to load.
 import numpy as np
 import onnx_ir as ir
 
-from torchless._compiler.editing import Patch, constant_of, optional_input
+from torchless._compiler.editing import Patch, constant_of, operands, optional_input
 from torchless._compiler.repairs.quantization import is_weight
 from torchless._core.machine import int8_products_saturate
 
@@ -25,6 +25,7 @@ _WEIGHT_AND_ZERO_POINT = {
 """The positions of those two among each operator's inputs."""
 OPERATORS = frozenset(_WEIGHT_AND_ZERO_POINT)
 
+_PRODUCTS = ("MatMul", "Gemm", "Conv")
 _LARGEST_SAFE_LEVEL = 64  # two products with 255 then still fit
 
 
@@ -43,11 +44,29 @@ def _may_saturate(node: ir.Node) -> bool:
         return False
     if node.op_type == "DequantizeLinear":
         if not is_weight(weight):
-            return False  # onnxruntime makes activations unsigned
+            return _is_signed_factor(node)
     elif node.inputs[0] is not None and node.inputs[0].dtype == ir.DataType.INT8:
         return False  # there is no kernel for signed activations with unsigned weights
     levels = constant_of(weight)
     return levels is None or max(int(levels.max(initial=0)), -int(levels.min(initial=0))) > _LARGEST_SAFE_LEVEL
+
+
+def _is_signed_factor(dequantize: ir.Node) -> bool:
+    """Whether an activation takes a weight's place in a product, and is one that onnxruntime leaves signed.
+
+    It makes unsigned only those that go from one QuantizeLinear through one DequantizeLinear to one reader.
+    """
+    levels = dequantize.inputs[0]
+    result = dequantize.outputs[0]
+    is_factor = any(reader.op_type in _PRODUCTS and position == 1 for reader, position in result.uses())
+    is_lone_pair = (
+        levels is not None and operands(levels, "QuantizeLinear") and all(map(_has_one_reader, (levels, result)))
+    )
+    return is_factor and not is_lone_pair
+
+
+def _has_one_reader(value: ir.Value) -> bool:
+    return len(value.uses()) == 1 and not value.is_graph_output()
 
 
 def _shift_operands(node: ir.Node) -> None:
