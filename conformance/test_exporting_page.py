@@ -87,7 +87,7 @@ def test_each_refusal_is_worded_as_the_page_says(page, tmp_path):
         "Git LFS pointer": tmp_path / "pointer.pt2",
         "dimension 0 must be": page.folder / "classifier.pt2",
     }
-    assert re.findall(r"^\| `(.*?)`", PAGE, re.MULTILINE) == list(files)
+    assert re.findall(r"^\| `(.*?)`", PAGE.partition("## When a file is refused")[2], re.MULTILINE) == list(files)
     for words, path in files.items():
         with pytest.raises(torchless.Error, match=re.escape(words)):
             torchless.load(path).forward(torch.ones(257, 16).numpy())

@@ -172,5 +172,7 @@ def normalized(y):
 )
 @pytest.mark.parametrize("bias", [None, SHIFT], ids=["plain", "biased"])
 def test_constant_scales_and_shifts_go_into_a_convolution(compiled, after, left, bias):
-    counts = operator_counts(compiled(lambda x: after(F.conv2d(x.transpose(1, 2), FILTERS, bias, padding=1))))
+    counts = operator_counts(
+        compiled(lambda x: after(F.conv2d(x.transpose(1, 2), FILTERS, bias, padding=1))), on_sizes=False
+    )
     assert counts["BatchNormalization"] + counts["Mul"] + counts["Add"] == left

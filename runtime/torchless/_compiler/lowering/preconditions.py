@@ -97,6 +97,7 @@ _RULES: list[tuple[str, Callable[..., Any], str]] = [
     (r"lstm|gru|rnn_tanh|rnn_relu", lambda params: all(w.ndim == 2 for w in params[:2]), "a weight is no matrix"),
     (r"copy", lambda first, src: _broadcasts(src, first), "the source does not broadcast to the tensor"),
     (r"linear_4bit", lambda scales, width: 0 < scales.shape[-1] <= width, "there is no scale for each group"),
+    (r"(linalg_)?cross", lambda first: 3 in first.shape, "no dimension has the size 3"),
     (r"expand_as", lambda first, other: first.ndim <= other.ndim, "it cannot remove dimensions"),
     (r"repeat", lambda first, repeats: first.ndim <= len(repeats), "it cannot remove dimensions"),
     (r"sum_to_size", lambda first, size: len(size) <= first.ndim, "it cannot add dimensions"),
@@ -163,6 +164,9 @@ def violations(op: str, arguments: Mapping[str, Any]) -> Iterator[str]:
         keys = inspect.signature(rule).parameters
         if re.fullmatch(names, name) and keys.keys() <= given.keys() and not rule(*(given[key] for key in keys)):
             yield problem
+    # PyTorch answers some of these calls, but a refusal is allowed for all of them.
+    if any(isinstance(item, Tensor) and 0 in item.shape for value in given.values() for item in _items(value)):
+        yield "it cannot take an empty tensor"
 
 
 def _wrong_ranks(name: str, given: Mapping[str, Any]) -> Iterator[str]:
