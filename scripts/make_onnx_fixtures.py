@@ -198,6 +198,7 @@ EXPORTS = [
     Export("scales-by-channel", lambda x: rounded_by_channel(rounded_by_channel(x).sigmoid()), [(floats(2, 3),)]),
     Export("returned-then-transposed", returned_then_transposed, [(floats(3, 4),)]),
     Export("product-of-signed-activations", product_of_activations, [tuple(uniform(2, 3, 8, low=1.1, high=1.25))]),
+    Export("scaled-float64-product", lambda x: (x @ x / 3) % 1, [(floats(3, 3, dtype=torch.float64, scale=1000),)]),
     Export("float-times-int8-weight", WeightOnly(), [(floats(5, 32),)]),
     Export("windows-in-padding", pooled_past_the_edge, [(floats(2, 1, 5, 7),)]),
     Export("ranges-as-indices", by_ranges, [(floats(2, 5),), (floats(2, 3),)]),

@@ -37,6 +37,11 @@ def convolution_with_scales_by_input_channel(x):
     return rounded(F.conv2d(rounded(x, 0.046), weight), 0.12)
 
 
+def returned_in_one_layout_and_rounded_in_another(x):
+    variance = x.permute(0, 3, 1, 2).var(1, keepdim=True)
+    return variance.permute(0, 2, 3, 1), rounded(variance, 0.044)
+
+
 def on_flat_background(patch):
     """A large image from a small input."""
     return F.pad(patch, (0, 504, 0, 504), value=0.1)
@@ -89,5 +94,6 @@ CASES = [
     Case("large-flat-image", norms_and_pools, PATCH, pte=True),
     Case("large-flat-image-of-any-size", norms_and_pools, PATCH, dynamic=IMAGES),
     Case("layer-norms-of-a-large-flat-image", norms_of_whole_images, PATCH),
+    Case("returned-and-rounded", returned_in_one_layout_and_rounded_in_another, floats(3, 3, 8, 3)),
     Case("batch-norm-of-a-large-flat-image", batch_statistics, PATCH),
 ]

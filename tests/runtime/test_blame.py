@@ -58,7 +58,7 @@ def assert_internal(error, caplog):
         ("mlp-xnnpack/model.pte", "_formats.xnnpack.nodes._fields"),
         ("mobile/counter.ptl", "_formats.ptl.pickles._function"),
         ("mobile/counter-flatbuffer.ptl", "_formats.ptl.flat.strided"),
-        ("mlp-onnx/model.onnx", "_compiler.onnx_files._nbytes"),
+        ("mlp-onnx/model.onnx", "_compiler.front_ends.onnx_file._nbytes"),
     ],
 )
 def test_a_bug_in_a_reader_is_not_damage(path, place, bug, monkeypatch, caplog):

@@ -32,15 +32,19 @@ def unsafe_optimizers(model: onnx.ModelProto) -> Iterator[str]:
     if "DequantizeLinear" in operators and not operators.isdisjoint({"If", "Loop", "Scan"}):
         yield "QDQPropagationTransformer"  # it aborts the process on a value that a subgraph reads
 
+    products = {name for node in nodes if node.op_type == "MatMul" for name in node.output}
+    if products and not products.isdisjoint(_values_of(model, onnx.TensorProto.DOUBLE)):
+        yield "MatMulScaleFusion"  # it keeps the factor as a float32
+
     levels = {name for node in nodes if node.op_type == "DequantizeLinear" for name in node.input[:1]}
     levels |= {name for node in nodes if node.op_type == "QuantizeLinear" for name in node.output}
-    has_signed = bool(levels) and not levels.isdisjoint(_signed_values(model))
+    has_signed = bool(levels) and not levels.isdisjoint(_values_of(model, onnx.TensorProto.INT8))
     if has_signed and opset >= _OUTPUT_DTYPE_OPSET:
         yield "QDQPropagationTransformer"  # its new nodes name int8 as their dtype, which the move to uint8 overlooks
 
 
-def _signed_values(model: onnx.ModelProto) -> set[str]:
-    """The names of those that are computed or fed, and known to be int8."""
+def _values_of(model: onnx.ModelProto, dtype: int) -> set[str]:
+    """The names of those that are computed or fed, and known to have the dtype."""
     values = (value for graph in graphs_in(model.graph) for value in (*graph.input, *graph.value_info, *graph.output))
     weights = {tensor.name for graph in graphs_in(model.graph) for tensor in graph.initializer}
-    return {value.name for value in values if value.type.tensor_type.elem_type == onnx.TensorProto.INT8} - weights
+    return {value.name for value in values if value.type.tensor_type.elem_type == dtype} - weights

@@ -10,6 +10,7 @@ BIAS_ROUNDING_STEPS = 1 / 64
 """The most that rounding a bias may move a layer's result, in steps of that result."""
 
 _LARGEST_BIAS_LEVEL = 2**30  # the products are added to it in int32
+_ROUNDED_FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 _FUSED_WITH_QUANTIZE = ("Relu", "Clip")
 
 
@@ -23,29 +24,23 @@ def keep_in_float(model: ir.Model) -> bool:
 
 
 def keep_outputs_unrounded(model: ir.Model) -> bool:
-    """The optimiser moves a rounding from after a Transpose to before it, even onto a value that the graph returns."""
-    nodes = standard_nodes(model, "Transpose")
-    exposed = [node for node in nodes if _is_returned(node.inputs[0]) and _is_float(node.inputs[0])]
-    for node in exposed:
+    """The optimiser moves a rounding from after a Transpose to before it, even onto a value that the graph returns.
+
+    It does so only if the Transpose is that value's one reader, so the graph is made to return a copy.
+    """
+    if not standard_nodes(model, "Transpose"):
+        return False
+    # onnxruntime's own operators are left alone, because they may return a KV cache in its input's memory.
+    nodes = [node for node in model.graph.all_nodes() if not node.domain and node.op_type != "DequantizeLinear"]
+    last = [node for node in nodes if node.outputs[0].is_graph_output() and node.outputs[0].dtype in _ROUNDED_FLOATS]
+    for node in last:
+        result = node.outputs[0]
+        readers = result.uses()
         patch = Patch(node)
-        patch.replace_input(0, patch("Max", node.inputs[0]))
-    return bool(exposed)
-
-
-def _is_returned(value: ir.Value | None) -> bool:
-    """Whether the value is an output of its graph, or will be once Identity nodes are gone."""
-    if source := operands(value, "Identity"):
-        return _is_returned(source[0])
-    return value is not None and _reaches_an_output(value)
-
-
-def _reaches_an_output(value: ir.Value) -> bool:
-    copies = (node.outputs[0] for node in value.consumers() if node.op_type == "Identity")
-    return value.is_graph_output() or any(map(_reaches_an_output, copies))
-
-
-def _is_float(value: ir.Value | None) -> bool:
-    return value is not None and value.dtype in (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+        patch.replace_result(patch("Max", result))
+        for reader, position in readers:
+            reader.replace_input_with(position, result)
+    return bool(last)
 
 
 def hide_scales_by_channel(model: ir.Model) -> bool:
