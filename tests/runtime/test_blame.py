@@ -118,6 +118,12 @@ def test_arguments_that_pytorch_would_refuse_are_the_files_fault(op, args, messa
             lowerer.call_lowering(op, LOWERINGS[op], given, {})
 
 
+def test_a_lowering_with_no_answer_for_an_empty_tensor_refuses_it():
+    op = "aten.scaled_dot_product_attention.default"
+    with Builder() as builder, pytest.raises(torchless.LoadError, match="cannot take an empty tensor"):
+        lowerer.call_lowering(op, LOWERINGS[op], [builder.input(np.dtype("f"), [2, 0, 3, 8])] * 3, {})
+
+
 def test_the_traceback_of_a_bug_in_the_compilers_child_is_logged_by_the_parent(caplog):
     with torchless.Compiler() as compiler, pytest.raises(torchless.LoadError) as failed:
         job_runner(compiler).run(TryOut(None, None))

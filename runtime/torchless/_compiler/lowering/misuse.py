@@ -13,13 +13,16 @@ from typing import Any
 
 from torchless._compiler.lowering.preconditions import violations
 from torchless._core.dtypes import INT64
-from torchless._core.errors import Error, InvalidProgramError, internal_error
+from torchless._core.errors import Error, InvalidProgramError, UnsupportedError, internal_error
 from torchless._ops.support.registry import Lowering
 from torchless._trace import SymInt, Tensor, as_tensor
 
 
 def call_lowering(op: str, lowering: Lowering, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """If the lowering fails, raises InvalidProgramError when its arguments are wrong, and InternalError otherwise."""
+    """If the lowering fails, raises InvalidProgramError when its arguments are wrong, and InternalError otherwise.
+
+    An empty tensor is the exception. Some lowerings have no answer for one, and that is an UnsupportedError.
+    """
     arguments = lowering.bind(args, kwargs)
     try:
         return lowering.function(**arguments)
@@ -27,9 +30,11 @@ def call_lowering(op: str, lowering: Lowering, args: Sequence[Any], kwargs: Mapp
         raise
     except Exception as error:
         problem = misuse(op, lowering, arguments)
-        if problem is None:
-            raise internal_error(f"lowering {op}", error) from error
-        raise InvalidProgramError(problem) from error
+        if problem is not None:
+            raise InvalidProgramError(problem) from error
+        if any(isinstance(value, Tensor) and 0 in value.shape for value in arguments.values()):
+            raise UnsupportedError("it cannot take an empty tensor") from error
+        raise internal_error(f"lowering {op}", error) from error
 
 
 def misuse(op: str, lowering: Lowering, arguments: Mapping[str, Any]) -> str | None:

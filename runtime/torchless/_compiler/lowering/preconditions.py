@@ -164,9 +164,6 @@ def violations(op: str, arguments: Mapping[str, Any]) -> Iterator[str]:
         keys = inspect.signature(rule).parameters
         if re.fullmatch(names, name) and keys.keys() <= given.keys() and not rule(*(given[key] for key in keys)):
             yield problem
-    # PyTorch answers some of these calls, but a refusal is allowed for all of them.
-    if any(isinstance(item, Tensor) and 0 in item.shape for value in given.values() for item in _items(value)):
-        yield "it cannot take an empty tensor"
 
 
 def _wrong_ranks(name: str, given: Mapping[str, Any]) -> Iterator[str]:
