@@ -119,7 +119,7 @@ def test_arguments_that_pytorch_would_refuse_are_the_files_fault(op, args, messa
 
 
 def test_a_lowering_with_no_answer_for_an_empty_tensor_refuses_it():
-    op = "aten.scaled_dot_product_attention.default"
+    op = "aten._scaled_dot_product_flash_attention_for_cpu.default"
     with Builder() as builder, pytest.raises(torchless.LoadError, match="cannot take an empty tensor"):
         lowerer.call_lowering(op, LOWERINGS[op], [builder.input(np.dtype("f"), [2, 0, 3, 8])] * 3, {})
 

@@ -1,7 +1,6 @@
 """Calls compiled graphs, and commits their changes to state once they have succeeded."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,6 @@ from torchless._core.dtypes import BFLOAT16, Array
 from torchless._core.errors import InvalidArgumentError
 from torchless._core.manifest import FAILURE, Graph, Stored, boundary_dtype
 from torchless._core.signature import Value
-from torchless._engine.huge_pages import on_huge_pages
 from torchless._engine.in_place import Caches, cached_in_place, empty_caches
 from torchless._engine.placement import session_for
 from torchless._engine.target import Target
@@ -23,8 +21,7 @@ class Runner:
     def __init__(self, graph: Graph, folder: Path, target: Target) -> None:
         self.graph = graph
         in_place = cached_in_place([graph])
-        with on_huge_pages() if in_place else nullcontext():
-            self.session = session_for(graph, folder, target) if graph.file else None
+        self.session = session_for(graph, folder, target) if graph.file else None
         self._updates = [update for update in graph.updates if not update.in_place]
         updates = [name for update in self._updates for name in (update.values, update.indices)]
         names = (*graph.outputs, *updates, *graph.shapes.values(), FAILURE if graph.checks else None)

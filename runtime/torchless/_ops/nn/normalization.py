@@ -100,7 +100,7 @@ def fused_rms_norm(
     axes = range(-len(normalized_shape), 0)
     eps = epsilon(values.dtype) if eps is None else float(eps)
     factor = inverse_deviation(_mean(values * values, axes), eps)
-    if 0 in normalized_shape:  # onnxruntime's mean of nothing is 0, and PyTorch's is NaN
+    if any(input.shape[axis] == 0 for axis in axes):  # onnxruntime's mean of nothing is 0, and PyTorch's is NaN
         return input, full(factor.shape, math.nan, factor.dtype)
     if values.dtype == FLOAT32:
         scale = parameter(weight, normalized_shape, 1)
