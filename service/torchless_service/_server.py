@@ -8,8 +8,9 @@ from torchless_service._host.logs import log
 from torchless_service._host.metrics import Metrics
 from torchless_service._host.settings import Settings
 from torchless_service._inference.infer import Inference
+from torchless_service._inference.queues import Queue, Share
 from torchless_service._inference.runs import Runs
-from torchless_service._inference.scheduler import Queue, Scheduler
+from torchless_service._inference.scheduler import Scheduler
 from torchless_service._models.durable import DurableRegistry
 from torchless_service._models.loader import Loader
 from torchless_service._models.registry import Registry
@@ -33,8 +34,8 @@ class Server:
         self.scheduler = Scheduler(settings.max_queue, settings.call_timeout_s)
         self.inference = Inference(self.registry, self.scheduler, self.metrics)
         self.runs = Runs(settings.max_runs, clock)
-        self.utility_queue = Queue(concurrency=8)
-        """Stepping, verifying and the like wait here, so that they cannot take all the threads that calls need."""
+        self.utility_queue = Queue(Share(threads=8), concurrency=8)
+        """For work that is no one program's, such as parsing a body that names its model."""
         self.draining = False
 
     async def run_upkeep(self) -> None:

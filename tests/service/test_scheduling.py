@@ -14,13 +14,14 @@ from torchless_service._host.settings import LoadOptions, Settings
 from torchless_service._inference import calls as call_stages
 from torchless_service._inference.infer import Inference
 from torchless_service._inference.payloads import Values
-from torchless_service._inference.scheduler import Job, Queue, Scheduler
+from torchless_service._inference.queues import Job, Queue, RequestContext, Share
+from torchless_service._inference.scheduler import Scheduler
 from torchless_service._models.handles import State, Status
 from torchless_service._models.loaded import LoadedModule
 from torchless_service._models.registry import Registry
 
 
-class PatientClient:
+class PatientClient(RequestContext):
     async def wait_for_disconnect(self):
         await asyncio.Event().wait()
 
@@ -58,7 +59,7 @@ def together(module, many):
         inference, scheduler, queue = serving(module, max_batch=64)
         release = threading.Event()
         busy = [scheduler.run(queue, Job(lambda _: release.wait()), PatientClient()) for _ in range(queue.concurrency)]
-        results = [inference.infer("model", "forward", Traced(inputs, False), PatientClient()) for inputs in many]
+        results = [inference.infer("model", "forward", Traced(inputs, True), PatientClient()) for inputs in many]
         everything = asyncio.gather(*busy, *results, return_exceptions=True)
         await asyncio.sleep(0)
         release.set()
@@ -84,7 +85,8 @@ def test_waiting_calls_are_joined_and_a_bad_one_fails_alone():
     assert [type(outcome) for outcome in outcomes[:2]] == [torchless.InvalidArgumentError] * 2
     for (_, _, expected), result in zip(good, outcomes[2:], strict=True):
         assert_same(result.answer[0], expected)
-    assert outcomes[-1].batch_size > len(good) - 1
+    assert [len(inputs[0]) for _, inputs, _ in good] == [2, 1, 8] * 2  # and the program takes at most 8 rows
+    assert [result.batch_size for result in outcomes[2:]] == [4, 4, 1] * 2
 
 
 def test_calls_that_use_state_run_alone_and_in_order():
@@ -118,7 +120,7 @@ def test_a_change_to_state_that_ends_despite_its_deadline_is_reported_as_done(mu
 
     async def scenario():
         [outcome] = await asyncio.gather(
-            Scheduler(1, 0.01).run(Queue(1), Job(work, mutates_state), PatientClient()), return_exceptions=True
+            Scheduler(1, 0.01).run(Queue(Share(), 1), Job(work, mutates_state), PatientClient()), return_exceptions=True
         )
         return outcome
 

@@ -26,6 +26,11 @@ def run_batch(method: CompiledMethod, run: Run, calls: Sequence[Inputs], max_row
     return [outcomes[index] if index in outcomes else _run_alone(run, call) for index, call in enumerate(calls)]
 
 
+def batch_key(method: CompiledMethod, call: Inputs) -> Hashable | None:
+    place = _group_and_rows(method, call) if method.traits.batchable else None
+    return place[0] if place else None
+
+
 def _batches(method: CompiledMethod, calls: Sequence[Inputs], max_rows: int) -> Iterator[dict[int, int]]:
     """The index of each call of a batch, with its number of rows. Calls that cannot be joined are in none."""
     bounds = [spec.max_shape[0] for spec in method.signature.inputs if spec.max_shape]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Self
 
 import numpy as np
 
-from torchless._api.batching import run_batch
+from torchless._api.batching import batch_key, run_batch
 from torchless._api.compilers import Compiler, job_runner
 from torchless._api.metadata import MethodMeta
 from torchless._api.method import Method
@@ -76,6 +76,10 @@ class Module:
         """What `run` would return or raise for each call. Those of a batchable method are joined, up to `max_rows`."""
         run = functools.partial(self._instance.run, method, options=stop and stop._options)
         return run_batch(self._compiled(method), run, calls, max_rows)
+
+    def batch_key(self, method: str, inputs: Sequence[Value]) -> Hashable | None:
+        """Calls with equal keys can be joined by `run_batch`. None for a call that can be joined with no other."""
+        return batch_key(self._compiled(method), inputs)
 
     def get_attribute(self, name: str, method: str = "forward") -> Array:
         """A copy of a named buffer as it stands now."""

@@ -3,17 +3,40 @@
 import asyncio
 from typing import Any, cast
 
+from torchless_service._errors import BusyError
+from torchless_service._inference.queues import Share
+
 _TICKS = 8
+_LARGEST_BODIES_IN_MEMORY = 16
+_SMALL_BODY_BYTES = 2**20
 
 
 class BodyTracker:
-    def __init__(self, stall_timeout_s: float) -> None:
-        self.bytes_in_memory = 0
+    def __init__(self, stall_timeout_s: float, max_body_bytes: float) -> None:
+        self.unassigned = Share()
+        """Counts the bodies whose program is not known yet."""
+        self._bytes_in_memory = 0
+        self._max_body_bytes = max_body_bytes
         self.waiting: dict[asyncio.Task[Any], int] = {}
         """The tasks that are waiting for more of a body, and the tick at which each began to wait."""
         self._tick = 0
         self._tick_s = stall_timeout_s / _TICKS
         self._timer: asyncio.TimerHandle | None = None
+
+    def count(self, share: Share, num_bytes: int) -> None:
+        """A negative number gives room back."""
+        share.body_bytes += num_bytes
+        self._bytes_in_memory += num_bytes
+
+    def require_room(self, share: Share, body_bytes: int) -> None:
+        """Raises BusyError if a body that has been counted is one too many.
+
+        A program may hold as much as it leaves free, so some room remains for the next one. It may always hold one body
+        of the largest size, and small bodies always pass.
+        """
+        free = _LARGEST_BODIES_IN_MEMORY * self._max_body_bytes - self._bytes_in_memory
+        if body_bytes > _SMALL_BODY_BYTES and share.body_bytes > max(free, self._max_body_bytes):
+            raise BusyError("too many large bodies are waiting; try again soon")
 
     def watch(self) -> asyncio.Task[Any]:
         """Adds the current task to `waiting`. If it is still there after the timeout, it is removed and cancelled."""

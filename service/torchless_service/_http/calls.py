@@ -40,6 +40,9 @@ def target_of(path: str) -> Target | None:
 
 
 async def answer_call(inference: Inference, exchange: Exchange, target: Target) -> None:
+    share = inference.share_of(target.handle)
+    if share:
+        exchange.count_under(share)
     payload = _payload(await exchange.body(), exchange, target)
     result = await inference.infer(target.handle, target.method, payload, exchange)
     answer = result.answer

@@ -11,16 +11,16 @@ from typing import NamedTuple
 from starlette.types import Message, Receive, Scope, Send
 
 from torchless import InvalidArgumentError
-from torchless_service._errors import BodyTooLargeError, BusyError, DisconnectedError, StalledError
+from torchless_service._errors import BodyTooLargeError, DisconnectedError, StalledError
 from torchless_service._host.settings import MB, Settings
 from torchless_service._http.bodies import BodyTracker
+from torchless_service._inference.queues import RequestContext, Share
 
 _ID_PREFIX = secrets.token_hex(6).encode()
 _ids = itertools.count(1)
 _VALID_ID = re.compile(rb"[\w.:/+=@-]{1,128}")
 _PIECE_BYTES = 2**20
 _ENDING_BYTES = 16
-_BODIES_IN_MEMORY = 16
 
 
 class Failure(NamedTuple):
@@ -28,7 +28,7 @@ class Failure(NamedTuple):
     message: str
 
 
-class Exchange:
+class Exchange(RequestContext):
     status: int | None = None
     """Set once the answer has begun."""
     failure: Failure | None = None
@@ -48,6 +48,7 @@ class Exchange:
         self._send = send
         self._settings = settings
         self._bodies = bodies
+        self._share = bodies.unassigned
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         given = self.headers.get(b"x-request-id")
         self.id = given if given and _VALID_ID.fullmatch(given) else b"%b-%x" % (_ID_PREFIX, next(_ids))
@@ -80,6 +81,14 @@ class Exchange:
         while (await self._receive())["type"] != "http.disconnect":
             pass
 
+    def count_under(self, share: Share) -> None:
+        if share is self._share or self._is_upload:
+            return
+        self._bodies.count(self._share, -self._size)
+        self._bodies.count(share, self._size)
+        self._share = share
+        self._bodies.require_room(share, self._size)
+
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self.status = message["status"]
@@ -94,7 +103,7 @@ class Exchange:
 
     def close(self) -> None:
         if not self._is_upload:
-            self._bodies.bytes_in_memory -= self._size
+            self._bodies.count(self._share, -self._size)
 
     async def _next_piece(self) -> bytes:
         if not self._sent_size:
@@ -105,16 +114,11 @@ class Exchange:
         if self._is_upload:
             self.ending = (self.ending + piece[-_ENDING_BYTES:])[-_ENDING_BYTES:]
         else:
-            self._bodies.bytes_in_memory += len(piece)
+            self._bodies.count(self._share, len(piece))
         if self._size > self._limit or self._sent_size > self._limit:
             raise self._too_large()
-        # Small bodies always pass, so that a few large ones cannot shut everyone else out.
-        if (
-            self._size > _PIECE_BYTES
-            and not self._is_upload
-            and self._bodies.bytes_in_memory > _BODIES_IN_MEMORY * self._limit
-        ):
-            raise BusyError("too many large bodies are waiting; try again soon")
+        if not self._is_upload:
+            self._bodies.require_room(self._share, self._size)
         return piece
 
     async def _next_chunk(self) -> bytes:

@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from torchless_service._errors import BusyError, drop_frames
 from torchless_service._host.logs import log
+from torchless_service._host.settings import MB
 from torchless_service._http.access import Access
 from torchless_service._http.bodies import BodyTracker
 from torchless_service._http.calls import answer_call, target_of
@@ -24,7 +25,7 @@ class Gate:
         self.server = server
         self.access = Access(server.settings)
         self._routes = routes
-        self._bodies = BodyTracker(server.settings.stall_timeout_s)
+        self._bodies = BodyTracker(server.settings.stall_timeout_s, server.settings.max_body_mb * MB)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         start = perf_counter()

@@ -6,7 +6,7 @@ from typing import Self, TypeVar
 
 import torchless
 from torchless_service._inference.payloads import Payload
-from torchless_service._inference.scheduler import Job
+from torchless_service._inference.queues import Job
 from torchless_service._models.loaded import LoadedModule
 
 _Answer = TypeVar("_Answer")
@@ -24,6 +24,8 @@ class Call(Job[_Answer]):
         # Only a run shows whether an interpreted method writes to state, so it is treated as if it does.
         self.mutates_state = self.meta["stateful"] or self.meta.is_interpreted
         self.seconds = [0.0] * 4
+        self.rows = 0
+        """Known once the call has a batch key."""
         self.batch_size = 1
         self.is_first_in_batch = True
         self._payload = payload
@@ -32,30 +34,29 @@ class Call(Job[_Answer]):
 
     @classmethod
     def run_batch(cls, jobs: Sequence[Self], stop: torchless.Stop) -> Sequence[_Answer | Exception]:
-        """A call that cannot be decoded, or whose inputs are refused, fails alone."""
+        """Several calls come here only if they have the same batch key. One whose data is refused fails alone."""
         first = jobs[0]
-        if len(jobs) == 1:
-            first._end_stage(QUEUE)
-            return [first.run_alone(stop)]
-        outcomes: dict[Self, _Answer | Exception] = {}
-        inputs: dict[Self, list[torchless.Value]] = {}
         for call in jobs:
             call._end_stage(QUEUE)
-            try:
-                inputs[call] = call.decode()
-            except torchless.Error as error:
-                outcomes[call] = error
-        loaded = first.loaded
-        start = perf_counter()
-        results = loaded.module.run_batch(first.method, list(inputs.values()), max_rows=loaded.max_batch, stop=stop)
-        run_seconds = perf_counter() - start
-        for index, (call, result) in enumerate(zip(inputs, results, strict=True)):
-            call.seconds[RUN] = run_seconds
-            call.batch_size = len(inputs)
-            call.is_first_in_batch = index == 0
-            call._stage_start = perf_counter()
-            outcomes[call] = result if isinstance(result, torchless.Error) else call._encode(result)
-        return [outcomes[call] for call in jobs]
+        if len(jobs) == 1:
+            return [first.run_alone(stop)]
+        results = first.loaded.run_batch(first.method, [call.decode() for call in jobs], stop)
+        # When a joined run fails, its calls are run again one by one.
+        were_joined = not any(isinstance(result, torchless.Error) for result in results)
+        for call in jobs:
+            call._end_stage(RUN)
+            if were_joined:
+                call.batch_size = len(jobs)
+                call.is_first_in_batch = call is first
+        return [call._encode_or_fail(result) for call, result in zip(jobs, results, strict=True)]
+
+    @property
+    def is_decoded(self) -> bool:
+        return self._inputs is not None
+
+    def decode_on_thread(self, _: torchless.Stop) -> None:
+        self._end_stage(QUEUE)
+        self.decode()
 
     def decode(self) -> list[torchless.Value]:
         """Returns the inputs, which are decoded only the first time."""
@@ -67,7 +68,7 @@ class Call(Job[_Answer]):
     def run_alone(self, stop: torchless.Stop | None) -> _Answer:
         if self.meta.is_interpreted:
             return self._run_interpreted(stop)
-        outputs = self.loaded.module.run(self.method, *self.decode(), stop=stop)
+        outputs = self.loaded.run(self.method, *self.decode(), stop=stop)
         self._end_stage(RUN)
         return self._encode(outputs)
 
@@ -85,7 +86,7 @@ class Call(Job[_Answer]):
             if self.has_revealed_state():
                 self.loaded.claim_state()
 
-        self.loaded.module.run(self.method, *self.decode(), stop=stop, check=encode_and_claim)
+        self.loaded.run(self.method, *self.decode(), stop=stop, check=encode_and_claim)
         return answers[0]
 
     def _encode(self, outputs: list[torchless.Value]) -> _Answer:
@@ -93,7 +94,16 @@ class Call(Job[_Answer]):
         self._end_stage(ENCODE)
         return answer
 
+    def _encode_or_fail(self, result: list[torchless.Value] | torchless.Error) -> _Answer | torchless.Error:
+        if isinstance(result, torchless.Error):
+            return result
+        self._stage_start = perf_counter()
+        try:
+            return self._encode(result)
+        except torchless.Error as error:
+            return error
+
     def _end_stage(self, stage: int) -> None:
         now = perf_counter()
-        self.seconds[stage] = now - self._stage_start
+        self.seconds[stage] += now - self._stage_start
         self._stage_start = now

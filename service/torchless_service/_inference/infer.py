@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
-from typing import Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -11,9 +11,10 @@ import torchless
 from torchless_service._host.metrics import Metrics
 from torchless_service._inference.calls import ENCODE, RUN, Call
 from torchless_service._inference.payloads import Payload
-from torchless_service._inference.scheduler import RequestContext, Scheduler
-from torchless_service._inference.served import ServedModule
-from torchless_service._models.loaded import LoadedModule
+from torchless_service._inference.queues import Job, Queue, RequestContext, Share
+from torchless_service._inference.scheduler import Scheduler
+from torchless_service._inference.served import ServedMethod, ServedModule
+from torchless_service._models.loaded import LoadedModule, Program
 from torchless_service._models.registry import Registry
 
 _Answer = TypeVar("_Answer")
@@ -38,6 +39,7 @@ class Inference:
         self._scheduler = scheduler
         self._metrics = metrics
         self._served: weakref.WeakKeyDictionary[LoadedModule, ServedModule] = weakref.WeakKeyDictionary()
+        self._shares: weakref.WeakKeyDictionary[Program, Share] = weakref.WeakKeyDictionary()
 
     async def infer(
         self, handle: str, method: MethodChoice, payload: Payload[_Answer], context: RequestContext
@@ -76,19 +78,40 @@ class Inference:
         try:
             return self._served[loaded]
         except KeyError:
-            return self._served.setdefault(loaded, ServedModule(loaded))
+            share = self._shares.setdefault(loaded.program, Share())
+            return self._served.setdefault(loaded, ServedModule(loaded, share))
+
+    def share_of(self, handle: str) -> Share | None:
+        """The share of the handle's program, if that is loaded."""
+        loaded = self._registry.status(handle).loaded
+        return self.served(loaded).share if loaded else None
 
     async def _run_on_thread(self, call: Call[_Answer], context: RequestContext) -> _Answer:
         module = self.served(call.loaded)
         method = module.methods[call.method]
         if call.meta["stateful"]:
             call.loaded.claim_state()
+        queue = method.queue
+        if method.max_rows > 1:
+            if not call.is_decoded:
+                await self._scheduler.run(module.utility_queue, Job(call.decode_on_thread), context)
+            queue = _queue_by_inputs(call, method)
         try:
-            return await self._scheduler.run(method.queue, call, context)
+            return await self._scheduler.run(queue, call, context)
         finally:
             if call.meta.is_interpreted and call.has_revealed_state():
                 call.meta["stateful"] = True
                 method.queue = module.state_queue
+
+
+def _queue_by_inputs(call: Call[Any], method: ServedMethod) -> Queue:
+    """Calls wait together only if they can be joined, so that none waits for another that it could run beside."""
+    inputs = call.decode()
+    key = call.loaded.module.batch_key(call.method, inputs)
+    if key is None:
+        return method.queue
+    call.rows = next(len(value) for value in inputs if isinstance(value, np.ndarray))
+    return method.batch_queue(key) if call.rows < method.max_rows else method.queue
 
 
 def _shapes_of(inputs: list[torchless.Value]) -> Hashable:

@@ -1,15 +1,19 @@
 """What inference keeps for each loaded module: the queue of each method, and what its calls have cost."""
 
+import functools
+import itertools
 import operator
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakValueDictionary
 
 import torchless
 from torchless_service._host.metrics import STAGES
-from torchless_service._inference.scheduler import Queue
+from torchless_service._inference.calls import Call
+from torchless_service._inference.queues import Queue, Share
 from torchless_service._models.loaded import LoadedModule
 
-_CONCURRENCY = max(4, torchless.available_cpus())
 # A call that takes less than this costs less than handing it to a thread.
 _FAST_S = 300e-6
 _NO_LONGER_FAST_S = 2e-3
@@ -33,9 +37,21 @@ class Statistics:
 @dataclass
 class ServedMethod:
     queue: Queue
+    """For the calls that run alone."""
+    max_rows: int = 1
+    """The most that a batch may have."""
     statistics: Statistics = field(default_factory=Statistics)
     fast_shapes: set[Hashable] = field(default_factory=set)
     """The shapes of inputs for which a call has been fast enough to run on the event loop."""
+    _batch_queues: WeakValueDictionary[Hashable, Queue] = field(default_factory=WeakValueDictionary)
+
+    def batch_queue(self, key: Hashable) -> Queue:
+        """The queue of the calls with this batch key. One batch runs at a time, and the next is what came meanwhile."""
+        queue = self._batch_queues.get(key)
+        if queue is None:
+            queue = Queue(self.queue.share, concurrency=1, choose=functools.partial(_oldest_that_fit, self.max_rows))
+            self._batch_queues[key] = queue
+        return queue
 
     def note_cost(self, shapes: Hashable, seconds: float) -> None:
         if seconds > _NO_LONGER_FAST_S:
@@ -47,15 +63,24 @@ class ServedMethod:
 class ServedModule:
     """It holds no reference to its `LoadedModule`, so that the two are freed together."""
 
-    def __init__(self, loaded: LoadedModule) -> None:
-        self.state_queue = Queue(concurrency=1)
+    def __init__(self, loaded: LoadedModule, share: Share) -> None:
+        self.share = share
+        self.state_queue = Queue(share, concurrency=1)
         """Everything that uses the module's state waits here, and so runs in order."""
-        self.methods = {name: ServedMethod(self._queue_for(meta, loaded)) for name, meta in loaded.methods.items()}
+        self.utility_queue = Queue(share, concurrency=share.threads // 2)
+        """Decoding, stepping, verifying and the like wait here, so that they leave threads for calls."""
+        self.methods = {name: self._served(meta, loaded) for name, meta in loaded.methods.items()}
 
-    def _queue_for(self, meta: torchless.MethodMeta, loaded: LoadedModule) -> Queue:
+    def _served(self, meta: torchless.MethodMeta, loaded: LoadedModule) -> ServedMethod:
         if meta["stateful"]:
-            return self.state_queue
-        if meta["batchable"] and loaded.max_batch > 1:
-            # One batch runs at a time, so the next is whatever arrived meanwhile.
-            return Queue(concurrency=1, batch_size=loaded.max_batch)
-        return Queue(_CONCURRENCY)
+            return ServedMethod(self.state_queue)
+        queue = Queue(self.share, concurrency=self.share.threads)
+        if not meta["batchable"]:
+            return ServedMethod(queue)
+        bounds = [spec["max_shape"][0] for spec in meta["inputs"] if spec.get("max_shape")]
+        return ServedMethod(queue, max_rows=min([loaded.max_batch, *filter(None, bounds)]))
+
+
+def _oldest_that_fit(max_rows: int, waiting: Sequence[Call[Any]]) -> list[Call[Any]]:
+    totals = itertools.accumulate(call.rows for call in waiting)
+    return [call for call, total in zip(waiting, totals, strict=True) if total <= max_rows]

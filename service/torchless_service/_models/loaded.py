@@ -2,7 +2,7 @@
 
 import asyncio
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from anyio import to_thread
@@ -10,6 +10,10 @@ from anyio import to_thread
 import torchless
 from torchless_service._host import heap
 from torchless_service._host.settings import LoadOptions
+
+
+class Program:
+    """Stands for what a loaded module has in common with its clones."""
 
 
 class LoadedModule:
@@ -21,6 +25,7 @@ class LoadedModule:
         self.options = options
         self.warm_up = warm_up
         self.is_clone = warm_up is None
+        self.program = Program()
         self.format = module.format
         self.methods = {name: module.method_meta(name) for name in module.method_names}
         self.label = "unnamed"
@@ -53,8 +58,24 @@ class LoadedModule:
             raise torchless.NotFoundError(f"no method {method[:80]!r}; the program has {list(self.methods)}")
         return self.methods[method]
 
+    def run(
+        self,
+        method: str,
+        *inputs: torchless.Value,
+        stop: torchless.Stop | None = None,
+        check: Callable[[list[torchless.Value]], object] | None = None,
+    ) -> list[torchless.Value]:
+        """`Module.run`. The server runs methods only through this and `run_batch`."""
+        return self.module.run(method, *inputs, stop=stop, check=check)
+
+    def run_batch(
+        self, method: str, calls: Sequence[Sequence[torchless.Value]], stop: torchless.Stop | None = None
+    ) -> list[list[torchless.Value] | torchless.Error]:
+        return self.module.run_batch(method, calls, max_rows=self.max_batch, stop=stop)
+
     def clone(self) -> "LoadedModule":
         clone = LoadedModule(self.module.clone(), self.options, warm_up=None)
+        clone.program = self.program
         clone.label = self.label
         return clone
 

@@ -42,7 +42,9 @@ async def example_inputs(handle: Handle, method: MethodName, context: Context) -
     """A body ready to post: tensors of ones, and scalars at their traced values."""
     with await context.registry.find(handle) as loaded:
         example = loaded.module.example_inputs
-        return await context.run(lambda _: json_response({"inputs": [*map(values.encode, example(method))]}))
+        return await context.run_for(
+            loaded, lambda _: json_response({"inputs": [*map(values.encode, example(method))]})
+        )
 
 
 @router.get("/methods/{method}/attributes/{name:path}", response_model=TaggedValue)

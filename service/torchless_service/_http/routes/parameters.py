@@ -9,7 +9,7 @@ from fastapi import Depends, Path, Request, Response
 from torchless import Stop
 from torchless_service._http.exchange import Exchange
 from torchless_service._http.gate import Gate
-from torchless_service._inference.scheduler import Job
+from torchless_service._inference.queues import Job
 from torchless_service._models.loaded import LoadedModule
 from torchless_service._models.registry import Registry
 from torchless_service._server import Server
@@ -40,6 +40,13 @@ class RouteContext:
     async def run(self, work: Callable[[Stop], _Result], mutates_state: bool = False) -> _Result:
         """Does the work on a thread, under the same limit on waiting and the same deadline as a call."""
         return await self.server.scheduler.run(self.server.utility_queue, Job(work, mutates_state), self.exchange)
+
+    async def run_for(
+        self, loaded: LoadedModule, work: Callable[[Stop], _Result], mutates_state: bool = False
+    ) -> _Result:
+        """Does the work on one of the threads of the module's program."""
+        queue = self.server.inference.served(loaded).utility_queue
+        return await self.server.scheduler.run(queue, Job(work, mutates_state), self.exchange)
 
     async def run_with_state(
         self, loaded: LoadedModule, work: Callable[[Stop], _Result], mutates_state: bool = False

@@ -44,7 +44,7 @@ async def start_run(handle: Handle, method: MethodName, context: Context) -> Res
             stepped.set_inputs(request.inputs)
             return Run(loaded, stepped, list(request.output_indices))
 
-        run = await context.run(start)
+        run = await context.run_for(loaded, start)
     server.sweep()
     return json_response(_description(server.runs.add(run), run), 201)
 
@@ -65,7 +65,7 @@ async def step(
             return json_response(_description(run, found) | {"steps": steps})
 
         try:
-            return await context.run(advance, mutates_state=True)
+            return await context.run_for(loaded, advance, mutates_state=True)
         except InvalidStateError:  # its state was out of date, so it has no result
             context.server.runs.remove(run)
             raise
@@ -74,7 +74,7 @@ async def step(
 @router.get("/runs/{run}", response_model=RunInfo)
 async def describe_run(handle: Handle, run: str, context: Context) -> Response:
     with context.server.runs.use(run, await context.registry.find(handle)) as found:
-        return await context.run(lambda _: json_response(_description(run, found)))
+        return await context.run_for(found.loaded, lambda _: json_response(_description(run, found)))
 
 
 @router.delete("/runs/{run}", status_code=204)

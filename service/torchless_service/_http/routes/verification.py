@@ -24,7 +24,7 @@ async def bundled_inputs(handle: Handle, context: Context) -> Response:
             bundled = loaded.module.bundled_inputs()
             return json_response({method: [*map(encode_bundle, bundles)] for method, bundles in bundled.items()})
 
-        return await context.run(answer)
+        return await context.run_for(loaded, answer)
 
 
 @router.post("/verify", response_model=Verification, openapi_extra=VERIFY_BODY)
@@ -49,4 +49,4 @@ async def verify(
                 tolerances |= Tolerances.model_validate(options).model_dump(exclude_none=True)
             return json_response(values.json_safe(loaded.module.verify(supplied, stop=stop, **tolerances)))
 
-        return await context.run(answer)
+        return await context.run_for(loaded, answer)
