@@ -15,6 +15,9 @@ from torchless._engine.jobs import Job, Result
 if TYPE_CHECKING:
     import subprocess
 
+READY = "ready"
+"""A child's first message, which it sends once it has imported the compiler."""
+
 _STOP_CHECK_S = 0.02
 
 
@@ -107,6 +110,8 @@ class CompilerProcess:
         deadline = time.monotonic() + self._timeout_s
         while self._connection.poll(max(deadline - time.monotonic(), 0)):
             message = self._connection.recv()
+            if message == READY:
+                continue
             if not isinstance(message, logging.LogRecord):
                 return message
             log.handle(message)
