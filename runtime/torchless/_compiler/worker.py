@@ -18,6 +18,7 @@ import psutil
 
 from torchless._compiler.jobs import perform
 from torchless._core.errors import Error, log
+from torchless._engine.compiler_process import READY
 from torchless._engine.jobs import Job, Result, job_errors
 
 # Beside the program's own bytes, compiling needs a few copies of them, and room for the graph.
@@ -33,6 +34,7 @@ def serve(connection: Connection) -> None:
             Path("/proc/self/oom_score_adj").write_text("1000")  # if memory runs out, a load fails and the server lives
     log.addHandler(_ToParent(cast("Any", connection)))
     with suppress(EOFError, ConnectionError):
+        connection.send(READY)
         while True:
             connection.send(_outcome(connection.recv()))
 

@@ -125,13 +125,13 @@ class CompiledInstance:
         with self._lock:
             return np.array(pending.get(place, self._whole_state()[place]), self._dtype(place), order="C")
 
-    def stepper(self, method: str, inputs: Sequence[Value]) -> Stepper:
+    def stepper(self, method: str, inputs: Sequence[Value], options: Any = None) -> Stepper:
         program = self._program
         if not program.is_steppable:
             raise InvalidArgumentError("an .onnx program has no instructions to step through", "NotSupported")
         with still_cached():
             folder = cache.writable(program.folder)
-            plan = self._plan(folder, method)
+            plan = self._plan(folder, method, options)
         with self._lock:
             state = self._whole_state()
             copies = {index: state[index].astype(self._dtype(index), order="C") for index in plan.state}
@@ -159,13 +159,13 @@ class CompiledInstance:
         with self._lock:
             self._state = None
 
-    def _plan(self, folder: Path, method: str) -> StepPlan:
+    def _plan(self, folder: Path, method: str, options: Any) -> StepPlan:
         """The method for stepping, which is compiled when it is first needed."""
         path = folder / f"plan-{list(self._program.manifest.methods).index(method)}"
         try:
             return msgspec.msgpack.decode(path.read_bytes(), type=StepPlan)
         except (FileNotFoundError, msgspec.DecodeError):
-            self._jobs.run(CutIntoSteps(folder, method, path))
+            self._jobs.run(CutIntoSteps(folder, method, path), options)
             return msgspec.msgpack.decode(path.read_bytes(), type=StepPlan)
 
     def _dtype(self, index: int) -> np.dtype[Any]:

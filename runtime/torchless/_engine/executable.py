@@ -38,8 +38,8 @@ class Instance(Protocol):
     def attribute(self, method: str, name: str, stepper: Stepper | None = None) -> Array:
         """A copy of a named tensor, with what `stepper` has written to it so far."""
 
-    def stepper(self, method: str, inputs: Sequence[Value]) -> Stepper:
-        """A run of one instruction at a time, on a copy of the state as it is now."""
+    def stepper(self, method: str, inputs: Sequence[Value], options: Any = None) -> Stepper:
+        """A run of one instruction at a time, on a copy of the state as it is now. `options` can stop compiling."""
 
     def commit(self, stepper: Stepper) -> None:
         """Takes over the state that a finished stepper has written."""

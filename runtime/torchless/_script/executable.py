@@ -74,7 +74,7 @@ class InterpretedInstance:
             raise NotFoundError(f"the module has no tensor {name!r}")
         return self._program.call(state, self._jobs).finish([tensor])[0]
 
-    def stepper(self, method: str, inputs: Sequence[Value]) -> Stepper:
+    def stepper(self, method: str, inputs: Sequence[Value], options: Any = None) -> Stepper:
         _refuse_stepping()
 
     def commit(self, stepper: Stepper) -> None:

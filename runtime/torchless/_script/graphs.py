@@ -19,6 +19,7 @@ from torchless._core.errors import InternalError, InvalidArgumentError, LoadErro
 from torchless._core.manifest import Graph, still_cached
 from torchless._engine.jobs import JobRunner
 from torchless._engine.runner import Runner, from_boundary
+from torchless._engine.stop_checks import holding
 from torchless._engine.target import Target
 from torchless._script.jobs import CompileSegment, InferTypes
 from torchless._script.plans import Kernel, Pattern, Plan, operands_in
@@ -75,7 +76,7 @@ class Graphs:
     ) -> list[Array]:
         runner = self._recent(plan)
         if runner is None:
-            with self._compiling:  # calls that arrive together usually want the same graph
+            with holding(self._compiling, options):  # calls that arrive together usually want the same graph
                 runner = self._recent(plan) or self._remember(plan, self._load(plan, feed, jobs, options))
         results = zip(runner.run(feed, [], options), dtypes, strict=True)
         return [np.asarray(from_boundary(np.asarray(result), dtype)) for result, dtype in results]
@@ -124,11 +125,11 @@ class Graphs:
             graph = stored()
             if not graph.timed_out:  # one whose check timed out is compiled and checked again
                 return opened(graph)
-        try:
-            with still_cached():
+        with still_cached():
+            try:
                 jobs.run(CompileSegment(plan, path, target, feed, try_out=jobs.is_isolated), options)
                 return opened(stored())
-        except (InternalError, OutOfMemoryError):
-            raise
-        except LoadError as error:
-            raise InvalidArgumentError(f"the method cannot run on these inputs: {error}", error.code) from error
+            except (InternalError, OutOfMemoryError):
+                raise
+            except LoadError as error:
+                raise InvalidArgumentError(f"the method cannot run on these inputs: {error}", error.code) from error
