@@ -1,6 +1,5 @@
 """Does the compiler's jobs, in whichever process this is."""
 
-import secrets
 import shutil
 from pathlib import Path
 from typing import Any, cast
@@ -116,7 +115,7 @@ def _try_out(job: TryOut, checked: dict[str, Runner]) -> None:
 def _cut_into_steps(job: CutIntoSteps) -> None:
     manifest = Manifest.read(job.folder)
     source, copies = _read_copies(job.folder, manifest.request)
-    prefix = job.folder / f"steps-{secrets.token_hex(8)}"  # another process may be doing the same
+    prefix = job.prefix
     weights = WeightStore(prefix.with_suffix(".weights"), copies)
     plan = ExportedProgram(source).cut(job.method, prefix, weights, manifest.methods[job.method].graph.turned_off)
     prefix.write_bytes(msgspec.msgpack.encode(plan))

@@ -1,8 +1,9 @@
 """What the compiler can be asked to do. A job is plain data, so that it can be sent to another process."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -24,6 +25,9 @@ class Job(Generic[Result]):
     """The memory that the program may declare, by which a child process bounds its own."""
     is_for_a_call = False
     """A call is waiting for it, so it must not queue behind a load."""
+
+    def remove_partial_files(self) -> None:
+        """Runs after the job has failed, or its process has been killed."""
 
 
 class JobRunner(Protocol):
@@ -87,6 +91,17 @@ class CutIntoSteps(Job[None]):
     folder: Path
     method: str
     plan: Path
+    token: str = field(default_factory=lambda: os.urandom(8).hex())
+
+    @property
+    def prefix(self) -> Path:
+        """Begins the name of each file that the job writes. It is random, as another process may be doing the same."""
+        return self.folder / f"steps-{self.token}"
+
+    def remove_partial_files(self) -> None:
+        if not Path(f"{self.prefix}.seal").exists():
+            for file in self.folder.glob(f"{self.prefix.name}*"):
+                file.unlink()
 
 
 @contextmanager
