@@ -1,0 +1,1 @@
+"""Runs a language model for many conversations: token ids in, logits out."""
