@@ -63,6 +63,7 @@ def test_a_pte_that_flattens_is_joined_only_at_the_size_it_was_traced_with(runs)
 def test_calls_of_a_stateful_method_run_in_order():
     module, script = load("counter-pt2"), calls("counter-pt2")
     assert not module.method_meta()["batchable"]
+    assert module.method_meta()["why_not_batchable"] == "it has state"
     outcomes = module.run_batch("forward", [inputs for _, inputs, _ in script], max_rows=64)
     for outputs, (_, _, expected) in zip(outcomes, script, strict=True):
         assert_same(outputs, expected)

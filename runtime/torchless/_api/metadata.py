@@ -45,6 +45,8 @@ class MethodMeta(dict[str, Any]):
             batchable=traits and traits.batchable,
             fixed_cost=traits and traits.fixed_cost,
         )
+        if traits and not traits.batchable:
+            self["why_not_batchable"] = traits.why_not_batchable
         if signature.uncallable:
             self["uncallable"] = signature.uncallable
         if signature.warnings:

@@ -117,6 +117,7 @@ class Traits(msgspec.Struct, frozen=True):
     """Among those that it computes with a static shape."""
     only_at_bounds: bool = False
     """It is batchable only for inputs whose other sizes are at their upper bounds."""
+    why_not_batchable: str = "it is not compiled to one graph"
 
 
 class Deviation(msgspec.Struct, frozen=True):

@@ -17,18 +17,20 @@ from torchless._engine.inputs import shape_at_bounds
 def traits_of(folder: Path, method: CompiledMethod) -> Traits:
     """Reads no weights. What cannot be proven is taken not to hold."""
     if method.graph.file is None:
-        return Traits()
+        return Traits(why_not_batchable="it computes nothing")
     model = onnx.load(folder / method.graph.file, load_external_data=False)
     if model.functions:
         with suppress(*MALFORMED_GRAPH_ERRORS):
             model = onnx.inliner.inline_local_functions(model)
-    always = why_not_batchable(model, method) is None
+    reason = why_not_batchable(model, method)
+    always = reason is None
     # A .pte lets every size of a dynamic input vary, though its graph may only make sense for those it was traced with.
     bounded = _at_bounds(method)
     only_at_bounds = not always and bounded != method and why_not_batchable(model, bounded) is None
     return Traits(
         batchable=always or only_at_bounds,
         only_at_bounds=only_at_bounds,
+        why_not_batchable=reason or "",
         fixed_cost=has_fixed_cost(model, method),
         largest_tensor_bytes=largest_tensor_bytes(model),
     )

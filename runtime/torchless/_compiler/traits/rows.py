@@ -49,8 +49,10 @@ def why_not_batchable(model: onnx.ModelProto, method: CompiledMethod) -> str | N
     opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
     try:
         require(not graph.state and not graph.updates, "it has state")
-        require(tensors and all(spec.shape and spec.shape[0] == -1 for spec in tensors), "an input has no rows")
-        require(opset >= 11, "its opset is older than the rules")
+        require(tensors, "it takes no tensor")
+        for spec in tensors:
+            require(spec.shape and spec.shape[0] == -1, f"dimension 0 of {spec.name} was not exported as dynamic")
+        require(opset >= 11, "its opset is older than 11")
         with Builder():  # which keeps the atoms of sizes
             facts = _Facts(opset, ChainMap(_inputs(model.graph, method)), {})
             facts.follow(model.graph)

@@ -20,7 +20,7 @@ function signature(meta) {
       "Runs on": meta.providers?.join(", "),
       Delegates: [...new Set(meta.backends)].join(", "),
       "Planned memory": planned === undefined ? null : bytes(planned),
-      Batchable: meta.batchable ? "yes" : "no",
+      Batchable: meta.batchable ? "yes" : `no: ${meta.why_not_batchable}`,
       State: meta.stateful ? "kept between calls" : "none",
     }),
   );
