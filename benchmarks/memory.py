@@ -70,4 +70,3 @@ def run(options: Options) -> Iterator[Table | Target]:
         one, fifty = idle(1), idle(50)
         yield Table("Idle modules", {"1": one, "50": fifty})
         yield Target("Fifty idle modules: percent of a CPU", fifty["Percent of a CPU"], at_most=1)
-        yield Target("Fifty idle modules: threads beyond one module's", fifty["Threads"] - one["Threads"], at_most=10)

@@ -20,6 +20,7 @@ from torchless._core.errors import (
 )
 from torchless._core.machine import available_cpus, available_providers
 from torchless._core.signature import Bundle, Value
+from torchless._engine.crowds import share_cpus
 from torchless._engine.stepper import Step
 from torchless._engine.stop import Stop
 from torchless._engine.target import share_threads
@@ -44,5 +45,6 @@ __all__ = [
     "companions",
     "inspect",
     "load",
+    "share_cpus",
     "share_threads",
 ]

@@ -128,7 +128,8 @@ class _ServingProcess:
 
     def create_app(self) -> FastAPI:
         heap.keep_room_for_bodies()
-        torchless.share_threads(self._settings.threads)
+        if self._settings.threads is None:
+            torchless.share_cpus()
         return create_app(self._settings, self._start)
 
     async def _start(self, server: Server) -> None:

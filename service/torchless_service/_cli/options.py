@@ -60,7 +60,7 @@ def program_options(command: _Command) -> _Command:
 
 def engine_options(command: _Command) -> _Command:
     for add in (
-        option("--threads", type=THREADS, help="For one call; by default, the CPUs that are allowed."),
+        option("--threads", type=THREADS, help="For each call. By default a lone call has every CPU that is allowed."),
         provider_options_option,
         option("--provider", default="cpu", help="Such as cuda or openvino, or a plug-in provider's library."),
     ):
