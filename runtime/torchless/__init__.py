@@ -6,6 +6,7 @@ import os as _os
 _os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 from torchless._api.compilers import Compiler
+from torchless._api.decoder import Cache, Decoder, Feed
 from torchless._api.loading import companions, inspect, load
 from torchless._api.metadata import MethodMeta
 from torchless._api.method import Method
@@ -27,8 +28,11 @@ from torchless._engine.target import share_threads
 
 __all__ = [
     "Bundle",
+    "Cache",
     "Compiler",
+    "Decoder",
     "Error",
+    "Feed",
     "InvalidArgumentError",
     "InvalidStateError",
     "LoadError",

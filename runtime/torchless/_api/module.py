@@ -10,12 +10,14 @@ import numpy as np
 
 from torchless._api.batching import batch_key, run_batch
 from torchless._api.compilers import Compiler, job_runner
+from torchless._api.decoder import Decoder
 from torchless._api.metadata import MethodMeta
 from torchless._api.method import Method
 from torchless._core.dtypes import Array
 from torchless._core.errors import Error, InvalidStateError, NotFoundError
 from torchless._core.manifest import CompiledMethod
 from torchless._core.signature import Bundle, Value
+from torchless._engine.decoding.choosing import choose
 from torchless._engine.executable import Check, Executable, Instance
 from torchless._engine.inputs import check_inputs, example_inputs
 from torchless._engine.stop import Stop
@@ -89,6 +91,10 @@ class Module:
     def method(self, name: str = "forward") -> Method:
         """A new `Method`: ExecuTorch's interface, with inputs that stay set, and stepping."""
         return Method(self, self._compiled(name).signature)
+
+    def decoder(self) -> Decoder:
+        """A new `Decoder`, which runs `forward` for many conversations. NotFoundError if it is no language model's."""
+        return Decoder(choose(self._executable, job_runner(self._compiler)))
 
     def bundled_inputs(self) -> dict[str, list[Bundle]]:
         """The sets of inputs that the program's file carries, for each method that has any."""
