@@ -17,6 +17,7 @@ import httpx2
 
 import torchless
 from torchless import Bundle, MethodMeta, Value
+from torchless_service._host.assets import Assets
 from torchless_service._wire import remote
 from torchless_service._wire.tensors import Array
 
@@ -65,20 +66,26 @@ class Client:
         *,
         handle: str | None = None,
         upload: bool = True,
+        assets: Sequence[str | PathLike[str]] | None = None,
         **options: Any,
     ) -> RemoteModule:
         """Uploads the files, or without `upload`, names files of the server's. `options` are those of the HTTP load.
 
-        A `handle` replaces what was there, and outlives the module that is returned.
+        A `handle` replaces what was there, and outlives the module that is returned. An upload sends the `assets`,
+        which by default are those beside the program.
         """
         verb = "POST" if handle is None else "PUT"
         route = "/v1/modules" if handle is None else _route(handle)
         options = {name: value for name, value in options.items() if value is not None}
         paths = [data] if isinstance(data, str | PathLike) else data
+        if assets and not upload:
+            raise torchless.InvalidArgumentError("assets are for an upload; the server finds its own")
         with ExitStack() as files:
             if upload:
                 parts = [("program", path), *(("data", item) for item in paths)]
-                body = {"files": [(name, _opened(Path(item), files)) for name, item in parts], "data": options}
+                opened = [(name, _opened(Path(item), files)) for name, item in parts]
+                opened += [("assets", asset) for asset in _opened_assets(Path(path), assets, files)]
+                body = {"files": opened, "data": options}
             else:
                 body = {"json": {"path": os.fspath(path), "data": [os.fspath(item) for item in paths], **options}}
             try:
@@ -230,6 +237,17 @@ def _opened(path: Path, files: ExitStack) -> tuple[str, Any]:
     except OSError as error:
         advice = "for a file of the server's, pass upload=False"
         raise torchless.NotFoundError(f"cannot read {path}: {error.strerror}; {advice}") from error
+
+
+def _opened_assets(
+    program: Path, given: Sequence[str | PathLike[str]] | None, files: ExitStack
+) -> list[tuple[str, Any]]:
+    if given is not None:
+        paths = [Path(item) for item in ([given] if isinstance(given, str | PathLike) else given)]
+        return [(f"{path.parent.name}/{path.name}", _opened(path, files)[1]) for path in paths]
+    found = Assets.beside(program)
+    unusable = [(name, b"") for name in found.faults]  # sent empty, so that they cost their task and are not overlooked
+    return [(name, _opened(path, files)[1]) for name, path in found.files.items()] + unusable
 
 
 def _error(answer: httpx2.Response) -> torchless.Error:

@@ -10,7 +10,7 @@ from torchless_service._host.settings import Settings, is_loopback
 
 Headers = Mapping[bytes, bytes]
 
-_PROBES = ("/v2/health/live", "/v2/health/ready")
+PROBES = ("/v2/health/live", "/v2/health/ready", "/ping")
 _PAGES = ("/", "/docs", "/openapi.json")
 
 
@@ -27,7 +27,7 @@ class Access:
 
     def admit(self, path: str, headers: Headers) -> None:
         """Checks the request's host, origin and key. Routes that load or unload also call `require_admin`."""
-        if path in _PROBES:
+        if path in PROBES:
             return
         host = headers.get(b"host", b"")
         if host != self._last_allowed_host:

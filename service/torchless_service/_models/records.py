@@ -9,7 +9,12 @@ from typing import Annotated, Literal, Self
 import msgspec
 
 import torchless
+from torchless_service._host.assets import NAMES, Assets
 from torchless_service._host.settings import LoadOptions, Source
+
+_ASSET_FOLDER = "00"
+"""The program's folder is `0`, and those of its data count up from there."""
+_ASSET_NAMES = {f"{_ASSET_FOLDER}/{name}": name for name in NAMES}
 
 
 class File(msgspec.Struct, frozen=True):
@@ -30,7 +35,7 @@ class Record(LoadOptions, frozen=True, forbid_unknown_fields=True):
     files: tuple[File, ...] = ()
     """The program, then its data."""
     companions: tuple[File, ...] = ()
-    """The files that loading finds by itself beside the program."""
+    """The files that loading finds by itself beside the program, and its assets."""
 
     @classmethod
     def decode(cls, text: bytes) -> Self:
@@ -41,6 +46,13 @@ class Record(LoadOptions, frozen=True, forbid_unknown_fields=True):
         if record.kind == "stored" and not record.files:
             raise torchless.LoadError("its record names no file", "InvalidProgram")
         return record
+
+    def encode(self) -> bytes:
+        """Leaves out `task` unless it is set, since release 0.1.0 refuses a record with a field that it lacks."""
+        fields = msgspec.to_builtins(self)
+        if self.task is None:
+            del fields["task"]
+        return msgspec.json.format(msgspec.json.encode(fields)) + b"\n"
 
     @classmethod
     def of_copy(cls, handle: str, generated: bool, source: Source, folder: Path) -> Self:
@@ -54,18 +66,26 @@ class Record(LoadOptions, frozen=True, forbid_unknown_fields=True):
         given_names = {path.name for path in given}
         beside = [path for path in torchless.companions(program) if path.name not in given_names]
         companions = tuple(_copy(path, folder, f"0/{path.relative_to(program.parent)}") for path in beside)
+        companions += _copy_assets(source.find_assets(), folder)
         fsync(*(path for path in folder.rglob("*") if path.is_dir()))
         options = msgspec.structs.asdict(source.options)
         return cls(handle, folder.name, "stored", generated, files, companions, **options)
 
     def source(self, folder: Path) -> Source:
+        """It reads the assets, to find any that have been damaged."""
         program, *data = (folder / file.path for file in self.files)
-        return Source(program, data, msgspec.convert(msgspec.structs.asdict(self), LoadOptions))
+        options = msgspec.convert(msgspec.structs.asdict(self), LoadOptions)
+        return Source(program, data, options, self._assets(folder))
 
     def require_intact(self, folder: Path) -> None:
         for file in (*self.files, *self.companions):
-            if _digest(folder / file.path) != file.sha256:
+            if file.path not in _ASSET_NAMES and _digest(folder / file.path) != file.sha256:
                 raise torchless.LoadError(f"the stored file {file.path!r} is damaged", "InvalidProgram")
+
+    def _assets(self, folder: Path) -> Assets:
+        stored = {_ASSET_NAMES[file.path]: file for file in self.companions if file.path in _ASSET_NAMES}
+        assets = Assets({name: folder / file.path for name, file in stored.items()})
+        return assets.without({name: fault for name, file in stored.items() if (fault := _fault_of(file, folder))})
 
 
 def fsync(*paths: Path) -> None:
@@ -83,6 +103,19 @@ def _copy(original: Path, folder: Path, place: str) -> File:
     shutil.copyfile(original, copy)
     fsync(copy)
     return File(place, _digest(copy))
+
+
+def _copy_assets(assets: Assets, folder: Path) -> tuple[File, ...]:
+    """An asset that cannot be used is stored as an empty file, so that it costs its task wherever it is loaded."""
+    originals = dict(assets.files) | dict.fromkeys(assets.faults, Path(os.devnull))
+    return tuple(_copy(path, folder, f"{_ASSET_FOLDER}/{name}") for name, path in originals.items())
+
+
+def _fault_of(asset: File, folder: Path) -> str | None:
+    path = folder / asset.path
+    if not path.is_file() or _digest(path) != asset.sha256:
+        return "is damaged in the state directory"
+    return None if path.stat().st_size else "was empty, too large or out of reach when it was stored"
 
 
 def _digest(path: Path) -> str:

@@ -1,11 +1,13 @@
 """Finding a program's files under the model roots."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from torchless import InvalidArgumentError, NotFoundError
 from torchless_service._errors import ForbiddenError
+from torchless_service._host.assets import Assets
 from torchless_service._host.settings import SUFFIXES, Source
 
 
@@ -26,6 +28,14 @@ def under_root(given: str, roots: Sequence[Path]) -> Path:
     return path
 
 
+def assets_under_root(program: Path, roots: Sequence[Path]) -> Assets:
+    """The program's assets. One that lies outside the roots once every link is followed is never read."""
+    assets = Assets.beside(program)
+    real_roots = [root.resolve() for root in roots]
+    outside = [name for name, path in assets.files.items() if not any(map(path.resolve().is_relative_to, real_roots))]
+    return assets.without(dict.fromkeys(outside, "is not under a --model-root"))
+
+
 def find_by_name(name: str, roots: Sequence[Path]) -> Source:
     """`NAME.pt2` or the like in a root, or as Triton lays it out, the files in `NAME/` or in its highest version."""
     for root in roots:
@@ -37,7 +47,8 @@ def find_by_name(name: str, roots: Sequence[Path]) -> Source:
             files = list(under_root(str(folder), roots).iterdir())
         files = [path for path in sorted(files) if path.suffix.lower() in (*SUFFIXES, ".ptd")]
         if files:
-            return source_among([under_root(str(path), roots) for path in files])
+            source = source_among([under_root(str(path), roots) for path in files])
+            return dataclasses.replace(source, assets=assets_under_root(source.path, roots))
     raise NotFoundError(f"no program called {name!r} was named at start, or lies in a --model-root")
 
 

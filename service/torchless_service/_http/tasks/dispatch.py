@@ -1,0 +1,21 @@
+"""From the path of a POST to the function that answers it."""
+
+import functools
+import re
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
+
+from torchless_service._http.exchange import Exchange
+from torchless_service._http.tasks.predictions import answer_prediction
+from torchless_service._server import Server
+
+Route: TypeAlias = Callable[[Server, Exchange], Awaitable[None]]
+
+_ROUTES: dict[str, Route] = {}
+_PREDICTION_PATH = re.compile(r"/predictions/([^/]+)(?:/([^/]+))?/?")
+
+
+def task_route_of(path: str) -> Route | None:
+    if found := _PREDICTION_PATH.fullmatch(path):
+        return functools.partial(answer_prediction, name=found[1], version=found[2])
+    return _ROUTES.get(path.removesuffix("/"))
