@@ -15,6 +15,8 @@ from torchless_service._models.durable import DurableRegistry
 from torchless_service._models.loader import Loader
 from torchless_service._models.registry import Registry
 from torchless_service._models.store import Store
+from torchless_service._tasks.detection import attach_tasks
+from torchless_service._tasks.tasks import Tasks
 
 _UPKEEP_INTERVAL_S = 1.0
 
@@ -26,13 +28,14 @@ class Server:
         self.settings = settings
         self.metrics = Metrics()
         store = Store(settings.state_dir) if settings.state_dir else None
-        self.loader = Loader(settings, self.metrics)
+        self.loader = Loader(settings, self.metrics, attach_tasks)
         if store:
             self.registry: Registry = DurableRegistry(settings, self.loader, clock, store)
         else:
             self.registry = Registry(settings, self.loader, clock)
         self.scheduler = Scheduler(settings.max_queue, settings.call_timeout_s)
         self.inference = Inference(self.registry, self.scheduler, self.metrics)
+        self.tasks = Tasks(self.registry, self.scheduler, self.inference, self.metrics)
         self.runs = Runs(settings.max_runs, clock)
         self.utility_queue = Queue(Share(threads=8), concurrency=8)
         """For work that is no one program's, such as parsing a body that names its model."""

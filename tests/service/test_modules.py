@@ -115,7 +115,7 @@ def test_only_an_idle_clone_expires(client, served, clock):
 
 
 def test_unknown_routes_and_verbs_have_the_error_shape(client):
-    assert client.get("/v1/models").json()["code"] == "NotFound"
+    assert client.get("/v1/model").json()["code"] == "NotFound"
     answer = client.get("/v1/modules/x/forward")
     assert (answer.status_code, answer.json()["code"]) == (405, "InvalidArgument")
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import msgspec
 
+from torchless_service._host.assets import Assets
+
 MB = 10**6
 SUFFIXES = (".pt2", ".pte", ".bpte", ".ptl", ".onnx")
 
@@ -19,6 +21,7 @@ class LoadOptions(msgspec.Struct, frozen=True, kw_only=True):
     verify: bool = False
     max_batch: int | None = None
     precision: str | None = None
+    task: str | None = None
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,11 @@ class Source:
     path: Path
     data: Sequence[Path] = ()
     options: LoadOptions = field(default_factory=LoadOptions)
+    assets: Assets | None = None
+    """By default, those beside the program."""
+
+    def find_assets(self) -> Assets:
+        return Assets.beside(self.path) if self.assets is None else self.assets
 
 
 @dataclass(frozen=True)

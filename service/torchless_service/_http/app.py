@@ -27,6 +27,7 @@ from torchless_service._http.routes import (
     repository,
     runs,
     schemas,
+    tasks,
     verification,
 )
 from torchless_service._server import Server
@@ -92,7 +93,7 @@ def create_app(
         redoc_url=None,
         responses={"4XX": {"model": schemas.Problem}, "5XX": {"model": schemas.Problem}},
     )
-    for routes in (modules, methods, verification, runs, health, oip, repository, console):
+    for routes in (modules, methods, tasks, verification, runs, health, oip, repository, console):
         app.include_router(routes.router)
     for kind in (torchless.Error, HTTPException, RequestValidationError, ValidationError, Exception):
         app.add_exception_handler(kind, _answer_error)

@@ -10,11 +10,12 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from torchless_service._errors import BusyError, drop_frames
 from torchless_service._host.logs import log
 from torchless_service._host.settings import MB
-from torchless_service._http.access import Access
+from torchless_service._http.access import PROBES, Access
 from torchless_service._http.bodies import BodyTracker
 from torchless_service._http.calls import answer_call, target_of
 from torchless_service._http.errors import error_response
 from torchless_service._http.exchange import Exchange
+from torchless_service._http.tasks.dispatch import task_route_of
 from torchless_service._server import Server
 
 _CLONE_HANDLE = re.compile(r"\b([0-9a-f]{6})[0-9a-f]{26}\b")
@@ -38,6 +39,8 @@ class Gate:
             target = target_of(path) if scope["method"] == "POST" else None
             if target:
                 await answer_call(self.server.inference, exchange, target)
+            elif scope["method"] == "POST" and (task_route := task_route_of(path)):
+                await task_route(self.server, exchange)
             else:
                 is_change = scope["method"] not in ("GET", "HEAD")
                 scope["torchless"] = self, exchange
@@ -56,7 +59,7 @@ class Gate:
             exchange.close()
             scope.pop("torchless", None)
         if exchange.failure:
-            if path.startswith("/v2/health/"):
+            if path in PROBES:
                 return  # not being ready is an answer, not an error
             self.server.metrics.count_error(exchange.failure.code)
         if exchange.failure or is_change or settings.access_log or b"x-request-id" in exchange.headers:

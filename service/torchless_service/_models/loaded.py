@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -28,6 +29,11 @@ class LoadedModule:
         self.program = Program()
         self.format = module.format
         self.methods = {name: module.method_meta(name) for name in module.method_names}
+        self.tasks: dict[str, object] = {}
+        """By name. The layer of tasks makes them, and alone knows what they are."""
+        self.warnings: list[str] = []
+        """Why the module lacks a task that its assets suggest."""
+        self.loaded_at = time.time()
         self.label = "unnamed"
         """The module's name in metrics."""
         self.claim_state: Callable[[], None] = lambda: None
@@ -76,6 +82,8 @@ class LoadedModule:
     def clone(self) -> "LoadedModule":
         clone = LoadedModule(self.module.clone(), self.options, warm_up=None)
         clone.program = self.program
+        clone.tasks = self.tasks
+        clone.warnings = self.warnings
         clone.label = self.label
         return clone
 

@@ -22,7 +22,10 @@ NEEDS_ONE_WORKER = "it lives in one process, and this server has several; use a 
 class Loader:
     """Loads programs. It owns the compiler's process."""
 
-    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+    def __init__(
+        self, settings: Settings, metrics: Metrics, attach_tasks: Callable[[LoadedModule, Source], None]
+    ) -> None:
+        self._attach_tasks = attach_tasks
         self._settings = settings
         self._metrics = metrics
         self._compiler = torchless.Compiler(settings.load_timeout_s)
@@ -59,6 +62,7 @@ class Loader:
             if loaded.stateful:
                 raise torchless.LoadError(f"the program has state; {NEEDS_ONE_WORKER}", "NotSupported")
             loaded.claim_state = _refuse_state
+        self._attach_tasks(loaded, source)
         self._metrics.load_seconds.observe(time.perf_counter() - start)
         return loaded
 

@@ -12,8 +12,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
-import msgspec
-
 import torchless
 from torchless_service._host.logs import log
 from torchless_service._models.records import Record, fsync
@@ -91,7 +89,7 @@ class Store:
 
     def commit(self, record: Record, draft: Path) -> Stamp:
         """When it returns, the record and the files are on disk. Replacing the record is the moment of change."""
-        (draft / _RECORD).write_bytes(msgspec.json.format(msgspec.json.encode(record)) + b"\n")
+        (draft / _RECORD).write_bytes(record.encode())
         fsync(draft / _RECORD, draft)
         folder = self._folder(record.handle)
         with self._lock():

@@ -13,7 +13,7 @@ from torchless_service._http.routes.parameters import Context, Handle, RouteCont
 from torchless_service._http.routes.schemas import LOAD_BODY, LoadFields, LoadRequest, ModuleInfo, ModuleList
 from torchless_service._http.uploads import save_upload, scratch_folder
 from torchless_service._models.loaded import LoadedModule
-from torchless_service._models.sources import under_root
+from torchless_service._models.sources import assets_under_root, under_root
 from torchless_service._wire.json_text import parse_object
 from torchless_service._wire.values import json_safe
 
@@ -84,6 +84,8 @@ def _description(handle: str, loaded: LoadedModule) -> dict[str, Any]:
         "handle": handle,
         "format": loaded.format,
         "methods": list(loaded.methods),
+        "tasks": list(loaded.tasks),
+        "warnings": loaded.warnings,
         "stateful": loaded.stateful,
         "max_batch": loaded.max_batch,
         "label": loaded.label,
@@ -124,6 +126,6 @@ async def _by_path(context: RouteContext) -> Source:
             advice = 'send {"path": "model.pt2"}, or upload a form, as with curl -F program=@model.pt2'
             raise InvalidArgumentError(f"{error}; {advice}") from error
         path, *data = (under_root(item, roots) for item in (asked.path, *(asked.data or ())))
-        return Source(path, data, asked.options())
+        return Source(path, data, asked.options(), assets_under_root(path, roots))
 
     return await context.server.loader.in_thread(read)

@@ -24,6 +24,9 @@ class LoadFields(BaseModel):
     verify: bool = Field(False, description="Refuse the program if it fails on its bundled inputs.")
     max_batch: int | None = Field(None, ge=1, le=2**16, description="In place of `--max-batch`.")
     precision: Literal["float32", "int8", "bf16"] | None = Field(None, description="In place of `--precision`.")
+    task: Literal["embed", "rerank", "classify-text", "classify-image", "generate"] | None = Field(
+        None, description="In place of the one that follows from the assets and the signature."
+    )
 
     def options(self) -> LoadOptions:
         return msgspec.convert(self.model_dump(), LoadOptions)
@@ -51,6 +54,8 @@ class ModuleInfo(BaseModel):
     handle: str
     format: str
     methods: list[str]
+    tasks: list[str]
+    warnings: list[str] = Field(description="Why it lacks a task that its assets suggest.")
     stateful: bool
     max_batch: int
     label: str = Field(description="Its `module` label in the metrics.")
@@ -161,6 +166,8 @@ _UPLOAD = {
     "properties": {
         "program": _FILE,
         "data": {"type": "array", "items": _FILE},
+        "assets": {"type": "array", "items": _FILE},
+        "task": {"type": "string"},
         "model_name": {"type": "string"},
         "verify": {"type": "boolean"},
         "max_batch": {"type": "integer"},
