@@ -71,6 +71,7 @@ fixtures: .oracle/ready
 	.oracle/bin/python -m scripts.make_decoder_fixtures
 	.oracle/bin/python -m scripts.make_onnx_fixtures
 	.oracle/bin/python -m scripts.make_device_fixtures
+	.oracle/bin/python -m scripts.make_task_fixtures
 
 demo-model: .oracle/ready
 	.oracle/bin/python -m scripts.train_demo

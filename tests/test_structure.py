@@ -107,13 +107,19 @@ def test_a_root_has_few_loose_modules(folder):
 @pytest.mark.parametrize(
     ("folder", "forbidden"),
     [
-        ("service", "torch executorch onnx onnx_ir onnxruntime"),
+        ("service", "executorch onnx onnx_ir onnxruntime"),
         ("runtime", "torch executorch torchless_service fastapi starlette uvicorn pydantic http"),
         *((f"runtime/torchless/{part}", "onnx onnx_ir") for part in ("_core", "_engine", "_script", "_api")),
     ],
 )
 def test_libraries_stay_where_they_belong(folder, forbidden):
     assert {name.partition(".")[0] for name in imports(folder)} & set(forbidden.split()) == set()
+
+
+def test_only_the_export_command_imports_torch():
+    heavy = {"torch", "transformers", "sentence_transformers", "sklearn"}
+    users = [module for module, path in MODULES.items() if heavy & {name.split(".")[0] for name in names_used(path)}]
+    assert {tuple(module.split(".")[1:3]) for module in users} == {("_cli", "exporting")}
 
 
 def test_the_service_uses_only_the_public_runtime():
