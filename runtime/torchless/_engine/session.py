@@ -11,7 +11,7 @@ import onnxruntime
 from torchless._core import forks, running
 from torchless._core.dtypes import Array
 from torchless._core.errors import InvalidStateError, UnsupportedError
-from torchless._engine import optimizers
+from torchless._engine import crowds, optimizers
 from torchless._engine.failures import load_failure, run_failure
 from torchless._engine.target import CPU, Target
 
@@ -76,6 +76,7 @@ class Session:
         options = options or running.default_options
         try:
             running.threads[thread] = options
+            crowds.enter(thread, self._session)
             if running.exiting:
                 running.end_thread_if_exiting()
             return run(outputs, feed, options)
@@ -84,6 +85,7 @@ class Session:
             raise run_failure(error, self._model) from error
         finally:
             running.threads.pop(thread, None)
+            crowds.running.pop(thread, None)
 
     def _open(self) -> Any:
         options = self._target.session_options()
