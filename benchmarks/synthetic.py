@@ -18,12 +18,18 @@ def mlp(*widths: int) -> nn.Module:
     return nn.Sequential(*layers[:-1])
 
 
+def encoder_layers(count: int, width: int) -> list[nn.Module]:
+    return [nn.TransformerEncoderLayer(width, 4, 2 * width, batch_first=True) for _ in range(count)]
+
+
 SERVED: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
     "tiny": (lambda: mlp(16, 32, 10), (16,)),
     # It reads every pixel and does little else, so the time goes to moving them.
     "image": (lambda: nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 10)), (3, 224, 224)),
     # One row costs a pass over 17 MB of weights, which the rows of a batch share.
     "mlp": (lambda: mlp(64, 2048, 2048, 10), (64,)),
+    # Many small operators, which share work among threads less well than a few large ones.
+    "encoder": (lambda: nn.Sequential(*encoder_layers(4, 256), nn.AdaptiveAvgPool1d(1)), (32, 256)),
 }
 
 
@@ -43,7 +49,7 @@ def encoder(layers: int) -> Path:
     """A narrow transformer, whose load time goes to its graph and not to its weights."""
     path = BUILD / f"encoder-{layers}.pt2"
     if not path.exists():
-        model = nn.Sequential(*(nn.TransformerEncoderLayer(64, 4, 128, batch_first=True) for _ in range(layers)))
+        model = nn.Sequential(*encoder_layers(layers, 64))
         torch.export.save(torch.export.export(model.eval(), (torch.rand(2, 16, 64),), dynamic_shapes=_ANY_BATCH), path)
     return path
 
