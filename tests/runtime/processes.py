@@ -23,6 +23,7 @@ from tests.graphs import FLOAT, model
 from tests.programs import FIXTURES, assert_same, calls, counting_program, load, plain
 from torchless._api.compilers import job_runner
 from torchless._core import forks, running
+from torchless._engine import crowds
 from torchless._engine.jobs import TryOut
 
 DONE = 7
@@ -225,6 +226,44 @@ def exit_during_an_endless_call(folder):
     atexit.unregister(running._at_exit)
     atexit.register(module.forward, np.array(3), FOREVER[1])
     atexit.register(running._at_exit)
+
+
+def crowd(module):
+    """Starts endless calls, one for each CPU, and returns how to stop them once the module's workers are parked."""
+    stop = torchless.Stop()
+    for _ in range(max(torchless.available_cpus(), 2)):
+        threading.Thread(
+            target=module.run_batch, args=("forward", [FOREVER]), kwargs={"max_rows": 1, "stop": stop}, daemon=True
+        ).start()
+    while not parked_workers():
+        time.sleep(0.01)
+    return stop
+
+
+def parked_workers():
+    def is_parked(frame):
+        return frame is not None and (frame.f_code is crowds._wait.__code__ or is_parked(frame.f_back))
+
+    return sum(map(is_parked, sys._current_frames().values()))
+
+
+@scenario
+def a_crowd_parks_the_workers_until_it_has_gone(folder):
+    torchless.share_cpus()
+    counting = torchless.load(counting_program(folder / "count.onnx"), threads=3)
+    stop = crowd(counting)
+    _, inputs, expected = calls("mlp-pt2")[0]
+    assert_same(load("mlp-pt2").forward(*inputs), expected)
+    counting.close()
+    stop.set()
+    while parked_workers() or crowds._balancer._pools:
+        time.sleep(0.01)
+
+
+@scenario
+def an_exit_with_parked_workers(folder):
+    torchless.share_cpus()
+    crowd(torchless.load(counting_program(folder / "count.onnx"), threads=3))
 
 
 if __name__ == "__main__":
