@@ -31,6 +31,11 @@ def parse_json(text: bytes | str) -> Any:
         return json.loads(text, parse_constant=str, object_pairs_hook=_without_repeats, **hooks)
     except RecursionError as error:
         raise InvalidArgumentError("the JSON is nested too deeply") from error
+    except UnicodeDecodeError as error:
+        reason = (
+            f"byte {error.start} is not {error.encoding.upper()}, so it is binary data, or text in another encoding"
+        )
+        raise InvalidArgumentError(f"not valid JSON: {reason}") from error
     except ValueError as error:
         raise InvalidArgumentError(f"not valid JSON: {error}") from error
 

@@ -11,6 +11,7 @@ from torchless import InvalidArgumentError, MethodMeta, Value
 from torchless_service._wire import tensors, values
 from torchless_service._wire.dtypes import DTYPES, SAFETENSORS_DTYPES
 from torchless_service._wire.json_text import parse_call
+from torchless_service._wire.misdirected import refuse_if_recognised
 from torchless_service._wire.tensors import HEADER_LENGTH, Array, BinaryData, excerpt
 
 NPY = "application/x-npy"
@@ -69,6 +70,8 @@ def require_callable(meta: MethodMeta) -> None:
 
 def split_body(body: bytes, header_length: str | None) -> tuple[values.Json, BinaryData]:
     """The body's parsed JSON, and the bytes that follow it."""
+    if not body.startswith(b"{"):
+        refuse_if_recognised(body)
     if header_length is None:
         return parse_call(body), BinaryData(_NOTHING)
     split = int(header_length[:20]) if header_length.isdecimal() else None
@@ -131,6 +134,7 @@ def read_npy(data: bytes) -> Array:
     try:
         array: Array = np.lib.format.read_array(stream, allow_pickle=False)
     except Exception as error:  # numpy raises whatever its parsing of the header happens to
+        refuse_if_recognised(data)
         raise InvalidArgumentError(f"not a valid .npy file: {str(error)[:200]}") from error
     if stream.tell() != len(data):
         raise InvalidArgumentError(f"{len(data) - stream.tell()} bytes follow the .npy file's array")
@@ -200,6 +204,7 @@ def read_safetensors(body: bytes) -> dict[str, Array]:
     try:
         entries = safetensors.deserialize(body)
     except safetensors.SafetensorError as error:
+        refuse_if_recognised(body)
         raise InvalidArgumentError(f"not a valid safetensors file: {str(error)[:200]}") from error
     arrays = {}
     for name, entry in entries:
