@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from torchless._core import forks
 from torchless._core.errors import Error, InvalidArgumentError, InvalidStateError, LoadError, internal_error, log
 from torchless._engine.jobs import Job, Result
+from torchless._engine.stop_checks import CHECK_INTERVAL_S, require_not_stopped
 
 if TYPE_CHECKING:
     import subprocess
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 READY = "ready"
 """A child's first message, which it sends once it has imported the compiler."""
 
-_STOP_CHECK_S = 0.02
+_GRACE_S = 0.1  # how long a stopped job may go on, since most are brief and a new child takes a second to start
 
 
 class CompilerProcess:
@@ -32,10 +33,8 @@ class CompilerProcess:
         forks.watch(self)
 
     def _begin(self) -> None:
-        from concurrent.futures import ThreadPoolExecutor
-
         self._lock = threading.Lock()
-        self._waiter = ThreadPoolExecutor(1, "compiler")
+        self.is_ready = False
         self._process: subprocess.Popen[bytes] | None = None
 
     def _after_fork(self) -> None:
@@ -68,6 +67,7 @@ class CompilerProcess:
             self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()], stdin=subprocess.PIPE)
 
     def _stop(self) -> int:
+        self.is_ready = False
         if self._process is None:
             return 0
         self._process.kill()
@@ -75,16 +75,8 @@ class CompilerProcess:
         with self._process:  # closes its standard input, whose end tells a child that its parent has died
             return self._process.wait()
 
-    def run_unless_stopped(self, job: Job[Result], options: Any) -> Result:
-        """A job that has begun goes on without its caller, and what it stores serves the next."""
-        outcome = self._waiter.submit(self.run, job)
-        while not options.terminate:
-            with suppress(TimeoutError):
-                return outcome.result(_STOP_CHECK_S)
-        outcome.cancel()
-        raise InvalidArgumentError("the method was stopped", "OutOfResources")
-
-    def run(self, job: Job[Result]) -> Result:
+    def run(self, job: Job[Result], options: Any = None) -> Result:
+        """`options` are the RunOptions of the call that needs the job. Stopping that call ends the job."""
         with self._lock:
             self._require_open()
             if self._process is None or self._process.poll() is not None:
@@ -92,29 +84,53 @@ class CompilerProcess:
                 with forks.loading():
                     self._start()
             try:
-                self._connection.send(job)
-                outcome: Result | Error | OSError = self._receive()
-            except (EOFError, OSError) as error:
-                status = self._stop()
-                self._require_open()
-                if status >= 0:
-                    raise internal_error("compiling", error, f"the compiler exited with status {status}") from error
-                code = "OutOfResources" if status == -signal.SIGKILL else "InvalidProgram"  # as when memory runs out
-                raise LoadError(f"the program crashed the compiler ({signal.strsignal(-status)})", code) from error
+                return self._perform(job, options)
+            except BaseException:
+                with suppress(OSError):
+                    job.remove_partial_files()
+                raise
+
+    def _perform(self, job: Job[Result], options: Any) -> Result:
+        try:
+            outcome: Result | Error | OSError = self._exchange(job, options)
+        except (EOFError, OSError) as error:
+            status = self._stop()
+            self._require_open()
+            if status >= 0:
+                raise internal_error("compiling", error, f"the compiler exited with status {status}") from error
+            code = "OutOfResources" if status == -signal.SIGKILL else "InvalidProgram"  # as when memory runs out
+            raise LoadError(f"the program crashed the compiler ({signal.strsignal(-status)})", code) from error
         if isinstance(outcome, Error | OSError):
             raise outcome
         return outcome
 
-    def _receive(self) -> Any:
-        """The job's outcome. What the child logs before that is logged here."""
+    def _exchange(self, job: Job[Result], options: Any) -> Any:
         deadline = time.monotonic() + self._timeout_s
-        while self._connection.poll(max(deadline - time.monotonic(), 0)):
-            message = self._connection.recv()
-            if message == READY:
-                continue
-            if not isinstance(message, logging.LogRecord):
-                return message
-            log.handle(message)
+        # A child that is still starting outlives a stop, or calls with short deadlines would never find it ready.
+        if not self.is_ready:
+            self._receive(deadline, options)
+            self.is_ready = True
+        require_not_stopped(options)
+        try:
+            self._connection.send(job)
+            return self._receive(deadline, options)
+        except InvalidArgumentError:
+            with suppress(LoadError):  # which says that the job did not end in time, and the child was killed
+                self._receive(time.monotonic() + _GRACE_S, None)
+            raise
+        except KeyboardInterrupt:
+            self._stop()  # or the next job would be given this one's outcome
+            raise
+
+    def _receive(self, deadline: float, options: Any) -> Any:
+        """The child's next message that is no log record. Those are logged here."""
+        while time.monotonic() < deadline:
+            require_not_stopped(options)
+            if self._connection.poll(CHECK_INTERVAL_S):
+                message = self._connection.recv()
+                if not isinstance(message, logging.LogRecord):
+                    return message
+                log.handle(message)
         self._stop()
         raise LoadError(f"compiling took more than {self._timeout_s:g} s, and was stopped", "OutOfResources")
 
