@@ -61,7 +61,7 @@ def test_what_was_acknowledged_survives_sigkill_at_any_moment(tmp_path):
                     assert_answers_as(client, f"/v1/modules/{handle}", held)
                 assert held in (acknowledged.get(handle), in_flight[handle])
                 acknowledged[handle] = held
-            assert not list(tmp_path.glob("drafts/*"))
+            assert not list(tmp_path.glob("loading/*"))
             assert [len(list(folder.iterdir())) for folder in tmp_path.glob("modules/*")] == [2] * len(stored)
             if round_ < 4:
                 progress = threading.Semaphore(0)

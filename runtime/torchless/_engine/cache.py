@@ -1,7 +1,7 @@
 """The disk cache of compiled programs, keyed by the files' contents and by everything else that shapes the result."""
 
 import atexit
-import fcntl
+import errno
 import functools
 import hashlib
 import os
@@ -9,7 +9,6 @@ import re
 import shutil
 import tempfile
 import time
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -18,12 +17,20 @@ import onnxruntime
 import platformdirs
 
 from torchless._core.errors import InvalidArgumentError
+from torchless._engine.locks import LOCK, exclusively
+from torchless._engine.locks import Pin as Pin
 
 PREFIX = "torchless-"
 """Of all that is written to the cache's folder, which may hold a user's own files too."""
 
 _DEFAULT_LIMIT_GB = 20.0
-_DRAFT = f"{PREFIX}draft-"
+_ENTRY = f"{PREFIX}entry-"
+_DRAFT = f"{_ENTRY}draft-"
+_NAME = re.compile(rf"{_ENTRY}[0-9a-f]{{32}}|{_DRAFT}\w+")
+# The first release evicts folders with these names, and pins one by a lock that other machines cannot see. So our
+# names differ from them, and we leave those alone that have been loaded lately.
+_LEGACY_NAME = re.compile(rf"{PREFIX}[0-9a-f]{{32}}|{PREFIX}draft-\w+")
+_LEGACY_LIFETIME_S = 7 * 24 * 3600
 
 
 def cache_folder() -> Path:
@@ -33,7 +40,7 @@ def cache_folder() -> Path:
 def key_for(*identity: object) -> str:
     """Nothing in it depends on the processor's model, so an entry that is made on one machine serves on another."""
     versions = _compiler_version(), onnxruntime.__version__, onnxruntime.get_available_providers(), os.uname().machine
-    return PREFIX + hashlib.sha256(repr((versions, identity)).encode()).hexdigest()[:32]
+    return _ENTRY + hashlib.sha256(repr((versions, identity)).encode()).hexdigest()[:32]
 
 
 def places_for(key: str) -> Iterator[Path]:
@@ -56,24 +63,16 @@ def writable(entry: Path) -> Path:
     return copy
 
 
-class Pin:
-    """Keeps every process from evicting a folder for as long as this object lives. Raises FileNotFoundError."""
-
-    def __init__(self, folder: Path) -> None:
-        descriptor = os.open(folder, os.O_RDONLY)
-        weakref.finalize(self, os.close, descriptor)
-        fcntl.flock(descriptor, fcntl.LOCK_SH)
-        status = os.fstat(descriptor)
-        if not os.path.samestat(status, folder.stat()):  # evicted and rebuilt while we waited
-            raise FileNotFoundError(folder)
-        self.inode = status.st_ino
-        """Tells the folder from one that is rebuilt in its place."""
-        with suppress(OSError):  # the cache may be read-only
-            os.utime(descriptor)
-
-
 def fill(entry: Path, build: Callable[[Path], object]) -> Pin:
     """Has `build` fill a folder, which then becomes `entry`, and makes room for it."""
+    try:
+        return _filled(entry, build)
+    finally:
+        with suppress(OSError):
+            _trim(entry.parent)  # after a failure too, as what a crash left may be what fills the disk
+
+
+def _filled(entry: Path, build: Callable[[Path], object]) -> Pin:
     draft = Path(tempfile.mkdtemp(prefix=_DRAFT, dir=entry.parent))
     try:
         pin = Pin(draft)
@@ -85,26 +84,30 @@ def fill(entry: Path, build: Callable[[Path], object]) -> Pin:
             pin = Pin(entry)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-    _trim(entry.parent)
     return pin
 
 
 def discard(entry: Path) -> None:
     """Frees a damaged entry's name. One that is pinned stays as a draft, until its last user has gone."""
     with suppress(OSError):  # the cache is read-only, or another process was first
-        _evict(entry.rename(entry.with_name(_DRAFT + os.urandom(8).hex())))
+        _evict(_renamed_as_draft(entry))
+
+
+def _renamed_as_draft(entry: Path) -> Path:
+    return entry.rename(entry.with_name(_DRAFT + os.urandom(8).hex()))
 
 
 def _evict(entry: Path) -> None:
     """Removes an entry, unless it is pinned."""
     with suppress(OSError):  # or gone, or another user's
-        descriptor = os.open(entry, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(entry)
-        finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a child that was forked meanwhile would keep the lock
-            os.close(descriptor)
+        if _LEGACY_NAME.fullmatch(entry.name):
+            with exclusively(entry, os.O_RDONLY):
+                shutil.rmtree(entry)
+            return
+        # NFS gives an exclusive lock only to a writer, and cannot remove a folder while a file in it is open.
+        with exclusively(entry / LOCK, os.O_RDWR | os.O_CREAT):
+            doomed = _renamed_as_draft(entry)
+        shutil.rmtree(doomed)
 
 
 def _trim(folder: Path) -> None:
@@ -116,11 +119,14 @@ def _trim(folder: Path) -> None:
     entries = []
     for entry in folder.iterdir():
         with suppress(OSError):
-            if re.fullmatch(rf"{PREFIX}[0-9a-f]{{32}}|{_DRAFT}\w+", entry.name) and entry.is_dir():
+            if (_NAME.fullmatch(entry.name) or _LEGACY_NAME.fullmatch(entry.name)) and entry.is_dir():
                 entries.append((entry.stat().st_mtime, sum(file.stat().st_size for file in entry.iterdir()), entry))
     for used_at, size, entry in sorted(entries, reverse=True):
+        idle_s = time.time() - used_at
+        if _LEGACY_NAME.fullmatch(entry.name) and idle_s < _LEGACY_LIFETIME_S:
+            continue
         room -= size
-        if time.time() - used_at > 60 if entry.name.startswith(_DRAFT) else room < 0:
+        if idle_s > 60 if "draft" in entry.name else room < 0:
             _evict(entry)
 
 
@@ -131,7 +137,10 @@ def _is_writable(folder: Path) -> bool:
 @functools.cache
 def _overflow() -> Path:
     """Takes what a read-only cache cannot, until this process ends."""
-    folder = Path(tempfile.mkdtemp(prefix="torchless-cache-"))
+    try:
+        folder = Path(tempfile.mkdtemp(prefix="torchless-cache-"))
+    except FileNotFoundError as error:  # which is how `tempfile` says that it can write nowhere
+        raise OSError(errno.EROFS, "the cache is read-only, and TMPDIR cannot be written either") from error
     atexit.register(_remove_own, folder, os.getpid())
     return folder
 

@@ -107,5 +107,8 @@ def _remember(note: Path, digest: bytes) -> None:
 
 def _write(path: Path, content: bytes) -> None:
     draft = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
-    draft.write_bytes(content)
-    draft.replace(path)
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -25,7 +25,7 @@ from torchless_service._models.store import Stamp, Store
 
 _FIRST_RETRY_S = 2.0
 _LONGEST_RETRY_S = 600.0
-_TRANSIENT_ERRNOS = (errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ESTALE)
+_TRANSIENT_ERRNOS = (errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EROFS, errno.ESTALE)
 
 
 class DurableRegistry(Registry):

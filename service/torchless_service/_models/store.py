@@ -1,19 +1,20 @@
 """The state directory, which docs/state.md describes. Any number of processes may use one at the same time."""
 
+import errno
 import fcntl
 import functools
 import hashlib
 import logging
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
 
 import torchless
 from torchless_service._host.logs import log
+from torchless_service._models import drafts
 from torchless_service._models.records import Record, fsync
 
 Stamp: TypeAlias = tuple[int, int, int] | None
@@ -28,16 +29,17 @@ class Store:
         """Makes the directory if need be, and clears away what a crash left. Raises InvalidStateError and OSError."""
         self._root = root
         self._modules = root / "modules"
-        self._drafts = root / "drafts"
+        self._drafts = root / "loading"
+        self._legacy_drafts = root / "drafts"
+        """The first release's drafts. It would remove ours from there, if it ran on another machine."""
         self._handles: dict[str, str | None] = {}
         """The handle in each folder that has been read, or None if its record is damaged."""
         self._record_path = functools.lru_cache(1024)(lambda handle: str(self._folder(handle) / _RECORD))
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._lock():
             self._require_format()
-            for draft in self._drafts.iterdir():
-                with suppress(OSError), _locked(draft, fcntl.LOCK_EX | fcntl.LOCK_NB):
-                    shutil.rmtree(draft)
+            drafts.remove_abandoned(self._drafts)
+            drafts.remove_abandoned_legacy(self._legacy_drafts)
             for folder in self._modules.iterdir():
                 _remove_old_versions(folder)
 
@@ -51,6 +53,8 @@ class Store:
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except (OSError, torchless.LoadError) as error:
+                if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+                    raise
                 found[folder.name] = None
                 if folder.name not in known:
                     log("Skipping a damaged entry of the state directory", logging.ERROR, folder=folder, reason=error)
@@ -76,16 +80,10 @@ class Store:
     @contextmanager
     def draft(self) -> Iterator[Path]:
         """An empty folder, named for a new version. It is removed unless it is committed."""
-        folder = self._drafts / secrets.token_hex(16)
-        with self._lock():
-            folder.mkdir()
-            descriptor = os.open(folder, os.O_RDONLY)
-            fcntl.flock(descriptor, fcntl.LOCK_SH)
-        try:
+        with ExitStack() as stack:
+            with self._lock():
+                folder = drafts.new_draft(self._drafts, stack)
             yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
-            os.close(descriptor)
 
     def commit(self, record: Record, draft: Path) -> Stamp:
         """When it returns, the record and the files are on disk. Replacing the record is the moment of change."""
@@ -139,7 +137,7 @@ class Store:
         marker = self._root / "format"
         draft = self._root / "format.draft"
         if not marker.exists():
-            if any(folder.exists() for folder in (self._modules, self._drafts)):
+            if any(folder.exists() for folder in (self._modules, self._drafts, self._legacy_drafts)):
                 raise torchless.InvalidStateError(f"{self._root} has other contents; give --state-dir an empty folder")
             draft.write_text(f"{_FORMAT}\n")
             fsync(draft)
@@ -150,17 +148,8 @@ class Store:
             raise torchless.InvalidStateError(f"{marker} says {found[:40]!r}, and this release reads {_FORMAT!r}")
         self._modules.mkdir(exist_ok=True)
         self._drafts.mkdir(exist_ok=True)
+        self._legacy_drafts.mkdir(exist_ok=True)
         fsync(self._root)
-
-
-@contextmanager
-def _locked(folder: Path, how: int) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, how)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _remove_old_versions(folder: Path) -> None:
