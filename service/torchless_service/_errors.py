@@ -60,7 +60,7 @@ def status_of(error: torchless.Error) -> int:
     # Both of these may be LoadErrors, which are otherwise the file's fault.
     if error.code == "Internal":
         return 500
-    if is_out_of_memory(error):
+    if error.is_temporary or is_out_of_memory(error):
         return 503
     return next((status for kind, status in _STATUSES if isinstance(error, kind)), 500)
 

@@ -22,10 +22,11 @@ from uvicorn.supervisors import Multiprocess
 
 import torchless
 from torchless_service._host import heap, logs
+from torchless_service._host.metric_files import reserve_metric_files
 from torchless_service._host.metrics import FOLDER_VARIABLE
 from torchless_service._host.settings import Settings, Snapshot, Source, is_loopback
 from torchless_service._http.app import create_app
-from torchless_service._http.protocol import NeverUpgrading
+from torchless_service._http.connections import bounded_protocol
 from torchless_service._models.records import Record
 from torchless_service._models.store import Store
 from torchless_service._server import Server
@@ -85,6 +86,7 @@ def _snapshot(handle: str, source: Source, store: Store, copies: ExitStack) -> S
 
 
 def _worker_app(settings: Settings) -> FastAPI:
+    reserve_metric_files()
     return _ServingProcess(settings).create_app()
 
 
@@ -95,7 +97,7 @@ def _config(settings: Settings, factory: Callable[[], FastAPI]) -> uvicorn.Confi
         settings.port,
         factory=True,
         workers=settings.workers,
-        http=NeverUpgrading,
+        http=bounded_protocol(settings),
         ws="none",
         lifespan="on",
         log_config=logs.log_config(settings.log_format),

@@ -1,10 +1,8 @@
 """What a running server has, apart from its transports."""
 
-import asyncio
-import logging
 from collections.abc import Callable
 
-from torchless_service._host.logs import log
+from torchless_service._host import upkeep
 from torchless_service._host.metrics import Metrics
 from torchless_service._host.settings import Settings
 from torchless_service._inference.infer import Inference
@@ -17,8 +15,6 @@ from torchless_service._models.registry import Registry
 from torchless_service._models.store import Store
 from torchless_service._tasks.detection import attach_tasks
 from torchless_service._tasks.tasks import Tasks
-
-_UPKEEP_INTERVAL_S = 1.0
 
 
 class Server:
@@ -43,13 +39,7 @@ class Server:
 
     async def run_upkeep(self) -> None:
         """Follows the other processes' changes and drops what has gone idle, until it is cancelled."""
-        while True:
-            self.sweep()
-            await asyncio.sleep(_UPKEEP_INTERVAL_S)
-            try:
-                await self.registry.refresh(timeout_s=0)
-            except OSError as error:
-                log("The state directory cannot be read", logging.ERROR, reason=error)
+        await upkeep.repeat(sweep=self.sweep, refresh=lambda: self.registry.refresh(timeout_s=0))
 
     def sweep(self) -> None:
         """Drops idle clones and stale runs, and updates the gauges."""

@@ -22,12 +22,12 @@ BIN = Path(sys.executable).parent
 
 
 @contextmanager
-def serving(*arguments, **client_options):
+def serving(*arguments, launcher=(), **client_options):
     """Gives the process, whose `log()` is what it has printed, and a client. It does not wait for the server."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [BIN / "torchless", "serve", *map(str, arguments)]
+    command = [*launcher, BIN / "torchless", "serve", *map(str, arguments)]
     url = f"{'https' if 'verify' in client_options else 'http'}://127.0.0.1:{port}"
     with (
         tempfile.NamedTemporaryFile() as log,

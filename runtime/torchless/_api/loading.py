@@ -9,7 +9,7 @@ from torchless._api.compilers import Compiler, job_runner
 from torchless._api.entries import executable_for
 from torchless._api.metadata import MethodMeta
 from torchless._api.module import Module
-from torchless._core.errors import InvalidArgumentError, LoadError, NotFoundError, UnsupportedError
+from torchless._core.errors import InvalidArgumentError, NotFoundError, UnsupportedError, unavailable
 from torchless._core.manifest import Request
 from torchless._core.signature import Bundle
 from torchless._engine.jobs import Inspect
@@ -69,8 +69,7 @@ def load(
         executable.manifest.require_within(max_bytes)  # it may have been compiled under another limit
         return Module(executable, compiler)
     except OSError as error:
-        advice = "if it is the cache that is full or unusable, set TORCHLESS_CACHE_DIR"
-        raise LoadError(f"{error}; {advice}", "OutOfResources") from error
+        raise unavailable(error) from error
 
 
 def inspect(

@@ -15,6 +15,7 @@ from torchless._core.signature import Signature, Value
 from torchless._engine.executable import Instance
 from torchless._engine.inputs import check_guards, check_input, check_inputs, example_shape
 from torchless._engine.stepper import Step, Stepper
+from torchless._engine.stop import Stop
 
 _Item = TypeVar("_Item")
 
@@ -114,15 +115,15 @@ class Method:
         self._outputs = None
         self._deliver(self._module._instance.run(self._signature.name, self._all_inputs()))
 
-    def step(self) -> bool:
+    def step(self, *, stop: Stop | None = None) -> bool:
         """Runs one instruction and returns True, or returns False at the end. After an error it stays where it was.
 
         The module's state changes when the last instruction has run, unless another call has changed it meanwhile,
-        which is an InvalidStateError.
+        which is an InvalidStateError. A method's first step compiles its instructions, and `stop` can end that.
         """
         if self._at_end:
             return False
-        stepper = self._stepper or self._begin()
+        stepper = self._stepper or self._begin(stop)
         step = stepper.step()
         self._stepper = stepper
         self.last_step = step or self.last_step
@@ -160,12 +161,12 @@ class Method:
         if self._stepper is not None or self._at_end:
             raise InvalidStateError(f"cannot {action} while stepping; step to the end, then call reset_execution()")
 
-    def _begin(self) -> Stepper:
+    def _begin(self, stop: Stop | None) -> Stepper:
         inputs = self._all_inputs()
         check_guards(self._signature, inputs)
         fed = [value for value, spec in zip(inputs, self._signature.inputs, strict=True) if not spec.frozen]
         self._outputs = None
-        return self._module._instance.stepper(self._signature.name, fed)
+        return self._module._instance.stepper(self._signature.name, fed, stop and stop._options)
 
     def _deliver(self, outputs: list[Value]) -> None:
         for index, buffer in self._buffers.items():

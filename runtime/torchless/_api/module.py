@@ -33,7 +33,8 @@ class Module:
 
     def __init__(self, executable: Executable, compiler: Compiler | None) -> None:
         self._compiler = compiler
-        self._parts: tuple[Executable, Instance] | None = executable, executable.instantiate(job_runner(compiler))
+        self._jobs = job_runner(compiler, id(executable))
+        self._parts: tuple[Executable, Instance] | None = executable, executable.instantiate(self._jobs)
 
     @property
     def format(self) -> str:
@@ -132,7 +133,7 @@ class Module:
         for method, bundles in (supplied or {}).items():
             for bundle in bundles:
                 check_inputs(self._compiled(method).signature, bundle.inputs)
-        return verify(self._executable, job_runner(self._compiler), supplied, rtol, atol, stop)
+        return verify(self._executable, self._jobs, supplied, rtol, atol, stop)
 
     def reset(self) -> None:
         """Puts state back to its start."""

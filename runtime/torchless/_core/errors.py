@@ -12,6 +12,8 @@ class Error(Exception):
     """The root of every error that torchless raises."""
 
     code = "Internal"
+    is_temporary = False
+    """The machine is short of something, such as room in the cache, and the same request may succeed later."""
 
     def __init__(self, message: str, code: str | None = None) -> None:
         super().__init__(message)
@@ -59,6 +61,17 @@ class OutOfMemoryError(LoadError):
     code = "MemoryAllocationFailed"
 
 
+class UnavailableError(LoadError):
+    """The cache cannot be written, or a file cannot be opened. It is a LoadError for the same reason."""
+
+    code = "OutOfResources"
+    is_temporary = True
+
+
+def unavailable(cause: OSError) -> UnavailableError:
+    return UnavailableError(f"{cause}; if it is the cache that is full or unusable, set TORCHLESS_CACHE_DIR")
+
+
 class InternalError(LoadError):
     """A bug in torchless. Calls raise it too, but it is a LoadError, since callers of `load` catch that."""
 
@@ -76,6 +89,8 @@ def unforeseen(doing: str, cause: Exception) -> Error:
     """For an exception that is none of ours. Bad files and inputs are found by checks, so it is not the caller's."""
     if isinstance(cause, MemoryError):
         return OutOfMemoryError(f"there was not enough memory while {doing}")
+    if isinstance(cause, OSError):
+        return unavailable(cause)
     return internal_error(doing, cause)
 
 

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from torchless._core.dtypes import BFLOAT16, DTYPES, FLOAT32, Array, DType
-from torchless._core.errors import InvalidStateError, TooLargeError
+from torchless._core.errors import InvalidStateError, TooLargeError, unavailable
 from torchless._core.signature import Bundle, Literal, Signature, Value
 
 MANIFEST = "manifest"
@@ -31,6 +31,8 @@ def still_cached() -> Iterator[None]:
         yield
     except FileNotFoundError as error:
         raise InvalidStateError("the program's files have been deleted from the cache; load it again") from error
+    except OSError as error:
+        raise unavailable(error) from error
 
 
 class Stored(msgspec.Struct, frozen=True):

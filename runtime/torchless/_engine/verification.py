@@ -76,6 +76,8 @@ def _attempt(
     try:
         outputs = run(signature.name, bundle.inputs, stop._options)
     except Error as error:
+        if error.is_temporary:  # which says nothing about the program
+            raise
         return {"status": "failed", "error": str(error)}
     if bundle.expected is None:
         return {"status": "ran"}
@@ -113,6 +115,8 @@ def _attempt_ones(run: Run, signature: Signature) -> Report:
         try:
             run(signature.name, example_inputs(signature), stop._options)
         except Error as error:
+            if error.is_temporary:
+                raise
             if stop.is_set():
                 return {"status": "skipped", "error": f"it was stopped after {_ONES_TIMEOUT_S:g} s"}
             return {"status": "failed", "error": str(error)}

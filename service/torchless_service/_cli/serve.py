@@ -72,7 +72,7 @@ def _key(_: click.Context, __: click.Parameter, given: str | None) -> str | None
 @_setting("--max-queue", "max_queue", _COUNT, "Calls waiting at once.")
 @_setting("--call-timeout", "call_timeout_s", _AMOUNT, "Seconds for a call to wait and run.")
 @_setting("--load-timeout", "load_timeout_s", _AMOUNT, "Seconds for a program to compile.")
-@_setting("--stall-timeout", "stall_timeout_s", _AMOUNT, "Seconds that a body may pause.")
+@_setting("--stall-timeout", "stall_timeout_s", _AMOUNT, "Seconds for headers, or a pause in a body or answer.")
 @_setting("--idle-timeout", "idle_timeout_s", click.FloatRange(0), "Seconds until an unused clone or run expires.")
 @_setting("--drain-delay", "drain_delay_s", _COUNT, "Seconds to go on serving, unready, after SIGTERM.")
 @_setting("--drain-timeout", "drain_timeout_s", _COUNT, "Seconds that SIGTERM waits for requests in progress.")

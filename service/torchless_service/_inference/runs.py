@@ -24,7 +24,7 @@ class Run:
         """Takes up to `count` steps. It ends sooner at the method's end, before a step that fails, or if stopped."""
         for index in range(count):
             try:
-                if stop.is_set() or not self.method.step():
+                if stop.is_set() or not self.method.step(stop=stop):
                     return
             except torchless.InvalidArgumentError:
                 if index > 0:
