@@ -13,6 +13,7 @@ from torchless_service._host.settings import Settings, Source
 from torchless_service._http.routes.parameters import Context
 from torchless_service._http.uploads import new_file, scratch_folder
 from torchless_service._models.handles import State, Status
+from torchless_service._models.repository import list_repositories
 from torchless_service._models.sources import find_by_name, source_among
 from torchless_service._wire.json_text import parse_object
 from torchless_service._wire.tensors import excerpt
@@ -43,7 +44,7 @@ async def index(context: Context) -> list[dict[str, str]]:
 
 @router.post("/models/{handle}/load")
 async def load(handle: Name, context: Context) -> dict[str, Any]:
-    """Loads the `file:` parameters, or else the program of that name: one named at start, or under a model root."""
+    """Loads the `file:` parameters, or else the program of that name: named at start, or in a repository or a root."""
     context.require_admin()
     await context.registry.refresh(timeout_s=1)
     settings = context.server.settings
@@ -77,7 +78,20 @@ def _triton_state(status: Status) -> dict[str, str]:
 
 def _source_for(handle: str, body: bytes, folder: Path, settings: Settings) -> Source:
     sent = _save_sent_files(body, folder)
-    return sent or settings.programs.get(handle) or find_by_name(handle, settings.model_roots)
+    return sent or _named_or_found(handle, settings) or find_by_name(handle, settings.model_roots)
+
+
+def _named_or_found(handle: str, settings: Settings) -> Source | None:
+    """A repository is read again, since the model may be new or have a new version."""
+    at_start = settings.programs.get(handle)
+    if at_start and not at_start.is_optional:
+        return at_start
+    listing = list_repositories(settings.model_repositories)
+    found = listing.programs.get(handle)
+    reasons = [reason for path, reason in listing.passed_over.items() if path.name == handle]
+    if reasons and not found:
+        raise InvalidArgumentError(reasons[0])
+    return found
 
 
 def _save_sent_files(body: bytes, folder: Path) -> Source | None:
