@@ -38,7 +38,7 @@ LAYERS = {
         "_server": "_host _models _inference _tasks",
         "_http": "_errors _wire _host _models _inference _tasks _server",
         "_process": "_host _models _server _http",
-        "_cli": "_wire _host _process",
+        "_cli": "_wire _host _models _process",
     },
 }
 """What each part of a package may import from the rest of it."""

@@ -36,6 +36,8 @@ class Server:
         self.utility_queue = Queue(Share(threads=8), concurrency=8)
         """For work that is no one program's, such as parsing a body that names its model."""
         self.draining = False
+        for path, reason in settings.passed_over.items():
+            log("Passed over", logging.WARNING, path=str(path), reason=reason)
 
     async def run_upkeep(self) -> None:
         """Follows the other processes' changes and drops what has gone idle, until it is cancelled."""

@@ -12,26 +12,33 @@ import torchless
 from torchless_service._cli.options import (
     engine_options,
     json_option,
+    listing_of,
     load,
+    model_repository_option,
     precision_options,
     programs_argument,
-    sources_of,
 )
-from torchless_service._cli.text import notes_on, print_json, print_table, with_progress
+from torchless_service._cli.text import echo, notes_on, print_json, print_table, with_progress
 from torchless_service._host.settings import Source
 
 
 @click.command("compile")
 @programs_argument
+@model_repository_option
 @json_option
 @engine_options
 @precision_options
-def compile_programs(programs: Sequence[Path], as_json: bool, **engine: Any) -> None:
+def compile_programs(
+    programs: Sequence[Path], model_repositories: Sequence[Path], as_json: bool, **engine: Any
+) -> None:
     """Fill the cache, so that `serve` starts at once.
 
     Each of PROGRAMS is a file or a folder of them. Give the provider and precision that `serve` will be given.
     """
-    sources = list(sources_of(programs).values())
+    listing = listing_of(programs, model_repositories)
+    for path, reason in listing.passed_over.items():
+        echo(f"Passed over {path}: {reason}", err=True)
+    sources = list(listing.programs.values())
     if not sources:
         raise click.UsageError("name a program, or a folder that holds some", click.get_current_context())
     cache = os.environ.get("TORCHLESS_CACHE_DIR")

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import click
 
 import torchless
-from torchless_service._host.settings import SUFFIXES, LoadOptions, Source
+from torchless_service._host.settings import LoadOptions, Source
+from torchless_service._models.repository import Listing, data_beside, list_repositories, programs_in
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -33,6 +34,13 @@ def _note_json(context: click.Context, _: click.Parameter, wanted: bool) -> bool
 json_option = click.option("--json", "as_json", is_flag=True, callback=_note_json, help="Print JSON.")
 programs_argument = click.argument(
     "programs", nargs=-1, type=click.Path(exists=True, path_type=Path), envvar="TORCHLESS_PROGRAMS"
+)
+model_repository_option = option(
+    "--model-repository",
+    "model_repositories",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="A folder with a folder for each model, whose name is its handle.",
 )
 provider_options_option = option(
     "--provider-option", "provider_options", multiple=True, metavar="KEY=VALUE", help="For the provider."
@@ -89,14 +97,24 @@ def providers_of(provider: str, options: Sequence[str]) -> list[tuple[str, dict[
 
 def source_of(program: Path, data: Sequence[Path] = (), model_name: str | None = None) -> Source:
     """With no data given, an ExecuTorch program gets the data files that lie beside it."""
-    if not data and _identifier(program) in (b"ET", b"BP"):
-        data = _data_beside(program)
-    return Source(program, data, LoadOptions(model_name=model_name))
+    return Source(program, data or data_beside(program), LoadOptions(model_name=model_name))
 
 
-def sources_of(paths: Sequence[Path]) -> dict[str, Source]:
+def listing_of(paths: Sequence[Path], repositories: Sequence[Path]) -> Listing:
+    """The programs that are named, and then those that are found in model repositories."""
+    named = _sources_of(paths)
+    listing = list_repositories(repositories, taken=list(named))
+    listing.programs = named | listing.programs
+    for path in paths:
+        if path.is_dir() and not programs_in(path):
+            advice = "if it has a folder for each model, or is in a folder that does, use --model-repository"
+            listing.passed_over[path] = f"no program lies directly in it; {advice}"
+    return listing
+
+
+def _sources_of(paths: Sequence[Path]) -> dict[str, Source]:
     """The programs that files and folders stand for, by handle. Files that share a stem keep their suffixes."""
-    files = dict.fromkeys(file for path in paths for file in _programs_in(path))
+    files = dict.fromkeys(file for path in paths for file in (programs_in(path) if path.is_dir() else [path]))
     stems = Counter(file.stem for file in files)
     sources: dict[str, Source] = {}
     for file in files:
@@ -107,24 +125,3 @@ def sources_of(paths: Sequence[Path]) -> dict[str, Source]:
             )
         sources[handle] = source_of(file)
     return sources
-
-
-def _data_beside(program: Path) -> list[Path]:
-    """The `.ptd` of the program's own name, or else those in its folder that share a name with no `.pte`."""
-    own = program.with_suffix(".ptd")
-    if own.is_file():
-        return [own]
-    unclaimed = [path for path in sorted(program.parent.glob("*.ptd")) if not path.with_suffix(".pte").exists()]
-    return [path for path in unclaimed if path.is_file() and _identifier(path) == b"FT"]
-
-
-def _programs_in(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    return [item for item in sorted(path.iterdir()) if item.suffix.lower() in SUFFIXES and item.name[0] != "."]
-
-
-def _identifier(path: Path) -> bytes:
-    """The letters by which a flatbuffer says what it is."""
-    with path.open("rb") as file:
-        return file.read(6)[4:]

@@ -9,11 +9,12 @@ import click
 from torchless_service._cli.options import (
     FILE,
     engine_options,
+    listing_of,
+    model_repository_option,
     option,
     precision_options,
     programs_argument,
     providers_of,
-    sources_of,
 )
 from torchless_service._host.settings import Settings, Source
 
@@ -39,6 +40,7 @@ def _key(_: click.Context, __: click.Parameter, given: str | None) -> str | None
 
 @click.command()
 @programs_argument
+@model_repository_option
 @option("--demo", is_flag=True, help="Serve a digit classifier, as `digits` (.pt2) and `digits-pte`.")
 @_setting("--host", "host", click.STRING, "The address to listen on.")
 @_setting("--port", "port", click.IntRange(0, 65535), "The port to listen on.")
@@ -101,8 +103,10 @@ def _settings(
 ) -> Settings:
     if not rest["ssl_certfile"] and (rest["ssl_keyfile"] or rest["ssl_ca_certs"]):
         raise click.UsageError("HTTPS needs --ssl-certfile")
-    sources = sources_of(programs)
+    listing = listing_of(programs, rest["model_repositories"])
+    sources = listing.programs
     if demo:
         sources = {"digits": Source(DEMO / "digits.pt2"), "digits-pte": Source(DEMO / "digits.pte")} | sources
     roots = [root.absolute() for root in model_roots] + ([DEMO] if demo else [])
-    return Settings(sources, model_roots=roots, providers=providers_of(provider, provider_options), **rest)
+    providers = providers_of(provider, provider_options)
+    return Settings(sources, passed_over=listing.passed_over, model_roots=roots, providers=providers, **rest)

@@ -33,6 +33,8 @@ class Source:
     options: LoadOptions = field(default_factory=LoadOptions)
     assets: Assets | None = None
     """By default, those beside the program."""
+    is_optional: bool = False
+    """It was found in a model repository, so the server starts even if it cannot be loaded."""
 
     def find_assets(self) -> Assets:
         return Assets.beside(self.path) if self.assets is None else self.assets
@@ -55,6 +57,9 @@ class Settings:
     """The programs to load at start, by handle."""
     snapshots: Mapping[str, Snapshot] = field(default_factory=dict)
     """Copies of `programs`, made only if there are several workers."""
+    passed_over: Mapping[Path, str] = field(default_factory=dict)
+    """The files and folders that were named or found at start and are not served, each with the reason."""
+    model_repositories: Sequence[Path] = ()
     model_roots: Sequence[Path] = ()
     state_dir: Path | None = None
     verify: bool = False

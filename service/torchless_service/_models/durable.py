@@ -44,7 +44,7 @@ class DurableRegistry(Registry):
             await self._sync(handle)
 
     async def refresh(self, timeout_s: float | None = None) -> None:
-        known = list(self._stamps)
+        known = [*self._stamps, *self._settings.programs]
         stamps = await self._loader.in_thread(
             lambda: {handle: self._store.stamp(handle) for handle in (*known, *self._store.handles())}
         )
@@ -71,7 +71,8 @@ class DurableRegistry(Registry):
     ) -> tuple[LoadedModule, LoadedModule | None]:
         async with self._draft() as draft:
             record = await self._loader.in_thread(lambda: Record.of_copy(handle, generated, source, draft))
-            if source is self._settings.programs.get(handle):
+            named = self._settings.programs.get(handle)
+            if named and (source is named or source.is_optional):
                 record = msgspec.structs.replace(record, kind="named")
             loaded = await self._loader.in_thread(lambda: self._loader.load(record.source(draft)))
             async with self._lock(handle):
@@ -94,9 +95,6 @@ class DurableRegistry(Registry):
                 stamp = None
                 await self._loader.in_thread(lambda: self._store.remove(handle))
             return self._apply(handle, stamp, None, None)
-
-    def _is_loading(self, handle: str) -> bool:
-        return self.status(handle).state is State.LOADING
 
     def _is_stale(self, handle: str, stamp: Stamp) -> bool:
         """Whether the handle's record has changed since it was applied here, or a retry of its load is due."""
@@ -125,7 +123,7 @@ class DurableRegistry(Registry):
                     is_named = self._serves_named_program(handle, record)
                     loaded = await (self._load_named(handle) if is_named else self._load_stored(handle, record))
                 except (torchless.Error, OSError) as error:
-                    if is_named and self._is_loading(handle):
+                    if is_named and self._is_loading(handle) and not self._settings.programs[handle].is_optional:
                         raise
                     if stamp == self._store.stamp(handle):  # or else it was replaced while it was being read
                         self._record_failure(handle, stamp, error)
@@ -175,7 +173,7 @@ class DurableRegistry(Registry):
         else:
             status = Status(State.FAILED, reason=reason)
         self.handles[handle] = status
-        log("A stored module could not be loaded", logging.ERROR, handle=handle, reason=error)
+        log("A module could not be loaded", logging.ERROR, handle=handle, reason=error)
 
     def _apply(
         self, handle: str, stamp: Stamp, record: Record | None, loaded: LoadedModule | None

@@ -15,7 +15,7 @@ class State(Enum):
     RETRYING = auto()
     """It is stored, and its load failed for a reason that may pass, such as a lack of memory."""
     FAILED = auto()
-    """It is stored, and cannot be loaded. It stays so until it is replaced or deleted."""
+    """It is stored or in a model repository, and cannot be loaded. It stays so until it is replaced or deleted."""
     UNLOADED = auto()
     """It has been deleted, or never existed."""
 

@@ -1,5 +1,6 @@
 """The modules that a server has, by handle. Only the event loop's thread touches a registry."""
 
+import logging
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -29,11 +30,20 @@ class Registry:
         self._loads_in_progress: list[str | None] = []
 
     async def start(self) -> None:
-        """Loads the programs named at start. Raises LoadError if one cannot be."""
-        for handle in self._settings.programs:
-            if self.status(handle).state is State.LOADING:
+        """Loads the programs named at start. Raises LoadError if one cannot be, unless it is optional."""
+        for handle, source in self._settings.programs.items():
+            if not self._is_loading(handle):
+                continue
+            try:
                 loaded = await self._load_named(handle)
-                if self.status(handle).state is State.LOADING:  # or else a request has taken the handle meanwhile
+            except torchless.LoadError as error:
+                if not source.is_optional:
+                    raise
+                log("A module could not be loaded", logging.ERROR, handle=handle, reason=error)
+                if self._is_loading(handle):
+                    self.handles[handle] = Status(State.FAILED, reason=str(error))
+            else:
+                if self._is_loading(handle):  # or else a request has taken the handle meanwhile
                     self._swap(handle, loaded)
 
     async def refresh(self, timeout_s: float | None = None) -> None:
@@ -62,7 +72,7 @@ class Registry:
             case State.RETRYING:
                 raise BusyError(f"{handle!r} could not be loaded, and will be tried again: {status.reason}")
             case State.FAILED:
-                message = f"{handle!r} is stored, but could not be loaded: {status.reason}; PUT or DELETE it"
+                message = f"{handle!r} could not be loaded: {status.reason}; PUT or DELETE it"
                 raise torchless.NotFoundError(message)
             case _:
                 raise torchless.NotFoundError(f"no module has the handle {handle[:_MAX_HANDLE]!r}")
@@ -130,8 +140,12 @@ class Registry:
 
     async def _delete(self, handle: str) -> LoadedModule | None:
         """Returns the handle's module, for the caller to unload."""
-        await self.find(handle)
+        if self.status(handle).state is not State.FAILED:
+            await self.find(handle)
         return self._swap(handle, None)
+
+    def _is_loading(self, handle: str) -> bool:
+        return self.status(handle).state is State.LOADING
 
     async def _load_named(self, handle: str) -> LoadedModule:
         source = self._settings.programs[handle]
