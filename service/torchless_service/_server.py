@@ -1,8 +1,10 @@
 """What a running server has, apart from its transports."""
 
+import logging
 from collections.abc import Callable
 
 from torchless_service._host import upkeep
+from torchless_service._host.logs import log
 from torchless_service._host.metrics import Metrics
 from torchless_service._host.settings import Settings
 from torchless_service._inference.infer import Inference
