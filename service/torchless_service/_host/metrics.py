@@ -43,6 +43,13 @@ class Metrics:
             registry=registry,
             multiprocess_mode="livesum",
         )
+        self._first_token_seconds = histogram(
+            "first_token_seconds", "From a request to its first generated token.", _SECONDS_BUCKETS, "module"
+        )
+        self._tokens = Counter(
+            "torchless_tokens", "Tokens of prompts and of answers.", ["module", "kind"], registry=registry
+        )
+        self._generating_modules: set[str] = set()
         self._pending: list[tuple[str, str, list[float], int]] = []
         self._series: dict[tuple[str, str], tuple[Counter, Histogram]] = {}
 
@@ -55,6 +62,16 @@ class Metrics:
         if not self._pending:
             asyncio.get_running_loop().call_later(_COUNT_DELAY_S, self._count_pending)
         self._pending.append((module, method, seconds, batch_size))
+
+    def count_generation(self, module: str, first_token_s: float, prompt: int, cached: int, completion: int) -> None:
+        """The last three are numbers of tokens. Those that were `cached` are among the prompt's."""
+        if len(self._generating_modules) < _MAX_SERIES:
+            self._generating_modules.add(module)
+        label = module if module in self._generating_modules else "other"
+        self._first_token_seconds.labels(label).observe(first_token_s)
+        self._tokens.labels(label, "prompt").inc(prompt)
+        self._tokens.labels(label, "cached").inc(cached)
+        self._tokens.labels(label, "completion").inc(completion)
 
     def count_error(self, code: str) -> None:
         self._errors.labels(code).inc()

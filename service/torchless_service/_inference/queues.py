@@ -10,6 +10,9 @@ _Result = TypeVar("_Result")
 
 THREADS_PER_PROGRAM = max(4, torchless.available_cpus())
 
+UNFINISHED = object()
+"""The outcome of a job that has more to do. It goes back to the head of its queue, still as the same call."""
+
 
 class Job(Generic[_Result]):
     """Work for a thread.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torchless
 from torchless_service._errors import BusyError, DeadlineError, DisconnectedError, drop_frames
-from torchless_service._inference.queues import THREADS_PER_PROGRAM, Job, Queue, RequestContext, Share
+from torchless_service._inference.queues import THREADS_PER_PROGRAM, UNFINISHED, Job, Queue, RequestContext, Share
 
 __all__ = ["Job", "Queue", "RequestContext", "Scheduler", "Share"]
 
@@ -163,13 +163,31 @@ class Scheduler:
     def _finish(self, batch: _Batch, outcomes: Sequence[object]) -> None:
         queue = batch.tickets[0].queue
         self._count_running(queue, -1)
+        unfinished = []
         for job, ticket, outcome in zip(batch.jobs, batch.tickets, outcomes, strict=True):
             del ticket.batches[id(job)]
-            self._record(ticket, job, outcome)
+            if outcome is UNFINISHED:
+                unfinished.append((ticket, job))
+            else:
+                self._record(ticket, job, outcome)
+        for ticket, job in reversed(unfinished):
+            self._requeue(ticket, job)
         if queue in self._backlogged:
             self._backlogged[queue] = self._backlogged.pop(queue)  # it has had a turn, so the others go first
         for backlogged in list(self._backlogged):
             self._dispatch(backlogged)
+
+    def _requeue(self, ticket: _Ticket, job: Job[Any]) -> None:
+        if ticket.cancel_reason:
+            self._cancel(ticket, ticket.cancel_reason)
+            return
+        if not ticket.waiting:
+            ticket.queue.share.queued += 1
+            self.queued += 1
+        ticket.waiting += 1
+        self._ticket_of[id(job)] = ticket
+        ticket.queue.waiting.appendleft(job)
+        self._backlogged[ticket.queue] = None
 
     def _record(self, ticket: _Ticket, job: Job[Any], outcome: object) -> None:
         if isinstance(outcome, Exception):
