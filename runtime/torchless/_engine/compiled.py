@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,11 @@ from torchless._core.dtypes import DTYPES, Array
 from torchless._core.errors import Error, InvalidArgumentError, InvalidStateError, NotFoundError, unforeseen
 from torchless._core.manifest import Manifest, Stored, still_cached
 from torchless._core.signature import Bundle, Spec, Value
-from torchless._engine import cache
+from torchless._engine import arena, cache
 from torchless._engine.executable import Check, MethodStatus
 from torchless._engine.inputs import InputCheck
 from torchless._engine.jobs import CutIntoSteps, JobRunner
+from torchless._engine.residency import Memory, Sessions
 from torchless._engine.runner import Runner, from_boundary, start_state
 from torchless._engine.step_plan import StepPlan
 from torchless._engine.stepper import Stepper
@@ -37,7 +39,12 @@ class CompiledProgram:
                 self.runners[name] = checked[name]
                 checked[name].moved_to(folder)
             else:
-                self.runners[name] = Runner(method.graph, folder, target)
+                self.runners[name] = Runner(method.graph, folder, target, asleep=arena.is_shared())
+        self.sessions = Sessions(folder)
+        for runner in self.runners.values():
+            if runner.session:
+                self.sessions.add(runner.session)
+        self.call_bytes = max((method.traits.largest_tensor_bytes for method in manifest.methods.values()), default=0)
         signatures = {name: method.signature for name, method in manifest.methods.items()}
         self._input_checks = {name: InputCheck(signature) for name, signature in signatures.items()}
         self._converted_outputs = {
@@ -63,6 +70,12 @@ class CompiledProgram:
     def bundled_inputs(self) -> dict[str, list[Bundle]]:
         return self.manifest.bundled_inputs(self.folder)
 
+    def sleep(self) -> None:
+        self.sessions.sleep()
+
+    def wake(self) -> None:
+        self.sessions.wake()
+
     def instantiate(self, jobs: JobRunner) -> "CompiledInstance":
         return CompiledInstance(self, jobs)
 
@@ -73,14 +86,31 @@ class CompiledProgram:
         try:
             self._input_checks[method].check(inputs)
             results = self.runners[method].run(inputs, state, options)
-            if method not in self._converted_outputs:
-                return [*results]
-            pairs = zip(self._converted_outputs[method], results, strict=True)
-            return [spec.value if result is None else from_boundary(result, spec.dtype) for spec, result in pairs]
+            return self._converted(method, results) if method in self._converted_outputs else [*results]
         except Error:
             raise
         except Exception as error:
             raise unforeseen("running the method", error) from error
+
+    def run_checked(
+        self, method: str, inputs: Sequence[Value], state: list[Array], options: Any, check: Check
+    ) -> list[Value]:
+        """Shows `check` the outputs before state changes. What it raises is passed on as it is."""
+        with ExitStack() as commit:
+            try:
+                self._input_checks[method].check(inputs)
+                results = commit.enter_context(self.runners[method].pending(inputs, state, options))
+                outputs = self._converted(method, results) if method in self._converted_outputs else [*results]
+            except Error:
+                raise
+            except Exception as error:
+                raise unforeseen("running the method", error) from error
+            check(outputs)
+        return outputs
+
+    def _converted(self, method: str, results: Sequence[Array | None]) -> list[Value]:
+        pairs = zip(self._converted_outputs[method], results, strict=True)
+        return [spec.value if result is None else from_boundary(result, spec.dtype) for spec, result in pairs]
 
 
 class CompiledInstance:
@@ -90,6 +120,7 @@ class CompiledInstance:
         self._program = program
         self._jobs = jobs
         self._state: list[Array] | None = program.fresh_state()
+        self._state_bytes = sum(array.nbytes for array in self._state)
         self._num_writes = 0
         self._is_torn = False
         self._lock = threading.Lock()
@@ -104,13 +135,10 @@ class CompiledInstance:
             return outputs
         with self._lock:
             state = self._whole_state()
-            if check is not None:
-                written = {update.state for update in graph.updates}
-                state = [array.copy() if index in written else array for index, array in enumerate(state)]
-            outputs = self._program.run(method, inputs, state, options)
-            if check is not None:
-                check(outputs)
-            self._state = state
+            if check is None:
+                outputs = self._program.run(method, inputs, state, options)
+            else:
+                outputs = self._program.run_checked(method, inputs, state, options, check)
             self._num_writes += bool(graph.updates)
             return outputs
 
@@ -147,6 +175,11 @@ class CompiledInstance:
             for index, value in updates.items():
                 state[index] = np.array(value, state[index].dtype)
             self._num_writes += bool(updates)
+
+    def memory(self) -> Memory:
+        program = self._program
+        sessions = program.sessions
+        return Memory(sessions.nbytes, self._state_bytes, program.call_bytes, sessions.is_any_open, id(program))
 
     def reset(self) -> None:
         with self._lock:

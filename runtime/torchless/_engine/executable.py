@@ -8,6 +8,7 @@ from torchless._core.dtypes import Array
 from torchless._core.manifest import Manifest
 from torchless._core.signature import Bundle, Value
 from torchless._engine.jobs import JobRunner
+from torchless._engine.residency import Memory
 from torchless._engine.stepper import Stepper
 
 Check: TypeAlias = Callable[[list[Value]], object]
@@ -44,6 +45,8 @@ class Instance(Protocol):
     def commit(self, stepper: Stepper) -> None:
         """Takes over the state that a finished stepper has written."""
 
+    def memory(self) -> Memory: ...
+
     def reset(self) -> None: ...
 
     def close(self) -> None:
@@ -59,6 +62,11 @@ class Executable(Protocol):
     def status(self, method: str) -> MethodStatus: ...
 
     def bundled_inputs(self) -> dict[str, list[Bundle]]: ...
+
+    def sleep(self) -> None:
+        """Frees its sessions. A call opens again those that it needs."""
+
+    def wake(self) -> None: ...
 
     def instantiate(self, jobs: JobRunner) -> Instance:
         """Fresh state. `jobs` does whatever compiling its calls need."""

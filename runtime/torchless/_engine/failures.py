@@ -6,8 +6,11 @@ from pathlib import Path
 
 from torchless._core.errors import Error, InvalidArgumentError, OutOfMemoryError, UnsupportedError, internal_error
 from torchless._core.machine import CPU
+from torchless._engine import arena
 
-_OUT_OF_MEMORY = re.compile(r"failed to allocate|bad_alloc|out of memory|_ALLOC_FAILED", re.IGNORECASE)
+_OUT_OF_MEMORY = re.compile(
+    r"failed to allocate|bad_alloc|out of memory|Available memory of|_ALLOC_FAILED", re.IGNORECASE
+)
 _STOPPED = "Exiting due to terminate flag"
 _IN_A_KERNEL = "Non-zero status code returned while running"
 _DEVICE_FAILED = re.compile(r"\b(CUDA|CUBLAS|CUDNN|CUFFT) (failure|error)|TensorRT EP")
@@ -21,7 +24,7 @@ def load_failure(error: Exception, model: Path, providers: Sequence[str]) -> Err
     """For a session that could not be made. Any provider but the CPU may lack its driver, or dislike its options."""
     reason = _reason(error, model)
     if _is_out_of_memory(error):
-        return OutOfMemoryError(f"there is not enough memory to load the program: {reason}")
+        return arena.refusal_in(error) or OutOfMemoryError(f"there is not enough memory to load the program: {reason}")
     if list(providers) == [CPU] and _is_ours(model):
         return internal_error("loading the compiled graph", error, reason)
     return UnsupportedError(f"onnxruntime cannot load the graph: {reason}")
@@ -33,7 +36,7 @@ def run_failure(error: Exception, model: Path) -> Error:
     text = str(error)
     status = type(error).__name__
     if _is_out_of_memory(error):
-        return OutOfMemoryError(f"there is not enough memory to run the method: {reason}")
+        return arena.refusal_in(error) or OutOfMemoryError(f"there is not enough memory to run the method: {reason}")
     if _STOPPED in text:
         return InvalidArgumentError(f"the method was stopped: {reason}")
     if _DEVICE_FAILED.search(text):

@@ -1,6 +1,7 @@
 """Calls compiled graphs, and commits their changes to state once they have succeeded."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +11,21 @@ from torchless._core.dtypes import BFLOAT16, Array
 from torchless._core.errors import InvalidArgumentError
 from torchless._core.manifest import FAILURE, Graph, Stored, boundary_dtype
 from torchless._core.signature import Value
+from torchless._engine import arena
 from torchless._engine.in_place import Caches, cached_in_place, empty_caches
 from torchless._engine.placement import session_for
 from torchless._engine.target import Target
 
 
 class Runner:
-    """One graph with its session."""
+    """One graph with its session, to which `asleep` and `own_arena` are passed."""
 
-    def __init__(self, graph: Graph, folder: Path, target: Target) -> None:
+    def __init__(
+        self, graph: Graph, folder: Path, target: Target, *, asleep: bool = False, own_arena: bool = True
+    ) -> None:
         self.graph = graph
         in_place = cached_in_place([graph])
-        self.session = session_for(graph, folder, target) if graph.file else None
+        self.session = session_for(graph, folder, target, asleep=asleep, own_arena=own_arena) if graph.file else None
         self._updates = [update for update in graph.updates if not update.in_place]
         updates = [name for update in self._updates for name in (update.values, update.indices)]
         names = (*graph.outputs, *updates, *graph.shapes.values(), FAILURE if graph.checks else None)
@@ -37,18 +41,35 @@ class Runner:
 
     def run(self, inputs: Sequence[Value], state: list[Array], options: Any = None) -> Sequence[Array | None]:
         """The outputs, with None for those that are frozen. The caller holds whatever lock guards `state`."""
+        if self.session and not self.graph.updates:
+            fetched = self.session.run(self._fetched, self._feed(inputs, state), options)
+            return fetched if self._only_outputs else self._outputs(self._checked(fetched))
+        with self.pending(inputs, state, options) as outputs:
+            return outputs
+
+    @contextmanager
+    def pending(self, inputs: Sequence[Value], state: list[Array], options: Any) -> Iterator[Sequence[Array | None]]:
+        """Gives what `run` returns. State changes when the body ends, and stays as it was if the body raises."""
         if self.session is None:
-            return [None] * len(self.graph.outputs)
+            yield [None] * len(self.graph.outputs)
+            return
+        feed = self._feed(inputs, state)
+        if self._caches:
+            with self._caches.bound(feed, state) as binding:
+                results = self._checked(self.session.run_bound(binding, feed, options))
+                yield self._outputs(results)
+        else:
+            results = self._checked(self.session.run(self._fetched, feed, options))
+            yield self._outputs(results)
+        self._commit(results, state)
+
+    def _feed(self, inputs: Sequence[Value], state: list[Array]) -> dict[str, Array]:
         feed = {name: _feedable(value) for name, value in zip(self.graph.inputs, inputs, strict=True) if name}
         for name, index in self._state.items():
             feed[name] = state[index]
-        if self._caches:
-            with self._caches.bound(feed, state) as binding:
-                return self._committed(self.session.run_bound(binding, feed, options), state)
-        fetched = self.session.run(self._fetched, feed, options)
-        return fetched if self._only_outputs else self._committed(fetched, state)
+        return feed
 
-    def _committed(self, fetched: list[Array], state: list[Array]) -> list[Array | None]:
+    def _checked(self, fetched: list[Array]) -> dict[str, Array]:
         graph = self.graph
         results = dict(zip(self._fetched, fetched, strict=True))
         first_failed = int(results[FAILURE]) if graph.checks else 0
@@ -59,12 +80,20 @@ class Runner:
                 results[name] = results[name].reshape(results[shape])
         except ValueError as error:
             raise InvalidArgumentError(f"the method cannot run on these inputs: {error}") from error
+        return results
+
+    def _outputs(self, results: dict[str, Array]) -> list[Array | None]:
+        return [results[name] if name else None for name in self.graph.outputs]
+
+    def _commit(self, results: dict[str, Array], state: list[Array]) -> None:
         for update in self._updates:
-            if update.indices is None:
-                state[update.state] = results[update.values]
+            values = results[update.values]
+            if update.indices is not None:
+                state[update.state][(slice(None),) * update.dim + (results[update.indices],)] = values
+            elif arena.is_shared() and state[update.state].shape == values.shape:
+                state[update.state][...] = values  # in the arena, it would keep a whole region from being given back
             else:
-                state[update.state][(slice(None),) * update.dim + (results[update.indices],)] = results[update.values]
-        return [results[name] if name else None for name in graph.outputs]
+                state[update.state] = values
 
 
 def start_state(start: Sequence[Stored], folder: Path, graphs: Sequence[Graph]) -> list[Array]:

@@ -1,7 +1,7 @@
 """onnxruntime sessions, on the providers that were asked for and no others."""
 
+import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from threading import Lock, get_ident
 from typing import Any
@@ -11,40 +11,63 @@ import onnxruntime
 from torchless._core import forks, running
 from torchless._core.dtypes import Array
 from torchless._core.errors import InvalidStateError, UnsupportedError
-from torchless._engine import crowds, optimizers
+from torchless._core.machine import CUDA, TENSORRT
+from torchless._engine import arena, crowds, optimizers
+from torchless._engine.binding import Binding, Bound, Buffer
 from torchless._engine.failures import load_failure, run_failure
+from torchless._engine.footprint import session_bytes
 from torchless._engine.target import CPU, Target
 
-
-@dataclass(frozen=True)
-class Binding:
-    """Tells a session which of its outputs to write into the memory of which inputs."""
-
-    bound: Any
-    outputs: Sequence[str]
-    """The others, which a run returns."""
-    session: Any
+__all__ = ["Binding", "Session"]
 
 
 class Session:
     """One compiled graph. `run` is thread-safe, and releases the GIL.
 
     `turned_off` names the optimisers that this graph must do without, beyond those that are always off.
+    One on the CPU provider can start `asleep`. Without `own_arena`, it keeps no memory from one run for the next.
     """
 
-    def __init__(self, model: Path, target: Target, turned_off: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        model: Path,
+        target: Target,
+        turned_off: Collection[str] = (),
+        *,
+        asleep: bool = False,
+        own_arena: bool = True,
+    ) -> None:
         self._model = model
         self._target = target
         self._turned_off = turned_off
         self._reopening = Lock()
-        self._session: Any = self._open()
+        self._own_arena = own_arena
+        self._is_inherited = False
+        self._bound: weakref.WeakKeyDictionary[Binding, Bound] = weakref.WeakKeyDictionary()
+        """onnxruntime's form of each binding that has run since the session was opened."""
         names = list(target.names)
+        self._session: Any = None if asleep and names == [CPU] else self._open()
+        self.nbytes = session_bytes(model, with_weights=not {CUDA, TENSORRT} & set(names))
+        """About what it takes of the host's memory while it is open."""
         self.providers = names if names == [CPU] else self._active(names)
         forks.watch(self)
 
+    @property
+    def is_open(self) -> bool:
+        return self._session is not None
+
     def moved_to(self, model: Path) -> None:
-        """Notes where its file is now, since a forked child opens that again."""
+        """Notes where its file is now, since that is opened again after a sleep or a fork."""
         self._model = model
+
+    def sleep(self) -> None:
+        """Frees its memory, once the runs in progress have ended. The next run opens it again."""
+        with self._reopening:
+            self._session = None
+            self._bound = weakref.WeakKeyDictionary()
+
+    def wake(self) -> None:
+        self._reopen()
 
     def run(self, outputs: Sequence[str], feed: Mapping[str, Array], options: Any = None) -> list[Array]:
         session = self._session or self._reopen()
@@ -53,22 +76,16 @@ class Session:
         return results
 
     def bind(self, outputs: Sequence[str], buffers: Mapping[tuple[str, str], Array]) -> Binding:
-        """`buffers` has the memory for each pair of an input and an output. The caller keeps it alive.
-
-        A binding does not survive a fork.
-        """
-        session = self._session or self._reopen()
-        bound = session.io_binding()
-        for name in outputs:
-            bound.bind_output(name)
-        for (input, output), array in buffers.items():
-            bound.bind_input(input, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
-            bound.bind_output(output, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
-        return Binding(bound, outputs, session)
+        """`buffers` has the memory for each pair of an input and an output. The caller keeps it alive."""
+        described = [Buffer(*names, array.dtype, array.shape, array.ctypes.data) for names, array in buffers.items()]
+        return Binding(described, outputs)
 
     def run_bound(self, binding: Binding, feed: Mapping[str, Array], options: Any = None) -> list[Array]:
         """Runs of one binding must take turns."""
-        results: list[Array] = self._enter(_run_bound, binding, feed, options)
+        known = self._bound
+        if binding not in known:
+            known[binding] = Bound(self._session or self._reopen(), binding)
+        results: list[Array] = self._enter(known[binding].run, binding.outputs, feed, options)
         return results
 
     def _enter(self, run: Callable[..., Any], outputs: object, feed: Mapping[str, Array], options: Any) -> Any:
@@ -93,6 +110,10 @@ class Session:
         names = list(self._target.names)
         if names != [CPU]:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        elif arena.is_shared():
+            arena.attach(options)
+        elif not self._own_arena:
+            options.enable_cpu_mem_arena = False
         disabled = optimizers.configure(options, names, self._turned_off)
         with forks.loading():
             providers = self._target.attach(options)
@@ -110,19 +131,22 @@ class Session:
     def _after_fork(self) -> None:
         """A session that needs no threads of its own is kept, so that the child shares its repacked weights."""
         self._reopening = Lock()
+        self._is_inherited = True
+        forks.leak(list(self._bound.values()))
+        self._bound = weakref.WeakKeyDictionary()
         if self._session is not None and (running.forked_during_run or not self._target.survives_fork()):
             forks.leak(self._session)
             self._session = None
 
     def _reopen(self) -> Any:
-        if self._target.names != (CPU,):
+        if self._is_inherited and self._target.names != (CPU,):
             raise InvalidStateError(
                 f"{self._target.names[0]} cannot be used in a forked child; load the program after the fork"
             )
         with self._reopening:
             if self._session is None:
                 self._session = self._open()
-        return self._session
+            return self._session
 
     def _active(self, wanted: list[str]) -> list[str]:
         """The providers that were given part of the graph. onnxruntime falls back to the CPU with only a warning."""
@@ -132,14 +156,3 @@ class Session:
         if idle:
             raise UnsupportedError(f"{', '.join(idle)} was asked for, but is not active; check its driver and options")
         return [name for name in registered if name in assigned]
-
-
-def _run_bound(binding: Binding, feed: Mapping[str, Array], options: Any) -> list[Array]:
-    bound = binding.bound
-    for name, array in feed.items():
-        bound.bind_cpu_input(name, array)
-    for name in binding.outputs:
-        bound.bind_output(name)  # or the last run's result would be written over
-    binding.session.run_with_iobinding(bound, options)
-    results = bound.get_outputs_as_ortvaluevector()
-    return [results[index].numpy() for index in range(len(binding.outputs))]

@@ -11,12 +11,13 @@ import numpy as np
 from torchless._core import forks
 from torchless._core.dtypes import Array
 from torchless._core.errors import InvalidArgumentError, InvalidStateError, NotFoundError
-from torchless._core.manifest import Manifest
+from torchless._core.manifest import MANIFEST, Manifest
 from torchless._core.signature import Bundle, Value
 from torchless._engine import cache
 from torchless._engine.executable import Check, MethodStatus
 from torchless._engine.inputs import check_inputs
 from torchless._engine.jobs import JobRunner
+from torchless._engine.residency import Memory
 from torchless._engine.stepper import Stepper
 from torchless._engine.target import Target
 from torchless._script.call import SharedStateError
@@ -42,6 +43,13 @@ class InterpretedProgram:
 
     def bundled_inputs(self) -> dict[str, list[Bundle]]:
         return self.manifest.bundled_inputs(self.folder)
+
+    def sleep(self) -> None:
+        if (self.folder / MANIFEST).exists():  # or else someone has deleted the entry, and it could not wake
+            self.program.graphs.sleep()
+
+    def wake(self) -> None:
+        """Only a call shows which segments it needs."""
 
     def instantiate(self, jobs: JobRunner) -> "InterpretedInstance":
         return InterpretedInstance(self, jobs)
@@ -79,6 +87,14 @@ class InterpretedInstance:
 
     def commit(self, stepper: Stepper) -> None:
         _refuse_stepping()
+
+    def memory(self) -> Memory:
+        """What `__setstate__` made is shared by all modules, until a call replaces it in one."""
+        state = self._open_state()
+        start = self._program.start
+        graphs = self._program.graphs
+        state_bytes = state.nbytes if self._executable.stateful else 0
+        return Memory(graphs.nbytes + start.nbytes, state_bytes, 0, graphs.is_awake, id(self._executable))
 
     def reset(self) -> None:
         with self._lock:

@@ -14,20 +14,21 @@ import msgspec
 import numpy as np
 
 from torchless._core import forks
-from torchless._core.dtypes import Array
+from torchless._core.dtypes import DTYPES, Array
 from torchless._core.errors import InternalError, InvalidArgumentError, LoadError, OutOfMemoryError
 from torchless._core.manifest import Graph, still_cached
+from torchless._engine import arena
 from torchless._engine.jobs import JobRunner
 from torchless._engine.runner import Runner, from_boundary
 from torchless._engine.stop_checks import holding
 from torchless._engine.target import Target
 from torchless._script.jobs import CompileSegment, InferTypes
-from torchless._script.plans import Kernel, Pattern, Plan, operands_in
+from torchless._script.plans import Kernel, Operand, Pattern, Plan, operands_in
 
 _MAX_ANSWERS = 2**16
 _MAX_SESSIONS = 256
 _MAX_COPIES_OF_WEIGHTS = 4  # a session repacks most of the weights that it uses
-_MIN_WEIGHT_BUDGET = 2**28
+_MIN_SESSION_BUDGET = 2**27
 _SMALL_NUMEL = 2**14  # a segment with no tensor larger than this gains nothing from threads
 
 
@@ -38,15 +39,31 @@ class Graphs:
         self._folder = folder
         self._target = target
         self.weights = weights
-        self._weight_budget = max(_MIN_WEIGHT_BUDGET, _MAX_COPIES_OF_WEIGHTS * sum(weight.nbytes for weight in weights))
+        self._weight_bytes = sum(weight.nbytes for weight in weights)
+        self._session_budget = max(_MIN_SESSION_BUDGET, _MAX_COPIES_OF_WEIGHTS * self._weight_bytes)
         self._kernels: dict[tuple[str, Pattern], Kernel | str] = {}
         self.warnings: dict[str, None] = {}
         """The warnings from checking the compiled segments, as an ordered set."""
         self._folded: dict[object, Array] = {}
-        self._runners: OrderedDict[Plan, tuple[Runner, int]] = OrderedDict()
+        self._runners: OrderedDict[Plan, Runner] = OrderedDict()
+        self._session_bytes = 0
         self._lock = threading.Lock()
         self._compiling = threading.Lock()
         forks.watch(self)
+
+    @property
+    def nbytes(self) -> int:
+        """What its sessions take. They are opened as calls need them, and will then need the weights at least once."""
+        return max(self._session_bytes, self._weight_bytes)
+
+    @property
+    def is_awake(self) -> bool:
+        return bool(self._runners)
+
+    def sleep(self) -> None:
+        with self._lock:
+            self._runners.clear()
+            self._session_bytes = 0
 
     def kernel(self, op: str, pattern: Pattern, jobs: JobRunner, options: Any) -> Kernel | str:
         """The kernel, or why the operator cannot take these arguments."""
@@ -67,7 +84,7 @@ class Graphs:
             inputs = tuple((operand, None) for operand in operands_in(kernel.pattern))
             input_numbers = tuple(range(-1, -1 - len(inputs), -1))
             plan = Plan(inputs, nodes=((kernel, input_numbers),), outputs=(0,))
-            found = self.run(plan, operands, [kernel.results[0].dtype], jobs, options)[0]
+            found = self.run(plan, operands, [kernel.results[0].dtype], jobs, options)[0].copy()  # out of the arena
             self._folded[key] = found
         return found
 
@@ -87,28 +104,26 @@ class Graphs:
 
     def _recent(self, plan: Plan) -> Runner | None:
         with self._lock:
-            found = self._runners.get(plan)
-            if found is None:
-                return None
-            self._runners.move_to_end(plan)
-            return found[0]
+            runner = self._runners.get(plan)
+            if runner is not None:
+                self._runners.move_to_end(plan)
+            return runner
 
     def _remember(self, plan: Plan, runner: Runner) -> Runner:
-        size = sum(self.weights[weight].nbytes for _, weight in plan.inputs if weight is not None)
         with self._lock:
-            self._runners[plan] = runner, size
-            while len(self._runners) > _MAX_SESSIONS or self._weight_bytes_in_use() > self._weight_budget:
-                self._runners.popitem(last=False)
+            self._runners[plan] = runner
+            self._session_bytes += _bytes_of(runner)
+            while len(self._runners) > _MAX_SESSIONS or self._session_bytes > self._session_budget:
+                _, oldest = self._runners.popitem(last=False)
+                self._session_bytes -= _bytes_of(oldest)
         return runner
-
-    def _weight_bytes_in_use(self) -> int:
-        return sum(size for _, size in self._runners.values())
 
     def _load(self, plan: Plan, feed: Sequence[Array], jobs: JobRunner, options: Any) -> Runner:
         """Opens the plan's graph from the cache entry, compiling it first if it is not there."""
         path = self._folder / f"segment-{hashlib.sha256(repr(plan).encode()).hexdigest()[:32]}"
         types = [operand for operand, _ in plan.inputs]
         types += [result for kernel, _ in plan.nodes for result in kernel.results]
+        arena.require_possible(max(map(_static_bytes, types), default=0))  # before the compiler runs it as a check
         is_small = all(None not in shape and math.prod(shape) <= _SMALL_NUMEL for _, shape in types)
         target = replace(self._target, threads=1) if is_small else self._target
 
@@ -116,7 +131,8 @@ class Graphs:
             return msgspec.msgpack.decode(path.read_bytes(), type=Graph)
 
         def opened(graph: Graph) -> Runner:
-            runner = Runner(graph, self._folder, target)
+            # Each shape has sessions of its own, and an arena for each would keep the peak of every shape.
+            runner = Runner(graph, self._folder, target, own_arena=False)
             if graph.warning:
                 self.warnings[graph.warning] = None
             return runner
@@ -133,3 +149,13 @@ class Graphs:
                 raise
             except LoadError as error:
                 raise InvalidArgumentError(f"the method cannot run on these inputs: {error}", error.code) from error
+
+
+def _bytes_of(runner: Runner) -> int:
+    return runner.session.nbytes if runner.session else 0
+
+
+def _static_bytes(operand: Operand) -> int:
+    if operand.dtype is None or None in operand.shape:
+        return 0
+    return int(math.prod(operand.shape)) * DTYPES[operand.dtype].itemsize

@@ -27,7 +27,7 @@ class Program:
     def __init__(self, folder: Path, target: Target, lowered: Mapping[str, int], jobs: JobRunner) -> None:
         bytecode = ptl.read(mapped(folder / "program"))
         self.methods = bytecode.methods
-        self._graphs = Graphs(folder, target, bytecode.weights)
+        self.graphs = Graphs(folder, target, bytecode.weights)
         try:
             self._interpreter = Interpreter(bytecode, lowered)
             self.start = State.load(bytecode, self._interpreter, self.call(None, jobs))
@@ -37,11 +37,11 @@ class Program:
     @property
     def warnings(self) -> list[str]:
         """The warnings from checking the segments that calls have needed so far."""
-        return list(self._graphs.warnings)
+        return list(self.graphs.warnings)
 
     def call(self, shared: State | None, jobs: JobRunner, options: Any = None) -> CallContext:
         """Begins a call. `shared` is the state that it may only read, or None if it works on a copy of its own."""
-        return CallContext(self._graphs, jobs, None if shared is None else shared.ids, options)
+        return CallContext(self.graphs, jobs, None if shared is None else shared.ids, options)
 
     def evaluate(self, call: CallContext, state: State, method: str, inputs: Sequence[Value]) -> Any:
         """What the method returns, with its tensors yet to be computed."""

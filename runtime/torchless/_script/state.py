@@ -22,6 +22,8 @@ class State:
     constants: dict[str, list[Any]]
     ids: Collection[int] = ()
     """The `id` of every object in the state that a call could change."""
+    nbytes: int = 0
+    """The size of its tensors, apart from the file's weights that nothing has written to."""
 
     @classmethod
     def load(cls, bytecode: Bytecode, interpreter: Interpreter, call: CallContext) -> "State":
@@ -74,7 +76,9 @@ class State:
         copier = _Rebuilder(convert)
         module = copier(self.module)
         constants = copier(self.constants)
-        return State(module, constants, frozenset(map(id, copier.made.values())))
+        memories = [made for made in copier.made.values() if isinstance(made, Memory) and made.weight is None]
+        nbytes = sum(memory.data.nbytes for memory in memories if memory.data is not None)
+        return State(module, constants, frozenset(map(id, copier.made.values())), nbytes)
 
     def attribute(self, path: str) -> Tensor | None:
         found: Any = self.module

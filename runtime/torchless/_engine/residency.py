@@ -1,0 +1,70 @@
+"""What a program takes in memory, and how its sessions are closed and opened together."""
+
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchless._core.errors import InvalidStateError
+from torchless._core.manifest import MANIFEST
+from torchless._engine.digests import is_intact
+from torchless._engine.session import Session
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What a module takes, in bytes. The sizes are read from its graphs and tensors, and are not measured."""
+
+    program_bytes: int
+    """Its weights and sessions while it is awake."""
+    state_bytes: int
+    call_bytes: int
+    """The least that a call needs besides: the largest tensor of a static shape that a method computes."""
+    is_awake: bool
+    program_id: int
+    """Open modules with the same id share their `program_bytes`, and sleep and wake together."""
+
+
+class Sessions:
+    """The sessions of the program in a cache entry, which are held weakly. Thread-safe."""
+
+    def __init__(self, entry: Path) -> None:
+        self._entry = entry
+        self._manifest = (entry / MANIFEST).read_bytes()
+        # Not a WeakSet, which cannot be listed while another thread adds to it.
+        self._members: set[weakref.ref[Session]] = set()
+
+    def add(self, session: Session) -> None:
+        self._members.add(weakref.ref(session, self._members.discard))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(session.nbytes for session in self._alive())
+
+    @property
+    def is_any_open(self) -> bool:
+        return any(session.is_open for session in self._alive())
+
+    def can_reopen(self) -> bool:
+        """A pin does not keep a person from deleting the entry, after which the sessions are the only copy."""
+        try:
+            return (self._entry / MANIFEST).read_bytes() == self._manifest
+        except OSError:
+            return False
+
+    def sleep(self) -> None:
+        if self.can_reopen():
+            for session in self._alive():
+                session.sleep()
+
+    def wake(self) -> None:
+        asleep = [session for session in self._alive() if not session.is_open]
+        if asleep and not (self.can_reopen() and is_intact(self._entry)):
+            raise InvalidStateError(
+                "the program's files in the cache cannot be read, or have changed; if that lasts, load it again"
+            )
+        for session in asleep:
+            session.wake()
+
+    def _alive(self) -> list[Session]:
+        sessions = [reference() for reference in list(self._members)]
+        return [session for session in sessions if session is not None]
