@@ -1,29 +1,26 @@
 """The child process of a `Compiler`: runs jobs until its parent closes the connection."""
 
+import ctypes
 import fcntl
+import gc
 import logging
 import os
-import resource
 import select
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, cast
 
-import psutil
-
 from torchless._compiler.jobs import perform
+from torchless._compiler.memory_limit import memory_bounded
 from torchless._core.errors import Error, log
 from torchless._engine.compiler_process import READY
 from torchless._engine.jobs import Job, Result, job_errors
 
-# Beside the program's own bytes, compiling needs a few copies of them, and room for the graph.
-_COPIES = 4
-_WORKING_BYTES = 2**30
+_IDLE_S = 0.5
 
 
 def serve(connection: Connection) -> None:
@@ -37,11 +34,13 @@ def serve(connection: Connection) -> None:
         connection.send(READY)
         while True:
             connection.send(_outcome(connection.recv()))
+            if not connection.poll(_IDLE_S):
+                _give_back_memory()
 
 
 def _outcome(job: Job[Result]) -> Result | Error | OSError:
     try:
-        with job_errors(), _memory_bounded(job.max_bytes):
+        with job_errors(), memory_bounded(job.max_bytes):
             return perform(job)
     except (Error, OSError) as error:
         return error
@@ -54,17 +53,12 @@ class _ToParent(QueueHandler):
         cast("Connection", self.queue).send(record)
 
 
-@contextmanager
-def _memory_bounded(max_bytes: int | None) -> Iterator[None]:
-    """Limits the process's memory, for allocations that the readers cannot foresee, such as an operator's constant."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    if max_bytes is not None and soft == resource.RLIM_INFINITY and sys.platform == "linux":
-        room = psutil.Process().memory_info().data + _COPIES * max_bytes + _WORKING_BYTES
-        resource.setrlimit(resource.RLIMIT_DATA, (min(room, sys.maxsize), hard))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
+def _give_back_memory() -> None:
+    """An idle child would keep what its largest job took, out of the server's reach."""
+    gc.collect()
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 def _die_with_parent() -> None:
