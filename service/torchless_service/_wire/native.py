@@ -2,7 +2,7 @@
 
 from torchless import MethodMeta, Value
 from torchless_service._wire.requests import DecodedRequest, decode_request
-from torchless_service._wire.responses import JSON, Body, encode_json, encode_outputs, negotiate
+from torchless_service._wire.responses import JSON, Body, encode_json, encode_outputs, encoded_bytes, negotiate
 from torchless_service._wire.small_calls import decode_small_call
 
 _ACCEPTS_JSON = ("", "*/*", JSON)
@@ -29,6 +29,10 @@ class NativePayload:
         if not wants_json:
             self._media_type = negotiate(self._accept, self._request.output_specs(meta))
         return self._request.inputs
+
+    def encoded_bytes(self, outputs: list[Value], meta: MethodMeta) -> int:
+        selected = outputs if self._request is None else self._request.select(outputs, meta).values()
+        return encoded_bytes(selected, is_json=self._media_type == JSON)
 
     def encode(self, outputs: list[Value], meta: MethodMeta) -> Body:
         if self._request is None:  # a small call asks for every output, as JSON

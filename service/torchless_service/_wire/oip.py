@@ -9,7 +9,7 @@ from torchless import InvalidArgumentError, MethodMeta, NotFoundError, Value
 from torchless_service._wire import values
 from torchless_service._wire.dtypes import NAMES, OIP_DTYPES, OIP_NAMES
 from torchless_service._wire.requests import input_error, inputs_by_name, require_callable, split_body
-from torchless_service._wire.responses import Body, dump_json, framed
+from torchless_service._wire.responses import Body, dump_json, encoded_bytes, framed
 from torchless_service._wire.small_calls import decode_small_call
 from torchless_service._wire.tensors import Array, BinaryData, excerpt
 from torchless_service._wire.values import Json
@@ -58,15 +58,24 @@ class OipPayload:
             self._answer["id"] = request_id
         return inputs_by_name(given, meta)
 
+    def encoded_bytes(self, outputs: list[Value], meta: MethodMeta) -> int:
+        selected = self._selected(outputs, meta)
+        return sum(encoded_bytes([value], is_json=not as_bytes) for _, value, as_bytes in selected)
+
     def encode(self, outputs: list[Value], meta: MethodMeta) -> Body:
+        chunks: list[Array] = []
+        selected = self._selected(outputs, meta)
+        items = [_output(name, value, chunks if as_bytes else None) for name, value, as_bytes in selected]
+        text = dump_json(self._answer | {"outputs": items})
+        return framed(text, chunks) if chunks else Body(text)
+
+    def _selected(self, outputs: list[Value], meta: MethodMeta) -> list[tuple[str, Value, bool]]:
+        """The name and value of each output to send, and whether it goes as bytes."""
         specs = meta["outputs"] or [{"name": f"output_{index}"} for index in range(len(outputs))]
         named = {spec["name"]: value for spec, value in zip(specs, outputs, strict=True) if value is not None}
         _require_outputs(self._requested, named)
         requested = self._requested or dict.fromkeys(named, self._binary_by_default)
-        chunks: list[Array] = []
-        items = [_output(name, named[name], chunks if as_bytes else None) for name, as_bytes in requested.items()]
-        text = dump_json(self._answer | {"outputs": items})
-        return framed(text, chunks) if chunks else Body(text)
+        return [(name, named[name], as_bytes) for name, as_bytes in requested.items()]
 
 
 def _decode_inputs(items: object, meta: MethodMeta, binary: BinaryData) -> dict[str, Array | str]:

@@ -5,26 +5,26 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import orjson
-import safetensors.numpy
 
 from torchless import InvalidArgumentError, Step, Value
 from torchless_service._wire import values
+from torchless_service._wire.dtypes import SAFETENSORS_DTYPES
+from torchless_service._wire.long_lists import dump_json as dump_json
+from torchless_service._wire.long_lists import json_bytes
 from torchless_service._wire.requests import NPY, SAFETENSORS
 from torchless_service._wire.tensors import HEADER_LENGTH, Array
 
 JSON = "application/json"
 BINARY = "application/octet-stream"
 
+_PIECE_BYTES = 2**22
+_SAFETENSORS_NAMES = {dtype: name for name, dtype in SAFETENSORS_DTYPES.items()}
+
 
 class Body(NamedTuple):
     content: bytes
     media_type: str = JSON
     headers: Mapping[str, str] = {}
-
-
-def dump_json(content: object) -> bytes:
-    return orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 def negotiate(accept: str, specs: Sequence[Mapping[str, Any]] | None) -> str:
@@ -63,10 +63,9 @@ def encode_outputs(outputs: Mapping[str, Value], media_type: str) -> Body:
         array = np.asarray(value, order="C")
         head = io.BytesIO()
         np.lib.format.write_array_header_1_0(head, np.lib.format.header_data_from_array_1_0(array))
-        return Body(b"".join([head.getvalue(), array.ravel().data]), NPY)  # `np.save` would copy it twice
+        return Body(_joined(head.getvalue(), [array.ravel().view(np.uint8)]), NPY)  # `np.save` would copy it twice
     if media_type == SAFETENSORS:
-        arrays = {name: np.asarray(value, order="C") for name, value in outputs.items()}
-        return Body(safetensors.numpy.save(arrays), SAFETENSORS)
+        return Body(_safetensors({name: np.asarray(value) for name, value in outputs.items()}), SAFETENSORS)
     if media_type == JSON:
         return encode_json(outputs.values())
     chunks: list[Array] = []
@@ -79,7 +78,14 @@ def encode_json(outputs: Iterable[Value]) -> Body:
 
 def framed(head: bytes, chunks: Sequence[Array]) -> Body:
     """JSON followed by tensors' bytes, with the header that says where the JSON ends."""
-    return Body(b"".join([head, *(chunk.data for chunk in chunks)]), BINARY, {HEADER_LENGTH: str(len(head))})
+    return Body(_joined(head, chunks), BINARY, {HEADER_LENGTH: str(len(head))})
+
+
+def encoded_bytes(outputs: Iterable[Value], is_json: bool) -> int:
+    """About how much memory it takes to encode these outputs."""
+    if is_json:
+        return json_bytes(outputs)
+    return sum(value.nbytes for value in outputs if isinstance(value, np.ndarray))
 
 
 def describe_step(step: Step, in_full: bool) -> values.Json:
@@ -91,3 +97,29 @@ def describe_step(step: Step, in_full: bool) -> values.Json:
         "inputs": [show(value) for value in step.inputs],
         "outputs": [show(value) for value in step.outputs],
     }
+
+
+def _safetensors(arrays: Mapping[str, Array]) -> bytes:
+    """The library's `save` makes three copies, and holds the GIL throughout."""
+    widest_first = sorted(arrays.items(), key=lambda item: -item[1].itemsize)  # so that every tensor is aligned
+    entries = {}
+    offset = 0
+    for name, array in widest_first:
+        span = [offset, offset + array.nbytes]
+        entries[name] = {"dtype": _SAFETENSORS_NAMES[array.dtype], "shape": array.shape, "data_offsets": span}
+        offset += array.nbytes
+    head = dump_json(entries)
+    head += b" " * (-len(head) % 8)
+    return _joined(len(head).to_bytes(8, "little") + head, [array.ravel().view(np.uint8) for _, array in widest_first])
+
+
+def _joined(head: bytes, chunks: Sequence[Array]) -> bytes:
+    """The chunks are of bytes. Large ones are copied in pieces, between which other threads can have the GIL."""
+    if sum(map(len, chunks)) <= 8 * _PIECE_BYTES:
+        return b"".join([head, *(chunk.data for chunk in chunks)])
+    joined = io.BytesIO()
+    joined.write(head)
+    for chunk in chunks:
+        for start in range(0, len(chunk), _PIECE_BYTES):
+            joined.write(chunk[start : start + _PIECE_BYTES].data)
+    return joined.getvalue()

@@ -19,6 +19,16 @@ _SCALAR_TAGS = {type(None): "None", float: "Double", int: "Int", bool: "Bool", s
 _TENSOR_KEYS = {"tag", "name", "dtype", "shape", "data", "nbytes"}
 _SCALAR_KEYS = {"tag", "name", "value"}
 
+PIECE_ELEMENTS = 2**16
+"""As many as take about a millisecond to write as JSON."""
+
+
+class LongList:
+    """A tensor's elements, for `dump_json` to write a piece at a time."""
+
+    def __init__(self, flat: Array) -> None:
+        self.flat = flat
+
 
 def decode(given: object, spec: Mapping[str, Any], binary: BinaryData) -> Value:
     """`spec` is the input's metadata. Whether the value suits the method is for the module to say."""
@@ -38,7 +48,7 @@ def decode(given: object, spec: Mapping[str, Any], binary: BinaryData) -> Value:
 
 
 def encode(value: Value, chunks: list[Array] | None = None) -> Json:
-    """With `chunks`, a tensor's bytes are appended to it instead of being json_safe out."""
+    """With `chunks`, a tensor's bytes are appended to it instead of being spelled out."""
     if not isinstance(value, np.ndarray):
         if value is None:
             return {"tag": "None"}
@@ -49,10 +59,15 @@ def encode(value: Value, chunks: list[Array] | None = None) -> Json:
         chunks.append(flat.view(np.uint8))
         tagged["nbytes"] = flat.nbytes
         return tagged
+    tagged["data"] = LongList(flat) if flat.size > PIECE_ELEMENTS else json_list(flat)
+    return tagged
+
+
+def json_list(flat: Array) -> Array | list[Any]:
+    """The elements in a form that orjson can write."""
     if flat.dtype.kind not in "biu" and flat.itemsize == 2:
         flat = flat.astype(np.float32)
-    tagged["data"] = flat if tensors.is_finite(flat) else json_safe(flat.tolist())
-    return tagged
+    return flat if tensors.is_finite(flat) else [*map(json_safe, flat.tolist())]
 
 
 def summarize(value: Value) -> Json:
