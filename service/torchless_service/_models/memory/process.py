@@ -1,0 +1,87 @@
+"""What the process really takes, which the ledger only estimates, and how that is bounded and given back."""
+
+import time
+from contextlib import suppress
+
+import psutil
+
+import torchless
+from torchless_service._host import heap
+
+_WARMING_BYTES = 24 * 10**6  # what the server itself grows by in its first requests
+# Memory that is given back must be faulted in again, so a busy server keeps more of it, and for longer.
+_KEPT_WHEN_IDLE_BYTES = 2**26
+_KEPT_WHEN_BUSY_BYTES = 2**28
+_BUSY_TRIM_INTERVAL_S = 5.0
+
+
+class SharedProcess:
+    """For a server inside someone else's process, whose memory says nothing about the modules."""
+
+    def resident_bytes(self) -> int:
+        return 0
+
+    def arena_bytes(self) -> int:
+        return 0
+
+    def give_back(self) -> None:
+        heap.give_back()
+
+    def count_against_arena(self, used_bytes: int) -> None:
+        """Has onnxruntime's allocations fail where they and all else that is used would pass the budget."""
+
+    def has_passed_a_peak(self, is_busy: bool) -> bool:
+        """Whether it has grown by enough, since it last gave memory back, to do that again."""
+        return False
+
+    def is_arena_stale(self, used_bytes: int) -> bool:
+        """Whether what is used outside the arena has changed by much since it was counted."""
+        return False
+
+
+class OwnProcess(SharedProcess):
+    """Its owner's lock guards it."""
+
+    def __init__(self) -> None:
+        self._process = psutil.Process()
+        self._rss = self._process.memory_info().rss
+        self.server_bytes = self._rss + _WARMING_BYTES
+        """What it takes with no module."""
+        self._lowest = 0
+        self._trimmed_at = 0.0
+        self._set_aside = 0
+
+    def bound_arena(self, max_bytes: int) -> None:
+        self._arena = torchless.Arena(max_bytes)
+        self._step_bytes = max_bytes // 32
+
+    def resident_bytes(self) -> int:
+        """Beyond `server_bytes`."""
+        with suppress(OSError):  # with no descriptor to spare, the last reading serves
+            self._rss = self._process.memory_info().rss
+        return self._rss - self.server_bytes
+
+    def arena_bytes(self) -> int:
+        return self._arena.taken_bytes()
+
+    def give_back(self) -> None:
+        self._arena.trim(self._set_aside)
+        heap.give_back()
+        self._lowest = self.resident_bytes()
+        self._trimmed_at = time.monotonic()
+
+    def count_against_arena(self, used_bytes: int) -> None:
+        if self.is_arena_stale(used_bytes):
+            self._set_aside = max(used_bytes - self.arena_bytes(), 0)
+            self._arena.trim(self._set_aside)
+
+    def has_passed_a_peak(self, is_busy: bool) -> bool:
+        resident = self.resident_bytes()
+        self._lowest = min(self._lowest, resident)
+        if not is_busy:
+            return resident - self._lowest > _KEPT_WHEN_IDLE_BYTES
+        is_due = time.monotonic() - self._trimmed_at > _BUSY_TRIM_INTERVAL_S
+        return is_due and resident - self._lowest > _KEPT_WHEN_BUSY_BYTES
+
+    def is_arena_stale(self, used_bytes: int) -> bool:
+        return abs(max(used_bytes - self.arena_bytes(), 0) - self._set_aside) > self._step_bytes
