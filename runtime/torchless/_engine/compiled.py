@@ -86,7 +86,7 @@ class CompiledProgram:
         try:
             self._input_checks[method].check(inputs)
             results = self.runners[method].run(inputs, state, options)
-            return self._converted(method, results) if method in self._converted_outputs else [*results]
+            return self._converted(method, results)
         except Error:
             raise
         except Exception as error:
@@ -100,7 +100,7 @@ class CompiledProgram:
             try:
                 self._input_checks[method].check(inputs)
                 results = commit.enter_context(self.runners[method].pending(inputs, state, options))
-                outputs = self._converted(method, results) if method in self._converted_outputs else [*results]
+                outputs = self._converted(method, results)
             except Error:
                 raise
             except Exception as error:
@@ -109,6 +109,8 @@ class CompiledProgram:
         return outputs
 
     def _converted(self, method: str, results: Sequence[Array | None]) -> list[Value]:
+        if method not in self._converted_outputs:
+            return [*results]
         pairs = zip(self._converted_outputs[method], results, strict=True)
         return [spec.value if result is None else from_boundary(result, spec.dtype) for spec, result in pairs]
 

@@ -28,12 +28,21 @@ def dump_json(content: object) -> bytes:
     if not long_lists:
         return outline
     first, *rest = outline.split(_PLACE)
-    text = io.BytesIO()  # it grows in place, and gives its bytes without a copy
+    text = empty_buffer(json_bytes(long_list.flat for long_list in long_lists) * 9 // 8)
     text.write(first)
     for long_list, following in zip(long_lists, rest, strict=True):
         _write_list(long_list.flat, text)
         text.write(following)
+    text.truncate()
     return text.getvalue()
+
+
+def empty_buffer(nbytes: int) -> io.BytesIO:
+    """Its pages cost nothing until they are written, and it gives its bytes without a copy.
+
+    One that grew from nothing would leave each of its earlier sizes behind in the heap.
+    """
+    return io.BytesIO(bytes(nbytes))
 
 
 def json_bytes(outputs: Iterable[Value]) -> int:

@@ -10,7 +10,7 @@ from torchless import InvalidArgumentError, Step, Value
 from torchless_service._wire import values
 from torchless_service._wire.dtypes import SAFETENSORS_DTYPES
 from torchless_service._wire.long_lists import dump_json as dump_json
-from torchless_service._wire.long_lists import json_bytes
+from torchless_service._wire.long_lists import empty_buffer, json_bytes
 from torchless_service._wire.requests import NPY, SAFETENSORS
 from torchless_service._wire.tensors import HEADER_LENGTH, Array
 
@@ -115,9 +115,10 @@ def _safetensors(arrays: Mapping[str, Array]) -> bytes:
 
 def _joined(head: bytes, chunks: Sequence[Array]) -> bytes:
     """The chunks are of bytes. Large ones are copied in pieces, between which other threads can have the GIL."""
-    if sum(map(len, chunks)) <= 8 * _PIECE_BYTES:
+    nbytes = len(head) + sum(map(len, chunks))
+    if nbytes <= 8 * _PIECE_BYTES:
         return b"".join([head, *(chunk.data for chunk in chunks)])
-    joined = io.BytesIO()
+    joined = empty_buffer(nbytes)
     joined.write(head)
     for chunk in chunks:
         for start in range(0, len(chunk), _PIECE_BYTES):

@@ -42,6 +42,7 @@ class Budget:
         self.retrying = threading.Lock()
         """Calls that have run out of memory take turns, or they would starve one another."""
         self.wakes = 0
+        self._uncounted_bytes = 0
         self._ledger = Ledger()
         self._process = SharedProcess()
         self._waiting: set[int] = set()
@@ -58,6 +59,8 @@ class Budget:
         """Counts all of this process's memory, and bounds onnxruntime's. It must come before the first load."""
         process = OwnProcess()
         self.capacity = self.nbytes - min(process.server_bytes, self.nbytes // 4)
+        # Under a small budget the server's own size refuses little, but it still sends modules to sleep.
+        self._uncounted_bytes = min(process.server_bytes, self.nbytes // 2) - (self.nbytes - self.capacity)
         process.bound_arena(max(self._ceiling, 1))
         self._process = process
         self._tender.start()
@@ -178,7 +181,7 @@ class Budget:
         reclaimable = sum(entry.nbytes for entry in self._ledger.reclaimable())
         if self._ledger.total() - reclaimable + wanted.nbytes > self.capacity:
             return False
-        self._reclaim(wanted.nbytes, wanted.nbytes + self.headroom, taken)
+        self._reclaim(wanted.nbytes, wanted.nbytes + self.headroom + self._uncounted_bytes, taken)
         if self._ledger.total() + wanted.nbytes > self.capacity:
             return False
         if not self._is_measured_room(wanted, taken):
@@ -209,10 +212,11 @@ class Budget:
             self._process.give_back()  # what finished calls have left may be enough
         excess = self._excess(desired, taken)
         has_reclaimed = False
-        for entry in entries:
+        small = self.capacity // 256
+        for entry in sorted(entries, key=lambda entry: entry.nbytes <= small):
             if excess <= 0:
                 break
-            if entry.nbytes > self.capacity // 256 or self._ledger.total() + needed > self.capacity:
+            if entry.nbytes > small or self._ledger.total() + needed > self.capacity:
                 excess -= entry.nbytes
                 entry.reclaim()
                 has_reclaimed = True

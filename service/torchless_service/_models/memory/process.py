@@ -54,6 +54,7 @@ class OwnProcess(SharedProcess):
     def bound_arena(self, max_bytes: int) -> None:
         self._arena = torchless.Arena(max_bytes)
         self._step_bytes = max_bytes // 32
+        self._kept_when_idle = min(_KEPT_WHEN_IDLE_BYTES, max_bytes // 16)
 
     def resident_bytes(self) -> int:
         """Beyond `server_bytes`."""
@@ -79,7 +80,7 @@ class OwnProcess(SharedProcess):
         resident = self.resident_bytes()
         self._lowest = min(self._lowest, resident)
         if not is_busy:
-            return resident - self._lowest > _KEPT_WHEN_IDLE_BYTES
+            return resident - self._lowest > self._kept_when_idle
         is_due = time.monotonic() - self._trimmed_at > _BUSY_TRIM_INTERVAL_S
         return is_due and resident - self._lowest > _KEPT_WHEN_BUSY_BYTES
 
