@@ -32,13 +32,20 @@ class Sessions:
         self._manifest = (entry / MANIFEST).read_bytes()
         # Not a WeakSet, which cannot be listed while another thread adds to it.
         self._members: set[weakref.ref[Session]] = set()
+        self._set_aside: weakref.WeakSet[Session] = weakref.WeakSet()
 
     def add(self, session: Session) -> None:
         self._members.add(weakref.ref(session, self._members.discard))
 
+    def set_aside(self, session: Session) -> None:
+        """Closes a session that is seldom needed. From now on only a run opens it, and it counts only while open."""
+        self._set_aside.add(session)
+        if self.can_reopen():
+            session.sleep()
+
     @property
     def nbytes(self) -> int:
-        return sum(session.nbytes for session in self._alive())
+        return sum(session.nbytes for session in self._alive() if session.is_open or session not in self._set_aside)
 
     @property
     def is_any_open(self) -> bool:
@@ -57,7 +64,7 @@ class Sessions:
                 session.sleep()
 
     def wake(self) -> None:
-        asleep = [session for session in self._alive() if not session.is_open]
+        asleep = [session for session in self._alive() if not session.is_open and session not in self._set_aside]
         if asleep and not (self.can_reopen() and is_intact(self._entry)):
             raise InvalidStateError(
                 "the program's files in the cache cannot be read, or have changed; if that lasts, load it again"
