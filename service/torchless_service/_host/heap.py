@@ -6,6 +6,9 @@ _LIBC = ctypes.CDLL(None)
 # The numbers of the options of `mallopt`.
 _TRIM_THRESHOLD = -1
 _MMAP_THRESHOLD = -3
+_ARENA_MAX = -8
+
+_HEAP_BYTES = 64 * 2**20
 
 
 def keep_room_for_bodies() -> None:
@@ -16,6 +19,12 @@ def keep_room_for_bodies() -> None:
     if hasattr(_LIBC, "malloc_trim"):
         _LIBC.mallopt(_MMAP_THRESHOLD, 32 * 2**20)
         _LIBC.mallopt(_TRIM_THRESHOLD, 64 * 2**20)
+
+
+def keep_at_most(nbytes: int) -> None:
+    """Bounds what `give_back` cannot reach, which is the free end of each heap that glibc has added for a thread."""
+    if hasattr(_LIBC, "malloc_trim"):
+        _LIBC.mallopt(_ARENA_MAX, 1 + nbytes // _HEAP_BYTES)
 
 
 def give_back() -> None:

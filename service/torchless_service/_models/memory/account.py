@@ -17,6 +17,7 @@ _Result = TypeVar("_Result")
 
 _NEARLY_ALL = 0.8
 _NOTABLY_MORE = 1.25
+_TENSORS_AT_ONCE = 3  # an operator's result, and two operands
 
 
 class WouldWaitError(BusyError):
@@ -118,11 +119,13 @@ class Account:
         return self._reserve(Reservation(nbytes, Use.ANSWER), stop, taken=output_bytes)
 
     def clone(self) -> tuple[torchless.Module, "Account"]:
-        """Clones are cheap to ask for and never sleep, so they must leave room for the other modules' calls."""
+        """Clones are cheap to ask for and never sleep, so they must leave room for their own calls and for others'."""
         budget = self.budget
-        nbytes = self._module.memory().state_bytes
+        memory = self._module.memory()
+        nbytes = memory.state_bytes
         self._require_possible(nbytes, "a clone's state")
-        leaving = min(budget.largest_sleeper() + budget.headroom // 2, 2 * budget.headroom) if nbytes else 0
+        for_others = min(budget.largest_sleeper() + budget.headroom // 2, 2 * budget.headroom)
+        leaving = max(for_others, _TENSORS_AT_ONCE * memory.call_bytes) if nbytes else 0
         state = self._reserve(Reservation(nbytes), leaving=leaving)
         module = self._module.clone()
         return module, Account(budget, module, state)

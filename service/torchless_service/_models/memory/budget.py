@@ -109,7 +109,7 @@ class Budget:
     def clear_way(self, nbytes: int) -> tuple[Reservation, int]:
         """Frees what it can of `nbytes` for a call's tensors. Returns their reservation, and the room that there is."""
         with self._lock:
-            self._process.give_back()
+            self._give_back()
             self._reclaim(needed=0, desired=nbytes)
             self._count_against_arena()
             room = self.capacity - max(self._used(), self._process.arena_bytes())
@@ -139,7 +139,7 @@ class Budget:
 
     def give_back(self) -> None:
         with self._lock:
-            self._process.give_back()
+            self._give_back()
 
     def no_room(self, nbytes: int) -> BusyError:
         reason = f"state and running calls leave no room for {nbytes / MB:,.1f} MB (--memory-budget-mb)"
@@ -169,8 +169,8 @@ class Budget:
             weights.catch_up()
         recently = time.monotonic() - _TEND_INTERVAL_S
         is_busy = any(weights.holders or weights.last_used > recently for weights in programs)
-        if self._process.has_passed_a_peak(is_busy):
-            self._process.give_back()
+        if self._process.has_passed_a_peak(self._ledger.total(), is_busy):
+            self._give_back()
         self._reclaim(needed=0, desired=0)
         self._count_against_arena()
 
@@ -185,7 +185,7 @@ class Budget:
         if self._ledger.total() + wanted.nbytes > self.capacity:
             return False
         if not self._is_measured_room(wanted, taken):
-            self._process.give_back()
+            self._give_back()
             if not (self._is_measured_room(wanted, taken) or is_last_chance):
                 return False
         self._ledger.reservations.add(wanted)
@@ -209,7 +209,7 @@ class Budget:
             return
         entries = self._ledger.reclaimable()
         if self._process.resident_bytes() - taken > self._ledger.total() and entries:
-            self._process.give_back()  # what finished calls have left may be enough
+            self._give_back()  # what finished calls have left may be enough
         excess = self._excess(desired, taken)
         has_reclaimed = False
         small = self.capacity // 256
@@ -221,7 +221,7 @@ class Budget:
                 entry.reclaim()
                 has_reclaimed = True
         if has_reclaimed:
-            self._process.give_back()
+            self._give_back()
 
     def _excess(self, nbytes: int, taken: int) -> int:
         return max(self._ledger.total(), self._process.resident_bytes() - taken) + nbytes - self.capacity
@@ -230,6 +230,9 @@ class Budget:
         """All but what onnxruntime is about to allocate. Bytes that the ledger misses never take the headroom."""
         listed = self._ledger.total() - self._ledger.reserved_for(Use.ARENA)
         return max(listed, min(self._process.resident_bytes(), self.capacity - self.headroom))
+
+    def _give_back(self) -> None:
+        self._process.give_back(self._ledger.total())
 
     def _count_against_arena(self) -> None:
         self._process.count_against_arena(self._used())

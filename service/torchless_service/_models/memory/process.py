@@ -24,14 +24,14 @@ class SharedProcess:
     def arena_bytes(self) -> int:
         return 0
 
-    def give_back(self) -> None:
+    def give_back(self, listed_bytes: int) -> None:
         heap.give_back()
 
     def count_against_arena(self, used_bytes: int) -> None:
         """Has onnxruntime's allocations fail where they and all else that is used would pass the budget."""
 
-    def has_passed_a_peak(self, is_busy: bool) -> bool:
-        """Whether it has grown by enough, since it last gave memory back, to do that again."""
+    def has_passed_a_peak(self, listed_bytes: int, is_busy: bool) -> bool:
+        """Whether what it takes beyond `listed_bytes` has grown by enough to be worth giving back."""
         return False
 
     def is_arena_stale(self, used_bytes: int) -> bool:
@@ -47,11 +47,13 @@ class OwnProcess(SharedProcess):
         self._rss = self._process.memory_info().rss
         self.server_bytes = self._rss + _WARMING_BYTES
         """What it takes with no module."""
-        self._lowest = 0
+        self._least_unlisted = 0
+        """Since memory was last given back."""
         self._trimmed_at = 0.0
         self._set_aside = 0
 
     def bound_arena(self, max_bytes: int) -> None:
+        heap.keep_at_most(max_bytes // 64)
         self._arena = torchless.Arena(max_bytes)
         self._step_bytes = max_bytes // 32
         self._kept_when_idle = min(_KEPT_WHEN_IDLE_BYTES, max_bytes // 16)
@@ -65,10 +67,10 @@ class OwnProcess(SharedProcess):
     def arena_bytes(self) -> int:
         return self._arena.taken_bytes()
 
-    def give_back(self) -> None:
+    def give_back(self, listed_bytes: int) -> None:
         self._arena.trim(self._set_aside)
         heap.give_back()
-        self._lowest = self.resident_bytes()
+        self._least_unlisted = self.resident_bytes() - listed_bytes
         self._trimmed_at = time.monotonic()
 
     def count_against_arena(self, used_bytes: int) -> None:
@@ -76,13 +78,13 @@ class OwnProcess(SharedProcess):
             self._set_aside = max(used_bytes - self.arena_bytes(), 0)
             self._arena.trim(self._set_aside)
 
-    def has_passed_a_peak(self, is_busy: bool) -> bool:
-        resident = self.resident_bytes()
-        self._lowest = min(self._lowest, resident)
+    def has_passed_a_peak(self, listed_bytes: int, is_busy: bool) -> bool:
+        unlisted = self.resident_bytes() - listed_bytes
+        growth = unlisted - self._least_unlisted
+        self._least_unlisted = min(self._least_unlisted, unlisted)
         if not is_busy:
-            return resident - self._lowest > self._kept_when_idle
-        is_due = time.monotonic() - self._trimmed_at > _BUSY_TRIM_INTERVAL_S
-        return is_due and resident - self._lowest > _KEPT_WHEN_BUSY_BYTES
+            return growth > self._kept_when_idle
+        return growth > _KEPT_WHEN_BUSY_BYTES and time.monotonic() - self._trimmed_at > _BUSY_TRIM_INTERVAL_S
 
     def is_arena_stale(self, used_bytes: int) -> bool:
         return abs(max(used_bytes - self.arena_bytes(), 0) - self._set_aside) > self._step_bytes
