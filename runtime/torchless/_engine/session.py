@@ -43,6 +43,8 @@ class Session:
         self._reopening = Lock()
         self._own_arena = own_arena
         self._is_inherited = False
+        self.before_waking: Callable[[], None] = lambda: None
+        """May raise, if the files are no longer fit to be opened."""
         self._bound: weakref.WeakKeyDictionary[Binding, Bound] = weakref.WeakKeyDictionary()
         """onnxruntime's form of each binding that has run since the session was opened."""
         names = list(target.names)
@@ -145,6 +147,7 @@ class Session:
             )
         with self._reopening:
             if self._session is None:
+                self.before_waking()
                 self._session = self._open()
             return self._session
 
