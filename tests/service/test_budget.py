@@ -1,0 +1,76 @@
+"""The budget's rules, where a real server cannot show them."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import torchless
+from tests.programs import assert_same, calls, load
+from tests.service.test_scheduling import serving
+from torchless_service._errors import BusyError
+from torchless_service._host.settings import MB, Settings
+from torchless_service._inference.payloads import Values
+from torchless_service._inference.queues import RequestContext
+from torchless_service._models.memory.account import Account
+from torchless_service._models.memory.budget import Budget
+
+
+@pytest.fixture
+def account():
+    with ThreadPoolExecutor(1) as loop_thread:
+        budget = loop_thread.submit(Budget, Settings(memory_budget_mb=100)).result()
+    with load("mlp-pt2") as module:
+        yield Account(budget, module)
+
+
+def test_offered_room_is_taken_back_oldest_first_and_only_as_needed(account):
+    dropped = []
+    rooms = [account.reserve(25 * MB) for _ in range(3)]
+    for index in (1, 0, 2):
+        rooms[index].offer(lambda index=index: dropped.append(index))
+    with account.reserve(30 * MB):
+        assert dropped == [1]
+        assert [room.claim() for room in rooms] == [True, False, True]
+        assert account.describe()["reserved_bytes"] == 80 * MB
+        with pytest.raises(BusyError, match="no room"):
+            account.reserve(30 * MB)
+    with pytest.raises(torchless.TooLargeError):
+        account.reserve(100 * MB)
+
+
+def test_room_that_is_dropped_is_released(account):
+    for _ in range(3):
+        assert account.reserve(90 * MB).nbytes == 90 * MB
+
+
+def test_a_module_that_is_held_does_not_sleep(account):
+    with account.awake():
+        account.budget.free_up(100 * MB)
+        assert account.describe()["awake"]
+
+
+class Patient(RequestContext):
+    async def wait_for_disconnect(self):
+        await asyncio.Event().wait()
+
+
+def test_a_fast_call_leaves_the_event_loop_to_wake_its_module(monkeypatch):
+    [(method, inputs, outputs), *_] = calls("mlp-pt2")
+    woken_on_loop = []
+    wake = torchless.Module.wake
+
+    def noting(module):
+        woken_on_loop.append(asyncio._get_running_loop() is not None)
+        wake(module)
+
+    async def scenario():
+        inference, _, _ = serving(load("mlp-pt2"))
+        [loaded] = inference._registry.modules().values()
+        inference.served(loaded).methods[method].note_cost(tuple(value.shape for value in inputs), 0.0)
+        loaded.memory.weights.reclaim()
+        return await inference.infer("model", method, Values(inputs), Patient())
+
+    monkeypatch.setattr(torchless.Module, "wake", noting)
+    assert_same(asyncio.run(scenario()).answer, outputs)
+    assert woken_on_loop == [False]
