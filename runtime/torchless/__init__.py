@@ -19,14 +19,17 @@ from torchless._core.errors import (
     NotFoundError,
     TooLargeError,
 )
-from torchless._core.machine import available_cpus, available_providers
+from torchless._core.machine import available_cpus, available_memory, available_providers
 from torchless._core.signature import Bundle, Value
+from torchless._engine.arena import Arena
 from torchless._engine.crowds import share_cpus
+from torchless._engine.residency import Memory
 from torchless._engine.stepper import Step
 from torchless._engine.stop import Stop
 from torchless._engine.target import share_threads
 
 __all__ = [
+    "Arena",
     "Bundle",
     "Cache",
     "Compiler",
@@ -36,6 +39,7 @@ __all__ = [
     "InvalidArgumentError",
     "InvalidStateError",
     "LoadError",
+    "Memory",
     "Method",
     "MethodMeta",
     "Module",
@@ -45,6 +49,7 @@ __all__ = [
     "TooLargeError",
     "Value",
     "available_cpus",
+    "available_memory",
     "available_providers",
     "companions",
     "inspect",

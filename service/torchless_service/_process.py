@@ -136,6 +136,7 @@ class _ServingProcess:
 
     async def _start(self, server: Server) -> None:
         gc.freeze()  # the collection after each unload then has little to look through
+        server.loader.budget.take_process()
         self._server = server
         loop = asyncio.get_running_loop()
         self._stop_uvicorn: Any = signal.getsignal(signal.SIGTERM)

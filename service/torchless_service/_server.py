@@ -13,6 +13,7 @@ from torchless_service._inference.runs import Runs
 from torchless_service._inference.scheduler import Scheduler
 from torchless_service._models.durable import DurableRegistry
 from torchless_service._models.loader import Loader
+from torchless_service._models.memory.report import report_memory
 from torchless_service._models.registry import Registry
 from torchless_service._models.store import Store
 from torchless_service._tasks.detection import attach_tasks
@@ -52,6 +53,8 @@ class Server:
         self.runs.drop_stale(self.settings.idle_timeout_s, set(modules.values()))
         clones = self.registry.count_clones()
         self.metrics.set_gauges(len(modules) - clones, clones, self.scheduler.queued)
+        accounts = [(loaded.label, loaded.memory) for loaded in modules.values()]
+        report_memory(self.metrics.budget, self.loader.budget, accounts)
 
     def close(self) -> None:
         """Stops the calls and loads that are still running."""

@@ -18,6 +18,8 @@ from torchless_service._inference.queues import Job, Queue, RequestContext, Shar
 from torchless_service._inference.scheduler import Scheduler
 from torchless_service._models.handles import State, Status
 from torchless_service._models.loaded import LoadedModule
+from torchless_service._models.memory.account import Account
+from torchless_service._models.memory.budget import Budget
 from torchless_service._models.registry import Registry
 
 
@@ -44,7 +46,7 @@ class Traced:
 
 def serving(module, max_batch=1):
     """An `Inference` that has the module under the handle "model", its scheduler, and the queue of `forward`."""
-    loaded = LoadedModule(module, LoadOptions(max_batch=max_batch), {})
+    loaded = LoadedModule(module, Account(Budget(Settings()), module), LoadOptions(max_batch=max_batch), {})
     registry = Registry(Settings(), None, lambda: 0.0)
     registry.handles["model"] = Status(State.READY, loaded)
     scheduler = Scheduler(100, 60)

@@ -20,6 +20,7 @@ from torchless._core.signature import Bundle, Value
 from torchless._engine.decoding.choosing import choose
 from torchless._engine.executable import Check, Executable, Instance
 from torchless._engine.inputs import check_inputs, example_inputs
+from torchless._engine.residency import Memory
 from torchless._engine.stop import Stop
 from torchless._engine.verification import HOW_TO_BUNDLE, Report, verify
 
@@ -68,7 +69,7 @@ class Module:
         `stop` is set before it ends.
 
         `check` is given the outputs before state changes, and must not use that state. Whatever it raises is passed
-        on, with state as it was. That costs a copy of the state that the method writes.
+        on, with state as it was.
         """
         self._compiled(method)
         return self._open()[1].run(method, inputs, stop and stop._options, check)
@@ -134,6 +135,20 @@ class Module:
             for bundle in bundles:
                 check_inputs(self._compiled(method).signature, bundle.inputs)
         return verify(self._executable, self._jobs, supplied, rtol, atol, stop)
+
+    def memory(self) -> Memory:
+        return self._instance.memory()
+
+    def sleep(self) -> None:
+        """Frees the weights and sessions of all the program's modules. State stays, and the next call wakes them.
+
+        A program whose files have been deleted from the cache stays awake.
+        """
+        self._executable.sleep()
+
+    def wake(self) -> None:
+        """Opens the program from the cache now. Raises InvalidStateError if its files there have changed."""
+        self._executable.wake()
 
     def reset(self) -> None:
         """Puts state back to its start."""

@@ -17,13 +17,13 @@ from torchless._engine.target import Target
 _LARGEST_INTEGER = 2**20  # OpenVINO passes integers through float32; this leaves room for adding them
 
 
-def session_for(graph: Graph, folder: Path, target: Target) -> Session:
+def session_for(graph: Graph, folder: Path, target: Target, *, asleep: bool = False, own_arena: bool = True) -> Session:
     model = folder / str(graph.file)
     if graph.declined:
-        return Session(model, target.on_cpu(), graph.turned_off)
+        return Session(model, target.on_cpu(), graph.turned_off, asleep=asleep, own_arena=own_arena)
     if OPENVINO in target.names:
         return _OpenVinoSession(model, target, graph.turned_off)
-    return Session(model, target, graph.turned_off)
+    return Session(model, target, graph.turned_off, asleep=asleep, own_arena=own_arena)
 
 
 class _OpenVinoSession(Session):

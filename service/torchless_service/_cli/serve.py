@@ -68,6 +68,7 @@ def _key(_: click.Context, __: click.Parameter, given: str | None) -> str | None
 @_setting("--max-body-mb", "max_body_mb", _AMOUNT, "A request's body, after decompression too.")
 @_setting("--max-upload-mb", "max_upload_mb", _AMOUNT, "An upload's files together.")
 @_setting("--max-memory-mb", "max_memory_mb", _AMOUNT, "What one program may inflate to, or declare.")
+@_setting("--memory-budget-mb", "memory_budget_mb", _AMOUNT, "For all modules and calls; by default 80% of memory.")
 @_setting("--max-modules", "max_modules", _COUNT, "Modules loaded at once.")
 @_setting("--max-clones", "max_clones", _COUNT, "Clones alive at once.")
 @_setting("--max-runs", "max_runs", _COUNT, "Stepped runs open at once.")

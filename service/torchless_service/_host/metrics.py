@@ -8,6 +8,8 @@ import psutil
 from anyio import to_thread
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 
+from torchless_service._host.memory_metrics import MemoryMetrics
+
 FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 STAGES = ("queue", "decode", "run", "encode")
 
@@ -50,6 +52,7 @@ class Metrics:
             "torchless_tokens", "Tokens of prompts and of answers.", ["module", "kind"], registry=registry
         )
         self._generating_modules: set[str] = set()
+        self.budget = MemoryMetrics(registry)
         self._pending: list[tuple[str, str, list[float], int]] = []
         self._series: dict[tuple[str, str], tuple[Counter, Histogram]] = {}
 

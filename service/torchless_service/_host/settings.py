@@ -86,6 +86,7 @@ class Settings:
     max_body_mb: float = 64
     max_upload_mb: float = 16_000
     max_memory_mb: float = 16_000
+    memory_budget_mb: float | None = None
     max_modules: int = 256
     max_clones: int = 1024
     max_runs: int = 16

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import Self, TypeVar
 
+import numpy as np
+
 import torchless
-from torchless_service._inference.payloads import Payload
+from torchless_service._inference.payloads import CopyingPayload, Payload
 from torchless_service._inference.queues import Job
 from torchless_service._models.loaded import LoadedModule
 
@@ -48,7 +50,7 @@ class Call(Job[_Answer]):
             if were_joined:
                 call.batch_size = len(jobs)
                 call.is_first_in_batch = call is first
-        return [call._encode_or_fail(result) for call, result in zip(jobs, results, strict=True)]
+        return [call._encode_or_fail(result, stop) for call, result in zip(jobs, results, strict=True)]
 
     @property
     def is_decoded(self) -> bool:
@@ -66,40 +68,50 @@ class Call(Job[_Answer]):
         return self._inputs
 
     def run_alone(self, stop: torchless.Stop | None) -> _Answer:
-        if self.meta.is_interpreted:
-            return self._run_interpreted(stop)
+        if self.mutates_state:
+            return self._run_on_state(stop)
         outputs = self.loaded.run(self.method, *self.decode(), stop=stop)
         self._end_stage(RUN)
-        return self._encode(outputs)
+        return self._encode(outputs, stop)
 
     def has_revealed_state(self) -> bool:
         """Whether a run has shown the method to write to state, though its metadata here still says otherwise."""
         return not self.meta["stateful"] and self.loaded.module.method_meta(self.method)["stateful"]
 
-    def _run_interpreted(self, stop: torchless.Stop | None) -> _Answer:
+    def _run_on_state(self, stop: torchless.Stop | None) -> _Answer:
         """Encodes the outputs and claims the state before the run is committed, since either may refuse the call."""
         answers: list[_Answer] = []
 
         def encode_and_claim(outputs: list[torchless.Value]) -> None:
             self._end_stage(RUN)
-            answers.append(self._encode(outputs))
+            answers.append(self._encode(outputs, stop))
             if self.has_revealed_state():
                 self.loaded.claim_state()
 
         self.loaded.run(self.method, *self.decode(), stop=stop, check=encode_and_claim)
         return answers[0]
 
-    def _encode(self, outputs: list[torchless.Value]) -> _Answer:
-        answer = self._payload.encode(outputs, self.meta)
+    def _encode(self, outputs: list[torchless.Value], stop: torchless.Stop | None) -> _Answer:
+        """Without `stop` this is the event loop, where only small answers are made."""
+        payload = self._payload
+        memory = self.loaded.memory
+        nbytes = sum(value.nbytes for value in outputs if isinstance(value, np.ndarray)) if stop else 0
+        if nbytes > memory.budget.negligible_bytes and isinstance(payload, CopyingPayload):
+            with memory.reserve_answer(nbytes, payload.encoded_bytes(outputs, self.meta), stop):
+                answer = payload.encode(outputs, self.meta)
+        else:
+            answer = payload.encode(outputs, self.meta)
         self._end_stage(ENCODE)
         return answer
 
-    def _encode_or_fail(self, result: list[torchless.Value] | torchless.Error) -> _Answer | torchless.Error:
+    def _encode_or_fail(
+        self, result: list[torchless.Value] | torchless.Error, stop: torchless.Stop
+    ) -> _Answer | torchless.Error:
         if isinstance(result, torchless.Error):
             return result
         self._stage_start = perf_counter()
         try:
-            return self._encode(result)
+            return self._encode(result, stop)
         except torchless.Error as error:
             return error
 

@@ -15,6 +15,7 @@ from torchless_service._inference.queues import Job, Queue, RequestContext, Shar
 from torchless_service._inference.scheduler import Scheduler
 from torchless_service._inference.served import ServedMethod, ServedModule
 from torchless_service._models.loaded import LoadedModule, Program
+from torchless_service._models.memory.account import WouldWaitError
 from torchless_service._models.registry import Registry
 
 _Answer = TypeVar("_Answer")
@@ -59,9 +60,13 @@ class Inference:
                     inputs = call.decode()
                     if call.meta["fixed_cost"] and not call.mutates_state:
                         shapes = _shapes_of(inputs)
-                if shapes in served.fast_shapes:
-                    answer = call.run_alone(stop=None)
-                else:
+                is_fast = shapes in served.fast_shapes
+                if is_fast:
+                    try:
+                        answer = call.run_alone(stop=None)
+                    except WouldWaitError:
+                        is_fast = False
+                if not is_fast:
                     answer = await self._run_on_thread(call, context)
             except torchless.Error:
                 served.statistics.failed += 1

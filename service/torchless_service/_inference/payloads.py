@@ -1,7 +1,7 @@
 """How a transport hands a call's values to `infer`, and gets its answer."""
 
 from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 from torchless import MethodMeta, Value
 
@@ -19,6 +19,14 @@ class Payload(Protocol[_Answer_co]):
 
     def encode(self, outputs: list[Value], meta: MethodMeta) -> _Answer_co:
         """Returns the answer. It may refuse outputs that only the call has revealed, and state then stays as it was."""
+
+
+@runtime_checkable
+class CopyingPayload(Protocol):
+    """A payload whose answer is as large as the outputs, or larger."""
+
+    def encoded_bytes(self, outputs: list[Value], meta: MethodMeta) -> int:
+        """About how much memory `encode` will take."""
 
 
 class Values:

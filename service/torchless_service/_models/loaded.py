@@ -9,8 +9,8 @@ from typing import Any, Self
 from anyio import to_thread
 
 import torchless
-from torchless_service._host import heap
 from torchless_service._host.settings import LoadOptions
+from torchless_service._models.memory.account import Account
 
 
 class Program:
@@ -20,9 +20,12 @@ class Program:
 class LoadedModule:
     """A request uses it in a `with` on the event loop, which keeps it open even if its handle is deleted meanwhile."""
 
-    def __init__(self, module: torchless.Module, options: LoadOptions, warm_up: dict[str, Any] | None) -> None:
+    def __init__(
+        self, module: torchless.Module, memory: Account, options: LoadOptions, warm_up: dict[str, Any] | None
+    ) -> None:
         """`warm_up` is the report of `verify` at the load. A clone has none."""
         self.module = module
+        self.memory = memory
         self.options = options
         self.warm_up = warm_up
         self.is_clone = warm_up is None
@@ -71,16 +74,24 @@ class LoadedModule:
         stop: torchless.Stop | None = None,
         check: Callable[[list[torchless.Value]], object] | None = None,
     ) -> list[torchless.Value]:
-        """`Module.run`. The server runs methods only through this and `run_batch`."""
-        return self.module.run(method, *inputs, stop=stop, check=check)
+        """`Module.run`, under the memory budget. The server runs methods only through this and `run_batch`."""
+        return self.memory.run(lambda: self.module.run(method, *inputs, stop=stop, check=check), stop)
 
     def run_batch(
         self, method: str, calls: Sequence[Sequence[torchless.Value]], stop: torchless.Stop | None = None
     ) -> list[list[torchless.Value] | torchless.Error]:
-        return self.module.run_batch(method, calls, max_rows=self.max_batch, stop=stop)
+        with self.memory.awake(stop):
+            outcomes = self.module.run_batch(method, calls, max_rows=self.max_batch, stop=stop)
+        for index, outcome in enumerate(outcomes):
+            if isinstance(outcome, torchless.Error) and torchless.Arena.requested_bytes(outcome):
+                try:
+                    outcomes[index] = self.run(method, *calls[index], stop=stop)
+                except torchless.Error as error:
+                    outcomes[index] = error
+        return outcomes
 
     def clone(self) -> "LoadedModule":
-        clone = LoadedModule(self.module.clone(), self.options, warm_up=None)
+        clone = LoadedModule(*self.memory.clone(), self.options, warm_up=None)
         clone.program = self.program
         clone.tasks = self.tasks
         clone.warnings = self.warnings
@@ -94,8 +105,12 @@ class LoadedModule:
             await self._drained.wait()
         await to_thread.run_sync(self._free)
 
-    def _free(self) -> None:
+    def close(self) -> None:
+        self.memory.close()
         self.module.close()
+
+    def _free(self) -> None:
+        self.close()
         if not self.is_clone:
             gc.collect()
-            heap.give_back()
+            self.memory.budget.give_back()

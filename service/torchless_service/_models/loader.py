@@ -13,6 +13,8 @@ from torchless_service._host.logs import log
 from torchless_service._host.metrics import Metrics
 from torchless_service._host.settings import MB, Settings, Source
 from torchless_service._models.loaded import LoadedModule
+from torchless_service._models.memory.account import Account
+from torchless_service._models.memory.budget import Budget
 
 _Result = TypeVar("_Result")
 
@@ -20,7 +22,7 @@ NEEDS_ONE_WORKER = "it lives in one process, and this server has several; use a 
 
 
 class Loader:
-    """Loads programs. It owns the compiler's process."""
+    """Loads programs. It owns the compiler's process and the memory budget."""
 
     def __init__(
         self, settings: Settings, metrics: Metrics, attach_tasks: Callable[[LoadedModule, Source], None]
@@ -29,6 +31,7 @@ class Loader:
         self._settings = settings
         self._metrics = metrics
         self._compiler = torchless.Compiler(settings.load_timeout_s)
+        self.budget = Budget(settings)
         self._threads = CapacityLimiter(40)
         self._closed = False
 
@@ -45,6 +48,7 @@ class Loader:
         start = time.perf_counter()
         settings = self._settings
         options = settings.with_defaults(source.options)
+        self.budget.make_room_to_load([source.path, *source.data])
         module = torchless.load(
             source.path,
             source.data,
@@ -57,7 +61,13 @@ class Loader:
             max_bytes=int(settings.max_memory_mb * MB),
             compiler=self._compiler,
         )
-        loaded = LoadedModule(module, options, _warm_up(module, source, must_pass=options.verify))
+        memory = Account(self.budget, module)
+        try:
+            loaded = LoadedModule(module, memory, options, _warm_up(module, memory, source, must_pass=options.verify))
+        except torchless.Error:
+            memory.close()
+            module.close()
+            raise
         if settings.workers > 1:
             if loaded.stateful:
                 raise torchless.LoadError(f"the program has state; {NEEDS_ONE_WORKER}", "NotSupported")
@@ -69,11 +79,16 @@ class Loader:
     def close(self) -> None:
         self._closed = True
         self._compiler.close()
+        self.budget.close()
 
 
-def _warm_up(module: torchless.Module, source: Source, must_pass: bool) -> dict[str, Any]:
+def _warm_up(module: torchless.Module, memory: Account, source: Source, must_pass: bool) -> dict[str, Any]:
     """Runs every method once, and returns the report of `verify`."""
-    report = module.verify()
+    with memory.awake():
+        report = module.verify()
+        if must_pass and not report["ok"]:  # it may only have been short of memory
+            memory.budget.free_up(memory.budget.capacity)
+            report = module.verify()
     for result in report["results"]:
         if result["status"] != "failed":
             continue

@@ -129,7 +129,7 @@ class Registry:
                 loaded.last_used = now
             elif now - loaded.last_used > self._settings.idle_timeout_s:
                 del self.handles[handle]
-                loaded.module.close()
+                loaded.close()
 
     async def _load_and_swap(
         self, handle: str, source: Source, generated: bool

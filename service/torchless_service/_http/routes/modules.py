@@ -89,6 +89,7 @@ def _description(handle: str, loaded: LoadedModule) -> dict[str, Any]:
         "stateful": loaded.stateful,
         "max_batch": loaded.max_batch,
         "label": loaded.label,
+        "memory": loaded.memory.describe(),
         "warm_up": json_safe(loaded.warm_up),
     }
 

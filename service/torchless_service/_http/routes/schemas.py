@@ -50,6 +50,14 @@ class Verification(BaseModel):
     advice: str | None = None
 
 
+class ModuleMemory(BaseModel):
+    bytes: int = Field(description="What it takes now. The `program_bytes` among them are shared with its clones.")
+    program_bytes: int = Field(description="Its weights and sessions while it is awake.")
+    state_bytes: int
+    reserved_bytes: int = Field(description="For the KV caches of its generations.")
+    awake: bool
+
+
 class ModuleInfo(BaseModel):
     handle: str
     format: str
@@ -59,6 +67,7 @@ class ModuleInfo(BaseModel):
     stateful: bool
     max_batch: int
     label: str = Field(description="Its `module` label in the metrics.")
+    memory: ModuleMemory
     warm_up: dict[str, Any] | None = Field(description="What `verify` reported when the program was loaded.")
 
 
