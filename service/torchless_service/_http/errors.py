@@ -1,5 +1,6 @@
 """Turns any exception into an answer."""
 
+import errno
 import json
 import logging
 from collections.abc import Mapping
@@ -65,6 +66,8 @@ def _classify(exchange: Exchange, error: Exception) -> tuple[int, Failure]:
             return error.status_code, Failure("InvalidArgument", error.detail)
         case RequestValidationError() | ValidationError():
             return 400, Failure("InvalidArgument", "; ".join(map(_describe_invalid_field, error.errors()[:5])))
+        case OSError(errno=errno.EMFILE | errno.ENFILE | errno.ENOSPC | errno.EDQUOT | errno.EROFS):
+            return 503, Failure("OutOfResources", f"the server cannot open or write a file: {error.strerror}")
         case MemoryError():
             return 503, Failure("MemoryAllocationFailed", "the server is out of memory")
         case _:
