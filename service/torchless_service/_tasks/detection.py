@@ -1,28 +1,45 @@
 """Which task a module has. It follows from the assets and the signature, unless the load names one."""
 
 import logging
-from collections.abc import Callable
 
+import torchless
 from torchless_service._host.assets import AssetError, Assets
 from torchless_service._host.logs import log
 from torchless_service._host.settings import Source
 from torchless_service._models.loaded import LoadedModule
+from torchless_service._tasks.config import ModelConfig
+from torchless_service._tasks.images.classifier import build_image_classifier
+from torchless_service._tasks.text.tasks import TextTaskBuilder
 
-_BUILDERS: dict[str, Callable[[LoadedModule, Assets], object]] = {}
+_TEXT_ASSETS = ("tokenizer.json", "tokenizer_config.json", "modules.json")
 
 
 def attach_tasks(loaded: LoadedModule, source: Source) -> None:
     """Fills in the module's `tasks`, or its `warnings`. It runs on the thread that loads."""
     assets = source.find_assets()
-    name = loaded.options.task
+    if not (assets or loaded.options.task):
+        return
     try:
-        name = name or _task_of(loaded, assets)
-        if name in _BUILDERS:
-            loaded.tasks[name] = _BUILDERS[name](loaded, assets)
-    except AssetError as error:
-        loaded.warnings.append(f"the module has no task{f' {name}' if name else ''}: {error}")
-        log("The module serves tensors only", logging.WARNING, file=source.path.name, task=name, reason=str(error))
+        loaded.tasks |= _tasks_of(loaded, assets, loaded.options.task)
+    except (AssetError, torchless.InvalidArgumentError) as error:
+        loaded.warnings.append(f"the module has no task, since {error}")
+        log("The module has no task, and serves tensors only", logging.WARNING, file=source.path.name, reason=error)
 
 
-def _task_of(loaded: LoadedModule, assets: Assets) -> str | None:
-    return None
+def _tasks_of(loaded: LoadedModule, assets: Assets, name: str | None) -> dict[str, object]:
+    if name == "classify-image" or (name is None and _is_for_images(loaded, assets)):
+        return {"classify-image": build_image_classifier(loaded, assets)}
+    if name or any(asset in assets for asset in _TEXT_ASSETS):
+        builder = TextTaskBuilder(loaded, assets)
+        name = name or builder.likeliest_task()
+        return {name: builder.build(name)}
+    return {}
+
+
+def _is_for_images(loaded: LoadedModule, assets: Assets) -> bool:
+    """The signature decides where there are assets of both kinds, as for CLIP or in a folder of several programs."""
+    specs = [spec for meta in loaded.methods.values() for spec in meta["inputs"]]
+    takes_pixels = any(spec["name"] == "pixel_values" or len(spec.get("shape") or ()) == 4 for spec in specs)
+    if "preprocessor_config.json" in assets:
+        return takes_pixels or not any(asset in assets for asset in _TEXT_ASSETS)
+    return any(spec["name"] == "pixel_values" for spec in specs) or ModelConfig.of(assets).pretrained_cfg is not None
