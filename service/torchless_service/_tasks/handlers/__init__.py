@@ -1,0 +1,1 @@
+"""Plain Python functions that plug-ins register, for whatever the tasks do not cover."""

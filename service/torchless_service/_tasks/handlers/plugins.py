@@ -1,0 +1,122 @@
+"""Imports the modules that `--plugin` names, and collects their handlers. No request can reach this."""
+
+import functools
+import importlib
+import importlib.util
+import inspect
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias, TypeVar, overload
+
+import torchless
+
+Function: TypeAlias = Callable[[Any], object]
+_Function = TypeVar("_Function", bound=Function)
+
+_NAME = re.compile(r"\w[\w.-]{0,127}")
+
+
+class _Registration(NamedTuple):
+    name: str
+    function: Function
+
+
+_registrations: list[_Registration] = []
+
+
+@overload
+def handler(name: str, /) -> Callable[[_Function], _Function]: ...
+
+
+@overload
+def handler(function: _Function, /) -> _Function: ...
+
+
+def handler(target: Any, /) -> Any:
+    """Serves a function at `POST /predictions/{name}`. Write `@handler("name")`, or `@handler` for the function's own.
+
+    The function is given a `Request`, on a thread, and other requests may call it at the same time. It returns bytes,
+    text, anything that JSON can hold (numpy arrays too), or a Starlette `Response`. `torchless.InvalidArgumentError`
+    becomes a 400 with its message, and an exception of any other library a 500 whose traceback is logged.
+    """
+    if isinstance(target, str):
+        return functools.partial(_register, target)
+    return _register(target.__name__, target)
+
+
+def handlers_of(plugins: Sequence[str]) -> dict[str, Function]:
+    """By name. Raises LoadError if a plug-in cannot be imported or has no handler, or if two handlers share a name."""
+    handlers: dict[str, Function] = {}
+    for plugin in plugins:
+        for name, function in _registered_by(plugin):
+            if handlers.setdefault(name, function) is not function:
+                raise _refusal(plugin, f"two handlers have the name {name!r}")
+    return handlers
+
+
+def _register(name: str, function: _Function) -> _Function:
+    if not _NAME.fullmatch(name):
+        raise ValueError(f"a handler's name is up to 128 letters, digits, dots, hyphens and underscores, not {name!r}")
+    if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+        raise TypeError(f"the handler {name!r} must be a plain function that returns its answer; it runs on a thread")
+    try:
+        inspect.signature(function).bind("request")
+    except TypeError as error:
+        raise TypeError(f"the handler {name!r} must take one argument, the request") from error
+    _registrations.append(_Registration(name, function))
+    return function
+
+
+@functools.cache
+def _registered_by(plugin: str) -> list[_Registration]:
+    earlier = list(_registrations)
+    try:
+        module = _import_file(Path(plugin)) if plugin.endswith(".py") else _import_by_name(plugin)
+    except (Exception, SystemExit) as error:
+        raise _refusal(plugin, _describe(error)) from error
+    # Another plug-in, or the host of `create_app`, may have imported the module before.
+    found = [item for item in earlier if item.function.__module__ == module.__name__] + _registrations[len(earlier) :]
+    if not found:
+        raise _refusal(plugin, f"{module!r} has no function marked with torchless_service.handler")
+    return found
+
+
+def _import_by_name(name: str) -> ModuleType:
+    with _on_path(Path.cwd()):
+        return importlib.import_module(name)
+
+
+def _import_file(path: Path) -> ModuleType:
+    name = f"torchless_plugin_{path.stem}"  # a file called wave.py must not take the place of the standard module
+    spec: Any = importlib.util.spec_from_file_location(name, path)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[name] = module
+    with _on_path(path.absolute().parent):
+        spec.loader.exec_module(module)
+    return module
+
+
+@contextmanager
+def _on_path(folder: Path) -> Iterator[None]:
+    """Last and only for a moment, so that no file which lies among models is ever imported by the server itself."""
+    sys.path.append(str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+
+
+def _describe(error: BaseException) -> str:
+    """With the line of the plug-in's own code that failed."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {error}{place}"
+
+
+def _refusal(plugin: str, reason: str) -> torchless.LoadError:
+    return torchless.LoadError(f"--plugin {plugin}: {reason}", "InvalidArgument")

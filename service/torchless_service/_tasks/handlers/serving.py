@@ -1,0 +1,79 @@
+"""Runs handlers under the scheduler's queues and deadlines."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from time import perf_counter
+from typing import TypeVar
+
+import torchless
+from torchless_service._host.metrics import Metrics
+from torchless_service._inference.infer import Inference
+from torchless_service._inference.queues import THREADS_PER_PROGRAM, Job, Queue, RequestContext, Share
+from torchless_service._inference.scheduler import Scheduler
+from torchless_service._tasks.handlers.plugins import Function
+from torchless_service._tasks.handlers.request import Modules, Request
+from torchless_service._tasks.tasks import Tasks
+
+_Answer = TypeVar("_Answer")
+
+# A handler mostly waits for modules, and with more threads than they have, it gives them calls to batch.
+THREADS = 2 * THREADS_PER_PROGRAM
+
+
+class Handlers:
+    """Used only on the event loop. Each handler has a share of the server, as a program does."""
+
+    def __init__(
+        self,
+        functions: Mapping[str, Function],
+        scheduler: Scheduler,
+        inference: Inference,
+        tasks: Tasks,
+        metrics: Metrics,
+    ) -> None:
+        self.queues = {name: Queue(Share(THREADS), THREADS) for name in functions}
+        self._functions = functions
+        self._scheduler = scheduler
+        self._inference = inference
+        self._tasks = tasks
+        self._metrics = metrics
+
+    async def call(
+        self,
+        name: str,
+        request_with: Callable[[Modules], Request],
+        encode: Callable[[object], _Answer],
+        context: RequestContext,
+    ) -> _Answer:
+        """Makes the request, calls the handler and encodes what it returns, all on one of the handler's threads."""
+        modules = Modules(self._inference, self._tasks)
+        times = [perf_counter()]
+
+        def work(_: torchless.Stop) -> _Answer:
+            times.append(perf_counter())
+            modules.deadline = context.deadline
+            request = request_with(modules)
+            times.append(perf_counter())
+            returned = _call(self._functions[name], request)
+            times.append(perf_counter())
+            answer = encode(returned)
+            times.append(perf_counter())
+            return answer
+
+        try:
+            answer = await self._scheduler.run(self.queues[name], Job(work), context)
+        finally:
+            modules.ended.set()
+        seconds = [end - start for start, end in itertools.pairwise(times)]
+        self._metrics.count_call(name, "handler", seconds, batch_size=0)
+        return answer
+
+
+def _call(function: Function, request: Request) -> object:
+    try:
+        return function(request)
+    except BaseException as error:
+        if isinstance(error, Exception) and not isinstance(error, StopIteration):
+            raise
+        # A future cannot carry these, such as the SystemExit of `sys.exit`, so the request would never be answered.
+        raise RuntimeError(f"the handler raised {type(error).__name__}") from error
