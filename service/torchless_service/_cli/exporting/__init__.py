@@ -1,5 +1,6 @@
 """Turns a Hugging Face model into a program, its assets and its samples. No other package imports torch."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,8 +37,14 @@ def export_model(
     program = folder / "model.pt2"
     with _explained(f"torch.export cannot export {name}"), torch.no_grad():
         recipe.save(program)
+    checks = recipe.checks
+    notes = recipe.notes
+    del recipe  # the model's weights would otherwise be in memory beside the program's
+    gc.collect()
+
     announce("Checking against transformers")
-    return {"task": task} | check_program(program, recipe.checks, recipe.notes)
+    error, warnings = check_program(program, task, checks)
+    return {"task": task, "num_checks": len(checks), "largest_error": error, "warnings": [*notes, *warnings]}
 
 
 @contextmanager

@@ -30,8 +30,10 @@ class Checkpoint:
         except OSError as error:
             reason = str(error).partition("\n")[0]
             raise NotFoundError(f"{name} is not a folder, or a model that the hub will give: {reason}") from error
+        if not config and Path(name).is_dir():
+            raise NotFoundError(f"the folder {name} has no config.json")
         if not config:
-            raise NotFoundError(f"{name} has no config.json; give a model's name on the hub, or its folder")
+            raise NotFoundError(f"{name} is not a folder, and the hub gives no config.json for a model of that name")
         checkpoint = cls(name, config, requested_length)
         checkpoint._refuse_code()
         return checkpoint

@@ -1,5 +1,6 @@
 """Embedders, rerankers and text classifiers."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from torchless_service._cli.exporting.recipe import ExportError, Recipe, Tensors
 from torchless_service._cli.exporting.tokenizer import save_tokenizer
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids")
-_SENTENCE_FILES = ("modules.json", "1_Pooling/config.json", "sentence_bert_config.json")
+_SENTENCE_FILES = ("modules.json", "1_Pooling/config.json", "config_sentence_transformers.json")
 _ROWS_IN_A_SAMPLE = 8
 _LONGEST_CHECK = 1024
 _NO_LIMIT = 10**9  # transformers gives 1e30 as the limit of a tokenizer that has none
@@ -49,9 +50,12 @@ def embedder(checkpoint: Checkpoint, folder: Path) -> Recipe:
     if settings.get("model_type", "SentenceTransformer") != "SentenceTransformer":
         raise ExportError(f"{checkpoint.name} is a {settings['model_type']}, which gives no single vector for a text")
     model = SentenceTransformer(checkpoint.name, device="cpu", model_kwargs={"dtype": torch.float32}, **NO_CODE)
-    for file in (*_SENTENCE_FILES, "config_sentence_transformers.json"):
+    for file in _SENTENCE_FILES:
         checkpoint.copy(file, folder)
     max_length = _save_assets(checkpoint, model.transformers_model, model.tokenizer, folder)
+    limits = checkpoint.json("sentence_bert_config.json")
+    if limits:
+        (folder / "sentence_bert_config.json").write_text(json.dumps(limits | {"max_seq_length": max_length}))
     return _recipe(_Embedder(model), model.tokenizer, max_length, prose.TEXTS)
 
 
