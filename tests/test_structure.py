@@ -37,8 +37,8 @@ LAYERS = {
         "_tasks": "_errors _host _models _inference",
         "_server": "_host _models _inference _tasks",
         "_http": "_errors _wire _host _models _inference _tasks _server",
-        "_process": "_host _models _server _http",
-        "_cli": "_wire _host _models _process",
+        "_process": "_host _models _tasks _server _http",
+        "_cli": "_wire _host _models _tasks _process",
     },
 }
 """What each part of a package may import from the rest of it."""

@@ -1,5 +1,6 @@
 """The torchless server, its client and the `torchless` command."""
 
+import importlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -7,17 +8,24 @@ if TYPE_CHECKING:
     from fastapi import FastAPI
 
     from torchless_service._client import Client, RemoteModule
+    from torchless_service._tasks.handlers.plugins import handler
+    from torchless_service._tasks.handlers.request import Request
 
-__all__ = ["Client", "RemoteModule", "create_app"]
+__all__ = ["Client", "RemoteModule", "Request", "create_app", "handler"]
+
+_HOMES = {
+    "Client": "torchless_service._client",
+    "RemoteModule": "torchless_service._client",
+    "Request": "torchless_service._tasks.handlers.request",
+    "handler": "torchless_service._tasks.handlers.plugins",
+}
 
 
 def __getattr__(name: str) -> object:
-    """Imports the client on first use, so that the command and the server start without its HTTP library."""
-    if name not in __all__:
+    """Imports each name on first use, so that the command, the server and the client load only what they need."""
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from torchless_service._client import Client, RemoteModule
-
-    return {"Client": Client, "RemoteModule": RemoteModule}[name]
+    return getattr(importlib.import_module(_HOMES[name]), name)
 
 
 def create_app(arguments: Sequence[str] = ()) -> "FastAPI":

@@ -30,12 +30,14 @@ from torchless_service._http.connections import bounded_protocol
 from torchless_service._models.records import Record
 from torchless_service._models.store import Store
 from torchless_service._server import Server
+from torchless_service._tasks.handlers.plugins import handlers_of
 
 
 def run_server(settings: Settings) -> None:
     """Returns after SIGTERM or SIGINT. Raises if the server could not start."""
     if settings.state_dir:
         Store(settings.state_dir)  # here, where a fault in it is a message and not a traceback
+    handlers_of(settings.plugins)  # likewise
     if settings.workers == 1:
         _serve_in_this_process(settings)
     else:

@@ -61,6 +61,7 @@ class Settings:
     """The files and folders that were named or found at start and are not served, each with the reason."""
     model_repositories: Sequence[Path] = ()
     model_roots: Sequence[Path] = ()
+    plugins: Sequence[str] = ()
     state_dir: Path | None = None
     verify: bool = False
     """Treat every load as if it had asked to be verified."""
