@@ -17,6 +17,7 @@ from torchless_service._models.memory.report import report_memory
 from torchless_service._models.registry import Registry
 from torchless_service._models.store import Store
 from torchless_service._tasks.detection import attach_tasks
+from torchless_service._tasks.generation.generating import Generation
 from torchless_service._tasks.handlers.plugins import handlers_of
 from torchless_service._tasks.handlers.serving import Handlers
 from torchless_service._tasks.tasks import Tasks
@@ -39,6 +40,7 @@ class Server:
         self.tasks = Tasks(self.registry, self.scheduler, self.inference, self.metrics)
         functions = handlers_of(settings.plugins)
         self.handlers = Handlers(functions, self.scheduler, self.inference, self.tasks, self.metrics)
+        self.generation = Generation(self.registry, self.scheduler, self.inference, self.metrics)
         self.runs = Runs(settings.max_runs, clock)
         self.utility_queue = Queue(Share(threads=8), concurrency=8)
         """For work that is no one program's, such as parsing a body that names its model."""

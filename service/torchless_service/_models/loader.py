@@ -68,11 +68,11 @@ class Loader:
             memory.close()
             module.close()
             raise
+        self._attach_tasks(loaded, source)
         if settings.workers > 1:
-            if loaded.stateful:
+            if loaded.stateful and "generate" not in loaded.tasks:  # conversations have caches of their own
                 raise torchless.LoadError(f"the program has state; {NEEDS_ONE_WORKER}", "NotSupported")
             loaded.claim_state = _refuse_state
-        self._attach_tasks(loaded, source)
         self._metrics.load_seconds.observe(time.perf_counter() - start)
         return loaded
 
