@@ -1,4 +1,4 @@
-"""Choosing the next token from a row of logits. Nothing here sorts the whole vocabulary unless it must."""
+"""Choosing the next token from a row of logits. Sorting the vocabulary would take a millisecond, so nothing does."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -50,7 +50,7 @@ class Sampler:
         if not np.isfinite(scores[token]):
             raise torchless.Error(f"the model gave a logit of {scores[token]}", "InvalidProgram")
         if self._sampling.temperature >= _GREEDY_BELOW:
-            token = self._draw(self._weights(scores, scores[token]))
+            token = self._sample(_exponentials(scores, scores[token], self._sampling.temperature))
         self._remember(token)
         return token
 
@@ -71,21 +71,25 @@ class Sampler:
         if self._seen is not None and is_new:
             self._seen = np.append(self._seen, token)
 
-    def _weights(self, scores: Floats, highest: float) -> Floats:
-        """Each token's probability over that of the likeliest, or 0 if it is ruled out."""
+    def _sample(self, weights: Floats) -> int:
+        """A weight is a token's probability over that of the likeliest.
+
+        A token is within `top_p` if the likelier ones add up to less than that. One that is not is drawn again, from
+        among those likelier ones.
+        """
         sampling = self._sampling
-        weights = _exponentials(scores, highest, sampling.temperature)
-        cutoff = 0.0
-        kept = weights
         if 0 < sampling.top_k < len(weights):
-            kept = np.partition(weights, -sampling.top_k)[-sampling.top_k :]
-            cutoff = kept[0]
-        if sampling.top_p < 1:
-            cutoff = _least_in_nucleus(kept, sampling.top_p)
-        cutoff = max(cutoff, sampling.min_p)
-        if cutoff:
-            weights *= weights >= cutoff
-        return weights
+            weights *= weights >= _nth_highest(weights, sampling.top_k)
+        nucleus = sampling.top_p * weights.sum()
+        if sampling.min_p:
+            weights *= weights >= sampling.min_p
+        while True:
+            token = self._draw(weights)
+            if sampling.top_p == 1 or weights[token] >= 1:
+                return token
+            weights *= weights > weights[token]
+            if weights.sum() < nucleus:
+                return token
 
     def _draw(self, weights: Floats) -> int:
         """Draws a block of tokens and then one of its tokens, which takes far fewer random numbers than one race."""
@@ -104,18 +108,17 @@ class Sampler:
 
 def _exponentials(scores: Floats, highest: float, temperature: float = 1.0) -> Floats:
     exponents: Floats = scores - highest
-    np.maximum(exponents, _LOWEST_EXPONENT * temperature, out=exponents)
+    exponents.clip(_LOWEST_EXPONENT * temperature, 0, out=exponents)
     exponents *= 1 / temperature
     return np.exp(exponents, out=exponents)
 
 
-def _least_in_nucleus(weights: Floats, top_p: float) -> float:
-    """The least of the fewest weights that make up `top_p` of the total."""
-    total = weights.sum()
-    # The weights below this bound cannot add up to what the nucleus leaves out.
-    candidates = np.sort(weights[weights >= min(1, (1 - top_p) * total / len(weights))])[::-1]
-    last = np.searchsorted(candidates.cumsum(dtype=np.float64), top_p * total)
-    return float(candidates[min(last, len(candidates) - 1)])
+def _nth_highest(values: Floats, rank: int) -> float:
+    if rank <= _BLOCK <= len(values):
+        # At least `rank` values reach the bound, and few others do.
+        maxima = values[: len(values) // _BLOCK * _BLOCK].reshape(-1, _BLOCK).max(axis=0)
+        values = values[values >= np.partition(maxima, -rank)[-rank]]
+    return float(np.partition(values, -rank)[-rank])
 
 
 def log_probabilities(logits: Floats, token: int, alternatives: int) -> list[tuple[int, float]]:
@@ -125,6 +128,6 @@ def log_probabilities(logits: Floats, token: int, alternatives: int) -> list[tup
     tokens = [token]
     count = min(alternatives, len(logits))
     if count:
-        likeliest = np.flatnonzero(logits >= np.partition(logits, -count)[-count])
+        likeliest = np.flatnonzero(logits >= _nth_highest(logits, count))
         tokens += likeliest[np.argsort(-logits[likeliest], kind="stable")[:count]].tolist()
     return list(zip(tokens, np.maximum(logits[tokens] - log_total, _LOWEST_LOGPROB).tolist(), strict=True))
