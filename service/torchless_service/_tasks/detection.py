@@ -8,6 +8,7 @@ from torchless_service._host.logs import log
 from torchless_service._host.settings import Source
 from torchless_service._models.loaded import LoadedModule
 from torchless_service._tasks.config import ModelConfig
+from torchless_service._tasks.generation.task import TextGenerator, is_language_model
 from torchless_service._tasks.images.classifier import build_image_classifier
 from torchless_service._tasks.text.tasks import TextTaskBuilder
 
@@ -29,6 +30,8 @@ def attach_tasks(loaded: LoadedModule, source: Source) -> None:
 def _tasks_of(loaded: LoadedModule, assets: Assets, name: str | None) -> dict[str, object]:
     if name == "classify-image" or (name is None and _is_for_images(loaded, assets)):
         return {"classify-image": build_image_classifier(loaded, assets)}
+    if name == "generate" or (name is None and is_language_model(loaded, assets)):
+        return {"generate": TextGenerator(loaded, assets)}
     if name or any(asset in assets for asset in _TEXT_ASSETS):
         builder = TextTaskBuilder(loaded, assets)
         name = name or builder.likeliest_task()
