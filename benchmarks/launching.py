@@ -93,7 +93,11 @@ def free_port() -> int:
 
 @contextmanager
 def serving(
-    server: Callable[[Setup], list[object]], model: Path, batched: bool = False, arguments: Sequence[object] = ()
+    server: Callable[[Setup], list[object]],
+    model: Path,
+    batched: bool = False,
+    arguments: Sequence[object] = (),
+    probe: str = "/v2/health/ready",
 ) -> Iterator[tuple[str, int]]:
     """Gives the server's address and process id once it is ready."""
     with tempfile.TemporaryDirectory() as scratch, (log := Path(scratch, "log")).open("w") as output:
@@ -101,13 +105,13 @@ def serving(
         variables = os.environ | {"ONNX_MODEL": str(model / "model.onnx")}
         command, address = [*map(str, [*server(setup), *arguments])], f"http://{HOST}:{setup.port}"
         # MLServer says that it is ready before it has looked at its models.
-        ready = address + ("/v2/models/model/ready" if server is mlserver else "/v2/health/ready")
+        ready = address + ("/v2/models/model/ready" if server is mlserver else probe)
         with subprocess.Popen(command, cwd=scratch, env=variables, stdout=output, stderr=output) as process:
             try:
                 deadline = time.monotonic() + 180
                 while not traffic.answers(ready):
                     if process.poll() is not None or time.monotonic() > deadline:
-                        raise traffic.ServerError(f"{server.__name__} did not start:\n{log.read_text()[-2000:]}")
+                        raise traffic.ServerError(f"the server did not start:\n{log.read_text()[-2000:]}")
                     time.sleep(0.02)
                 yield address, process.pid
             finally:
