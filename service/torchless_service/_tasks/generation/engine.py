@@ -113,7 +113,9 @@ class Engine:
             results = self._account.run(lambda: self._decoder.step(list(feeds.values()), stop=stop), stop)
         except Exception as error:
             for conversation, feed in feeds.items():
-                if len(feeds) == 1:
+                if stop.is_set():  # every request has ended, and the caches are sound for their next turns
+                    conversation.has_left = True
+                elif len(feeds) == 1:
                     conversation.failure = error
                 else:  # a failed step changes no cache, so each can find out alone whether it was the cause
                     self._step({conversation: feed}, stop)

@@ -20,6 +20,11 @@ def _unsupported(what: str) -> InvalidArgumentError:
     return InvalidArgumentError(f"{what} is not supported", "NotSupported")
 
 
+def _whole_as_int(value: Any) -> Any:
+    """Some languages write every number with a point."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 class _Fields(BaseModel):
     """A null counts as a field that was left out."""
 
@@ -35,7 +40,7 @@ class _Fields(BaseModel):
     def _check_names(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        given = {name: value for name, value in given.items() if value is not None}
+        given = {name: _whole_as_int(value) for name, value in given.items() if value is not None}
         for name, value in given.items():
             if name in cls.unsupported:
                 if value not in cls.unsupported[name]:

@@ -7,6 +7,7 @@ import weakref
 from typing import TYPE_CHECKING
 
 import torchless
+from torchless_service._errors import BusyError
 from torchless_service._host.assets import AssetError, Assets
 from torchless_service._host.logs import log
 from torchless_service._models.loaded import LoadedModule
@@ -53,6 +54,8 @@ class TextGenerator:
         try:
             decoder = loaded.memory.run(loaded.module.decoder, None)
             self._vocabulary_size = loaded.memory.run(lambda: _warm_up(decoder), None)
+        except BusyError:
+            raise  # the load may work later, and must not succeed without the task
         except torchless.Error as error:
             raise AssetError(f"the program cannot decode: {error}") from error
         self._engines = weakref.WeakKeyDictionary({loaded: Engine(decoder, loaded.memory)})
