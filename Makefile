@@ -69,6 +69,7 @@ benchmark: .venv/ready .oracle/ready
 fixtures: .oracle/ready
 	.oracle/bin/python -m scripts.make_fixtures
 	.oracle/bin/python -m scripts.make_decoder_fixtures
+	.oracle/bin/python -m scripts.make_generation_fixtures
 	.oracle/bin/python -m scripts.make_onnx_fixtures
 	.oracle/bin/python -m scripts.make_device_fixtures
 	.oracle/bin/python -m scripts.make_task_fixtures

@@ -20,6 +20,7 @@ from torchless_service._http.errors import error_response
 from torchless_service._http.gate import Gate
 from torchless_service._http.routes import (
     console,
+    generation,
     health,
     methods,
     modules,
@@ -93,7 +94,7 @@ def create_app(
         redoc_url=None,
         responses={"4XX": {"model": schemas.Problem}, "5XX": {"model": schemas.Problem}},
     )
-    for routes in (modules, methods, tasks, verification, runs, health, oip, repository, console):
+    for routes in (modules, methods, tasks, generation, verification, runs, health, oip, repository, console):
         app.include_router(routes.router)
     for kind in (torchless.Error, HTTPException, RequestValidationError, ValidationError, Exception):
         app.add_exception_handler(kind, _answer_error)
