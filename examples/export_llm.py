@@ -2,7 +2,7 @@
 
     python examples/export_llm.py smollm2.pte [--quantize] [--context 1024]
 
-It needs `executorch` and `huggingface_hub`, takes over ten minutes, and puts `tokenizer.json` beside the program.
+It needs `executorch` and `huggingface_hub`, takes over ten minutes, and puts the tokenizer beside the program.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from safetensors.torch import load_file
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LONGEST_PREFILL = 128
+ASSETS = ("tokenizer.json", "tokenizer_config.json", "config.json", "generation_config.json")
 
 # From Hugging Face's names to ExecuTorch's, whose own converter needs torchtune.
 RENAMED = {
@@ -36,8 +37,8 @@ RENAMED = {
 }
 
 
-def checkpoint() -> dict[str, torch.Tensor]:
-    weights = load_file(hf_hub_download(MODEL, "model.safetensors"))
+def checkpoint(weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    weights = {name: weight for name, weight in weights.items() if name != "lm_head.weight"}
     for old, new in RENAMED.items():
         weights = {name.replace(old, new): weight for name, weight in weights.items()}
     return weights | {"output.weight": weights["tok_embeddings.weight"]}
@@ -51,15 +52,19 @@ def architecture(config: dict[str, Any]) -> dict[str, Any]:
         "n_heads": config["num_attention_heads"],
         "n_kv_heads": config["num_key_value_heads"],
         "norm_eps": config["rms_norm_eps"],
-        "rope_theta": config["rope_theta"],
+        "rope_theta": config.get("rope_parameters", config)["rope_theta"],
+        "head_dim": config.get("head_dim"),
         "vocab_size": config["vocab_size"],
         "use_hf_rope": True,
     }
 
 
-def export(output: Path, quantize: bool, context: int, scratch: Path) -> None:
-    config = json.loads(Path(hf_hub_download(MODEL, "config.json")).read_text())
-    torch.save(checkpoint(), scratch / "weights.pth")
+def recipe_for(
+    config: dict[str, Any], weights: dict[str, torch.Tensor], output: Path, context: int, scratch: Path
+) -> LlmConfig:
+    # The exporter runs the flatc that ships inside its wheel.
+    os.environ["PATH"] += os.pathsep + str(Path(executorch.__path__[0]) / "data/bin")
+    torch.save(checkpoint(weights), scratch / "weights.pth")
     (scratch / "params.json").write_text(json.dumps(architecture(config)))
 
     recipe = LlmConfig()
@@ -72,12 +77,19 @@ def export(output: Path, quantize: bool, context: int, scratch: Path) -> None:
     recipe.export.max_seq_length = min(LONGEST_PREFILL, context)
     recipe.export.max_context_length = context
     recipe.export.output_name = str(output)
+    return recipe
+
+
+def export(output: Path, quantize: bool, context: int, scratch: Path) -> None:
+    config = json.loads(Path(hf_hub_download(MODEL, "config.json")).read_text())
+    recipe = recipe_for(config, load_file(hf_hub_download(MODEL, "model.safetensors")), output, context, scratch)
     if quantize:
         recipe.quantization.qmode = "8da4w"
         recipe.quantization.group_size = 32
         recipe.quantization.embedding_quantize = "8,0"
     export_llama(recipe)
-    shutil.copyfile(hf_hub_download(MODEL, "tokenizer.json"), output.with_name("tokenizer.json"))
+    for name in ASSETS:
+        shutil.copyfile(hf_hub_download(MODEL, name), output.with_name(name))
 
 
 def main() -> None:
@@ -86,8 +98,6 @@ def main() -> None:
     parser.add_argument("--quantize", action="store_true", help="8da4w: 8-bit activations and 4-bit weights")
     parser.add_argument("--context", type=int, default=1024, help="how many tokens the KV cache holds")
     arguments = parser.parse_args()
-    # The exporter runs the flatc that ships inside its wheel.
-    os.environ["PATH"] += os.pathsep + str(Path(executorch.__path__[0]) / "data/bin")
     with tempfile.TemporaryDirectory() as scratch:
         export(arguments.output.resolve(), arguments.quantize, arguments.context, Path(scratch))
 

@@ -2,10 +2,11 @@
 
     python -m scripts.make_decoder_fixtures [NAME...]
 
-Each folder under `tests/fixtures/decoders` has `model.pt2` and `expected.npz`, with `tokens` and the `logits` at
+Each folder under `tests/fixtures/decoders` has a program and `expected.npz`, with `tokens` and the `logits` at
 `positions`. The weights are random and seeded, so `tiny_model` gives another script the very same model.
 """
 
+import functools
 import sys
 import tempfile
 import zipfile
@@ -46,7 +47,6 @@ ARCHITECTURES = {
     "phi": {"num_attention_heads": 2, "intermediate_size": 64},
     "phi3": {"num_attention_heads": 2, "intermediate_size": 64},
     "gpt_neox": {"num_attention_heads": 2, "intermediate_size": 64},
-    "opt": {"num_attention_heads": 2, "ffn_dim": 64, "word_embed_proj_dim": 32},
 }
 
 
@@ -107,19 +107,37 @@ def save_expected(model: PreTrainedModel, folder: Path) -> None:
     np.savez_compressed(folder / "expected.npz", tokens=tokens, positions=POSITIONS, logits=logits)
 
 
-FIXTURES = {
-    "llama": ("llama", with_static_cache),
-    "gpt2": ("gpt2", with_static_cache),
-    "uncached": ("llama", without_cache),
-}
+def with_executorch(model: PreTrainedModel, path: Path, one_token: bool = False) -> None:
+    """With `one_token`, it is the recipe at its plainest: fixed shapes, no custom operator and no delegate."""
+    from examples import export_llm  # ExecuTorch is slow to import, and few need it
+
+    with tempfile.TemporaryDirectory() as scratch:
+        recipe = export_llm.recipe_for(model.config.to_dict(), model.state_dict(), path, CONTEXT, Path(scratch))
+        if one_token:
+            recipe.model.use_sdpa_with_kv_cache = False
+            recipe.model.enable_dynamic_shape = False
+            recipe.backend.xnnpack.enabled = False
+        export_llm.export_llama(recipe)
 
 
 def main() -> None:
-    for name in sys.argv[1:] or FIXTURES:
-        architecture, export = FIXTURES[name]
-        model = tiny_model(architecture)
+    llama = functools.partial(tiny_model, "llama")
+    fixtures = {
+        "llama": (llama, with_static_cache),
+        "gpt2": (functools.partial(tiny_model, "gpt2"), with_static_cache),
+        "gemma3": (functools.partial(tiny_model, "gemma3_text"), with_static_cache),
+        "uncached": (llama, without_cache),
+        "executorch": (llama, None),
+        "executorch-one-token": (llama, None),
+    }
+    for name in sys.argv[1:] or fixtures:
+        make, export = fixtures[name]
+        model = make()
         save_expected(model, FOLDER / name)
-        save(export(model), FOLDER / name / "model.pt2")
+        if export:
+            save(export(model), FOLDER / name / "model.pt2")
+        else:
+            with_executorch(model, FOLDER / name / "model.pte", one_token=name.endswith("one-token"))
 
 
 if __name__ == "__main__":
