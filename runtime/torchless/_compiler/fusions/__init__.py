@@ -11,6 +11,7 @@ from torchless._compiler.fusions.caches import cached_attention
 from torchless._compiler.fusions.convolutions import fold_into_convolutions
 from torchless._compiler.fusions.gelu import gelu
 from torchless._compiler.fusions.norms import bare_norm, shifted_norm, weighted_norm
+from torchless._compiler.fusions.prefixes import attention_over_prefix, slice_of_fixed_length
 from torchless._compiler.fusions.projections import merge_projections
 from torchless._compiler.fusions.rotary import rotary_by_halves, rotary_by_parts
 from torchless._compiler.fusions.selections import hoist_selections
@@ -21,7 +22,9 @@ CACHES = "caches"
 SINGLE_TOKENS = "single tokens"
 PORTABLE = frozenset({"attention", "convolutions", "gelu", "norms", "rotary", "selections"})
 """The fusions that end in standard ONNX operators."""
-ON_CPU = PORTABLE | {CACHES, SINGLE_TOKENS, "projections"}
+ON_CPU = PORTABLE | {CACHES, SINGLE_TOKENS, "cache prefixes", "projections"}
+FOR_DECODING = ON_CPU - {SINGLE_TOKENS, "cache prefixes", "selections"} | {"slices"}
+"""For the graph of one token, from which `decoding` makes that of many conversations."""
 
 _RECOGNISERS: Sequence[tuple[str, Callable[[Tensor], Tensor | None]]] = [
     ("attention", attention),
@@ -32,6 +35,8 @@ _RECOGNISERS: Sequence[tuple[str, Callable[[Tensor], Tensor | None]]] = [
     ("rotary", rotary_by_halves),
     ("rotary", rotary_by_parts),
     (CACHES, cached_attention),
+    ("cache prefixes", attention_over_prefix),
+    ("slices", slice_of_fixed_length),
 ]
 _PASSES = {"convolutions": fold_into_convolutions, "selections": hoist_selections, "projections": merge_projections}
 """These need to know every reader of a value, so they run on the finished graph."""
@@ -51,7 +56,7 @@ class Fuser:
             fused = recognise(result) if name in self.allowed else None
             if fused is not None:
                 self.used.add(name)
-                return fused
+                return self(fused) if name == "attention" else fused  # it may turn out to read a cache
         return result
 
     def finish(self, builder: Builder) -> None:

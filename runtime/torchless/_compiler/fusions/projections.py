@@ -42,6 +42,8 @@ def _merge(builder: Builder, results: list[Tensor]) -> None:
     product = ir.node(first.op_type, inputs, attributes, domain=first.domain)
     split = ir.node("Split", [*product.outputs, size_vector(widths).value], {"axis": -1}, num_outputs=len(results))
     product.outputs[0].name = f"{first.outputs[0].name}_merged"
+    product.outputs[0].type = results[0].value.type
+    product.outputs[0].shape = ir.Shape([*list(results[0].value.shape or ())[:-1], sum(widths)])
     for result, piece in zip(results, split.outputs, strict=True):
         piece.name = f"{result.value.name}_split"
         piece.type = result.value.type

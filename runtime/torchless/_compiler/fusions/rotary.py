@@ -58,7 +58,8 @@ def _rotated(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor |
         return None
     width = x.shape[3]
     shapes = [(*[1] * (4 - table.ndim), *table.shape) for table in (cos, sin)]
-    head_axis = next((dim for dim in (2, 1) if all(shape[dim] == 1 for shape in shapes)), None)
+    order = (1, 2) if x.shape[2] == 1 else (2, 1)  # the angles of a single token are the same along both
+    head_axis = next((dim for dim in order if all(shape[dim] == 1 for shape in shapes)), None)
     if head_axis is None:
         return None
     heads = x.shape[head_axis]
