@@ -1,36 +1,12 @@
 """`Module.decoder` on real exports, against transformers' logits."""
 
-import functools
-
 import numpy as np
 import pytest
 
 import torchless
-from tests.programs import FIXTURES, load
+from tests.decoders import NAMES, Expected, module_of
+from tests.programs import load
 from torchless import Feed, InvalidArgumentError
-
-DECODERS = FIXTURES / "decoders"
-NAMES = ["llama", "gpt2", "uncached"]
-
-
-@functools.cache
-def module_of(name):
-    return torchless.load(next((DECODERS / name).glob("model.*")), threads=1)
-
-
-class Expected:
-    """Three texts that fill the context, and the logits at some of their positions."""
-
-    def __init__(self, name):
-        stored = np.load(DECODERS / name / "expected.npz")
-        self.texts = stored["tokens"].tolist()
-        self._positions = stored["positions"].tolist()
-        self._logits = stored["logits"]
-
-    def assert_ends_at(self, text, stop, logits):
-        rows = [self._positions.index(position) for position in range(stop - len(logits), stop)]
-        assert rows
-        np.testing.assert_allclose(logits, self._logits[text, rows], rtol=1e-4, atol=1e-4)
 
 
 @pytest.fixture(params=NAMES)

@@ -234,7 +234,7 @@ def test_a_method_with_no_layer_is_left_as_it_is():
 @pytest.mark.parametrize(
     ("path", "options", "message"),
     [
-        (program("mlp-pt2"), {"precision": "int4"}, "float32, int8 or bf16"),
+        (program("mlp-pt2"), {"precision": "int2"}, "float32, int8, int4 or bf16"),
         (program("mlp-pt2"), {"precision": "int8", "min_similarity": float("nan")}, "from 0 to 1"),
         (program("mlp-pt2"), {"precision": "int8", "samples": {"froward": []}}, "the methods are"),
         (program("mlp-pt2"), {"precision": "bf16"}, "cpu has no bf16; choose openvino"),

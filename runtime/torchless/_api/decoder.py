@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from torchless._core import forks
 from torchless._core.dtypes import Array
 from torchless._core.errors import InvalidArgumentError
 from torchless._engine.decoding.backend import Segment
@@ -62,11 +63,16 @@ class Feed:
 
 
 class Decoder:
-    """Made by `Module.decoder`. Thread-safe: steps take turns. It never touches the module's own state."""
+    """Made by `Module.decoder`. Thread-safe: steps take turns. It never touches the module's own state.
+
+    Like a clone, it keeps the program loaded for as long as it or one of its caches lives.
+    """
 
     def __init__(self, choice: Choice) -> None:
+        self._executable = choice.executable
         self._backend = choice.backend
         self._lock = threading.Lock()
+        forks.watch(self)
         self.context_length = choice.context_length
         """The most tokens that a cache holds, or None if the file sets no limit."""
         self.vocabulary_size = choice.vocabulary_size
@@ -103,6 +109,9 @@ class Decoder:
             for feed, segment in zip(feeds, segments, strict=True):
                 feed.cache._tokens += tuple(segment.tokens)
             return logits
+
+    def _after_fork(self) -> None:
+        self._lock = threading.Lock()
 
     def _segment(self, feed: Feed) -> Segment[Any]:
         cache = feed.cache

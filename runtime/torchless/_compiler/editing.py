@@ -116,7 +116,8 @@ def reduced_axes(node: ir.Node) -> Sequence[int] | None:
 class Patch:
     """New nodes that go in beside one node. Calling it adds one: `patch("Cast", x, to=dtype)`.
 
-    An array among the inputs becomes a Constant, and a list becomes an int64 vector.
+    An array among the inputs becomes a Constant, and a list becomes an int64 vector. An operator that is not ONNX's
+    own has its domain in front, as in `com.microsoft.Gelu`.
     """
 
     def __init__(self, node: ir.Node) -> None:
@@ -126,7 +127,8 @@ class Patch:
     def __call__(self, op_type: str, *inputs: Any, **attributes: Any) -> ir.Value:
         values = [self._value(item) for item in inputs]
         result = ir.Value(name=f"torchless/{secrets.token_hex(8)}")
-        self._nodes.append(ir.node(op_type, values, attributes, outputs=[result]))
+        domain, _, name = op_type.rpartition(".")
+        self._nodes.append(ir.node(name, values, attributes, domain=domain, outputs=[result]))
         return result
 
     def replace_input(self, index: int, value: ir.Value) -> None:

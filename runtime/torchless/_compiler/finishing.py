@@ -13,7 +13,7 @@ from torchless._compiler.checking.samples import Inputs, in_order
 from torchless._compiler.traits import traits_of
 from torchless._compiler.tuning.trials import Trial
 from torchless._core.errors import InvalidArgumentError, LoadError, NotFoundError, UnsupportedError
-from torchless._core.manifest import TIMED_OUT, CompiledMethod, Manifest
+from torchless._core.manifest import TIMED_OUT, CompiledMethod, Decoding, Manifest
 from torchless._engine.inputs import check_inputs
 from torchless._engine.jobs import Build
 from torchless._engine.runner import Runner
@@ -24,7 +24,12 @@ _MAX_SUPPLIED = 16
 _MAX_BUNDLED = 4
 
 
-def finish(job: Build, manifest: Manifest, fused: Callable[[str], Fused]) -> tuple[Manifest, dict[str, Runner]]:
+def finish(
+    job: Build,
+    manifest: Manifest,
+    fused: Callable[[str], Fused],
+    decoding: Callable[[Subject, Runner], Decoding | None],
+) -> tuple[Manifest, dict[str, Runner]]:
     """The final manifest, and the sessions of the check that are fit to serve. `fused` takes a method's name."""
     folder = job.folder
     target = job.target
@@ -41,9 +46,13 @@ def finish(job: Build, manifest: Manifest, fused: Callable[[str], Fused]) -> tup
         supplied = job.samples.get(name, ())
         advice = HOW_TO_SUPPLY.format(folder=f"{program.stem}.samples", method=name)
         method, runner = _checked(method, subject, fused(name), supplied, advice)
+        method = replace(method, decoding=decoding(subject, runner))
         trial = functools.cache(functools.partial(Trial, subject, runner, method.bundled, supplied))
         try:
-            methods[name] = tuning.tuned(method, folder, trial, manifest.request, target, advice)
+            if method.decoding and method.decoding.shared:
+                methods[name] = tuning.tuned_on_text(method, subject, supplied, manifest.request, advice)
+            else:
+                methods[name] = tuning.tuned(method, folder, trial, manifest.request, target, advice)
         except NoVerdictError as error:
             raise LoadError(f"{name} could not be measured on its samples: {error}", "OutOfResources") from error
         if target.names == (CPU,) and methods[name].graph == runner.graph:

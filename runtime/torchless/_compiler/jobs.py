@@ -7,6 +7,8 @@ from typing import Any, cast
 import msgspec
 
 from torchless._compiler.checking import Fused
+from torchless._compiler.checking.running import Subject
+from torchless._compiler.decoding import decoding_of
 from torchless._compiler.finishing import finish
 from torchless._compiler.front_ends.exported import ExportedProgram
 from torchless._compiler.front_ends.mobile import MobileFile
@@ -14,7 +16,7 @@ from torchless._compiler.front_ends.onnx_file import OnnxFile
 from torchless._compiler.front_ends.segments import compile_segment, infer_types
 from torchless._compiler.weights import WeightStore
 from torchless._core.errors import NotFoundError, refusal
-from torchless._core.manifest import Manifest, Request
+from torchless._core.manifest import Decoding, Manifest, Request
 from torchless._core.signature import Bundle
 from torchless._engine.compiled import CompiledProgram
 from torchless._engine.digests import SEAL, File, seal, seal_parts
@@ -93,7 +95,12 @@ def _build(job: Build) -> dict[str, Runner]:
         graph = manifest.methods[name].graph
         return front_end.fused(name, graph, folder, weights) if isinstance(front_end, ExportedProgram) else Fused(graph)
 
-    finished, runners = finish(job, manifest, fused)
+    def decoding(subject: Subject, runner: Runner) -> Decoding | None:
+        if not isinstance(front_end, ExportedProgram):
+            return None
+        return decoding_of(job.request, subject, runner, front_end.for_one_token, weights)
+
+    finished, runners = finish(job, manifest, fused, decoding)
     finished.write(folder)
     seal(folder / SEAL, [copied.get(path.name) or File.of(path) for path in folder.iterdir()])
     if job.try_out:

@@ -1,21 +1,23 @@
 """Fits a compiled method to the provider and precision that were asked for, and measures what that changes."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import onnx.parser
 from msgspec.structs import replace
 
 from torchless._compiler import repairs
-from torchless._compiler.tuning import int8
+from torchless._compiler.checking.running import Subject
+from torchless._compiler.tuning import int8, language
 from torchless._compiler.tuning.adapting import adapted
-from torchless._compiler.tuning.precision import in_bf16, to_int8
+from torchless._compiler.tuning.precision import in_bf16, to_int4, to_int8, unchanged
 from torchless._compiler.tuning.trials import Trial
 from torchless._core.errors import Error, UnsupportedError
 from torchless._core.machine import CPU
 from torchless._core.manifest import CompiledMethod, Deviation, Graph, Manifest, Request
 from torchless._engine.runner import Runner
+from torchless._engine.samples import Sample
 from torchless._engine.session import Session
 from torchless._engine.target import Target
 
@@ -38,17 +40,31 @@ def tuned(
 
     deviation = None
     if request.precision == "int8":
-        deviation = Deviation("int8", 1.0, 0.0, None, "none", 0, 0, (), 1.0, 1.0)
+        deviation = unchanged("int8")
         layers = int8.layers_of(folder / str(graph.file))
         if layers:
             trial().require_measurable(request.precision, advice)
             graph, deviation = to_int8(graph, folder, layers, trial(), target, request.min_similarity or 0.0)
+    elif request.precision == "int4":
+        graph, deviation = to_int4(graph, folder, trial, target, advice)
     elif request.precision == "bf16" and not graph.declined:
         trial().require_measurable(request.precision, advice)
         deviation = in_bf16(graph, folder, trial(), target)
     if deviation:
         _require_similar(method.signature.name, deviation, request.min_similarity or 0.0, advice)
     return replace(method, graph=graph, deviation=deviation)
+
+
+def tuned_on_text(
+    method: CompiledMethod, subject: Subject, supplied: Sequence[Sample], request: Request, advice: str
+) -> CompiledMethod:
+    """Like `tuned`, for a language model whose conversations share a pass."""
+    if request.precision == "float32":
+        return method
+    method = language.quantized(method, subject, supplied, request.precision, request.min_similarity or 0.0)
+    if method.deviation:
+        _require_similar(method.signature.name, method.deviation, request.min_similarity or 0.0, advice)
+    return method
 
 
 def for_providers(graph: Graph, folder: Path, target: Target) -> Graph:

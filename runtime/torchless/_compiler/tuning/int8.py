@@ -46,7 +46,7 @@ def layers_of(path: Path) -> list[Layer]:
     layers = []
     seen = {}
     for position, node in enumerate(graph):
-        weight = _weight(node)
+        weight = weight_of(node)
         if weight is None or weight.size <= SMALL or len(weight) > _DEEPEST:
             continue
         key = node.inputs[1], node.attributes.get_int("transB", 0)
@@ -89,7 +89,7 @@ def rewritten(path: Path, layers: Sequence[Layer], weights: WeightStore, switcha
     return bytes(ir.to_proto(model).SerializeToString())
 
 
-def _weight(node: ir.Node) -> Array | None:
+def weight_of(node: ir.Node) -> Array | None:
     settings = {name: attribute.value for name, attribute in node.attributes.items()}
     is_plain = settings.get("alpha", 1) == settings.get("beta", 1) == 1 and not settings.get("transA")
     if node.domain or node.op_type not in ("MatMul", "Gemm") or not is_plain:

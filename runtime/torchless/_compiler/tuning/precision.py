@@ -1,13 +1,13 @@
-"""int8 and bf16, each measured against float32."""
+"""int8, int4 and bf16, each measured against float32."""
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from torchless._compiler.tuning import int8
+from torchless._compiler.tuning import blocks, int8
 from torchless._compiler.tuning.gaps import Gap
 from torchless._compiler.tuning.sensitivity import sensitive_layers
 from torchless._compiler.tuning.trials import Trial
@@ -51,6 +51,23 @@ def to_int8(
     graph = replace(graph, file=draft.replace(path.with_suffix(".int8.onnx")).name)
     float_layers = tuple({"index": index, "shape": layers[index].levels.shape} for index in kept)
     return graph, replace(_deviation("int8", gap, trial), num_layers=len(layers), float_layers=float_layers)
+
+
+def to_int4(
+    graph: Graph, folder: Path, trial: Callable[[], Trial], target: Target, advice: str
+) -> tuple[Graph, Deviation]:
+    """Writes the graph with 4-bit weights to a new file. Returns it, and how far its answers are from float32's."""
+    rounded, layers = blocks.rewritten(graph, folder, lambda _: blocks.Format(4, 32))
+    if not any(layer.bits for layer in layers):
+        return graph, unchanged("int4")
+    trial().require_measurable("int4", advice)
+    deviation = _deviation("int4", trial().gap(Runner(rounded, folder, target)), trial())
+    return rounded, replace(deviation, num_layers=len(layers), float_layers=blocks.float_layers(layers))
+
+
+def unchanged(precision: str) -> Deviation:
+    """For a method that has no layer to round."""
+    return Deviation(precision, 1.0, 0.0, None, "none", 0, 0, (), 1.0, 1.0)
 
 
 def in_bf16(graph: Graph, folder: Path, trial: Trial, target: Target) -> Deviation | None:

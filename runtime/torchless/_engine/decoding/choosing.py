@@ -1,19 +1,27 @@
 """Picks the fastest way to decode that a program allows."""
 
+import weakref
 from dataclasses import dataclass
 from typing import Any
 
 from torchless._core.errors import NotFoundError
-from torchless._core.manifest import Manifest
+from torchless._core.manifest import Decoding, SharedPass
+from torchless._engine.compiled import CompiledProgram
 from torchless._engine.decoding.backend import Backend
 from torchless._engine.decoding.convention import METHOD, Convention
+from torchless._engine.decoding.together import Together, session_of
 from torchless._engine.decoding.turns import Turns, Uncached
 from torchless._engine.executable import Executable
 from torchless._engine.jobs import JobRunner
+from torchless._engine.session import Session
+
+_sessions: weakref.WeakKeyDictionary[CompiledProgram, Session] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
 class Choice:
+    executable: Executable
+    """Holding it keeps its files in the cache."""
     backend: Backend[Any]
     context_length: int | None
     vocabulary_size: int | None
@@ -30,17 +38,27 @@ def choose(executable: Executable, jobs: JobRunner) -> Choice:
     convention = Convention.of(manifest.methods[METHOD].signature, has_cache)
     if not has_cache:
         uncached = Uncached(executable.instantiate(jobs), convention)
-        return Choice(uncached, convention.max_tokens, convention.vocabulary_size, False, "the model has no cache")
+        return Choice(
+            executable, uncached, convention.max_tokens, convention.vocabulary_size, False, "the model has no cache"
+        )
     if convention.fixed_tokens not in (None, 1):
         raise NotFoundError(f"{METHOD} cannot decode, since it takes exactly {convention.fixed_tokens} tokens a call")
-    turns = Turns(executable, jobs, convention, can_rewind=False)
-    return Choice(turns, _capacity(manifest), convention.vocabulary_size, True, "it has one cache")
+    decoding = manifest.methods[METHOD].decoding or Decoding(None, takes_turns="its state is not a KV cache")
+    backend: Backend[Any]
+    if decoding.shared and decoding.context_length and isinstance(executable, CompiledProgram):
+        backend = Together(decoding.shared, decoding.context_length, _session(executable, decoding.shared))
+    else:
+        backend = Turns(executable, jobs, convention, decoding.can_rewind)
+    return Choice(executable, backend, decoding.context_length, convention.vocabulary_size, True, decoding.takes_turns)
 
 
-def _capacity(manifest: Manifest) -> int | None:
-    sizes = [
-        manifest.state[update.state].shape[1 if update.in_place else update.dim]
-        for update in manifest.methods[METHOD].graph.updates
-        if update.in_place or update.indices
-    ]
-    return max(sizes, default=None)
+def _session(program: CompiledProgram, shared: SharedPass) -> Session:
+    """One for all decoders of the program. The method's own has the same weights, so it sleeps until it is run."""
+    session = _sessions.get(program) or _sessions.setdefault(
+        program, session_of(shared, program.folder, program.target)
+    )
+    program.sessions.add(session)
+    own = program.runners[METHOD].session
+    if own:
+        program.sessions.set_aside(own)
+    return session

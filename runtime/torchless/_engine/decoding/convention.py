@@ -92,8 +92,8 @@ def _role(spec: Spec, has_cache: bool) -> Role:
         return Role.MASK
     if is_integer and is_one_row and spec.name != "token_type_ids":
         return Role.POSITIONS if spec.name == "position_ids" else Role.TOKENS
-    if is_integer and has_cache and rank < 2:
-        return Role.START if spec.shape in ((), (1,)) else Role.POSITIONS
+    if is_integer and has_cache and spec.shape in ((), (1,), (-1,)):
+        return Role.POSITIONS if spec.shape == (-1,) else Role.START
     raise _refusal(f"its input {spec.name} ({spec}) is not token ids, their positions or their mask")
 
 
