@@ -19,6 +19,9 @@ from torchless._formats.detect import onnx_companions
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
+_DEFAULT_SIMILARITY = 0.99
+_DEFAULT_SIMILARITY_OF_INT4 = 0.9  # its levels are 16 times as coarse, and hardly any model reaches 0.99
+
 
 def load(
     path: StrPath,
@@ -29,7 +32,7 @@ def load(
     providers: Sequence[Provider] | None = None,
     threads: int | None = None,
     precision: str = "float32",
-    min_similarity: float = 0.99,
+    min_similarity: float = _DEFAULT_SIMILARITY,
     samples: Mapping[str, Sequence[Bundle]] | None = None,
     max_bytes: int | None = None,
     compiler: Compiler | None = None,
@@ -42,8 +45,9 @@ def load(
         methods: Load only these.
         providers: onnxruntime's execution providers in order of preference, each a name or `(name, options)`.
         threads: For one call; by default, as many as this process has CPUs.
-        precision: `float32`, which is the file's own; `int8`; or `bf16`, on a provider that has it.
-        min_similarity: The least cosine similarity to float32 that `int8` and `bf16` must reach.
+        precision: `float32`, which is the file's own; `int8`; `int4`; or `bf16`, on a provider that has it.
+        min_similarity: The least cosine similarity to float32 that another precision must reach. Left at 0.99, it is
+            0.9 for `int4`.
         samples: Each method's inputs, on which that is measured and its optimised graph is checked. By default those
             in the folder `STEM.samples` beside the file, then those bundled in it, then made-up ones.
         max_bytes: The most memory that the files may inflate to, and that their state and tensors may declare.
@@ -58,10 +62,10 @@ def load(
     _check_precision(precision, min_similarity)
     target = Target.of(providers, threads, bf16=precision == "bf16")
     paths = _paths(path, data)
-    if precision == "int8" and target.names != (CPU,):
-        raise UnsupportedError(f"int8 runs on the provider cpu only, and not on {target.names[0]}")
+    if precision in ("int8", "int4") and target.names != (CPU,):
+        raise UnsupportedError(f"{precision} runs on the provider cpu only, and not on {target.names[0]}")
     data_names = tuple(item.name for item in paths[1:])
-    threshold = None if precision == "float32" else min_similarity
+    threshold = _threshold(precision, min_similarity)
     request = Request(data_names, model_name, _names(methods), target.names, precision, threshold)
     try:
         supplied = samples_for(paths[0], samples, strict=must_be_usable(request))
@@ -120,10 +124,17 @@ def _require_file(path: Path) -> None:
 
 
 def _check_precision(precision: str, min_similarity: float) -> None:
-    if precision not in ("float32", "int8", "bf16"):
-        raise InvalidArgumentError(f"the precision must be float32, int8 or bf16, not {precision!r}")
+    if precision not in ("float32", "int8", "int4", "bf16"):
+        raise InvalidArgumentError(f"the precision must be float32, int8, int4 or bf16, not {precision!r}")
     if not 0 <= min_similarity <= 1:
         raise InvalidArgumentError(f"min_similarity must be from 0 to 1, not {min_similarity}")
+
+
+def _threshold(precision: str, min_similarity: float) -> float | None:
+    if precision == "float32":
+        return None
+    is_default = min_similarity == _DEFAULT_SIMILARITY
+    return _DEFAULT_SIMILARITY_OF_INT4 if precision == "int4" and is_default else min_similarity
 
 
 def _names(methods: Sequence[str] | None) -> tuple[str, ...] | None:

@@ -61,6 +61,11 @@ class MethodMeta(dict[str, Any]):
             meta["warnings"] = [*meta.get("warnings", ()), *status.warnings]
         if method.deviation:
             meta["precision"] = msgspec.json.decode(msgspec.json.encode(method.deviation))  # with lists for tuples
+        if method.decoding:
+            decoding = method.decoding
+            meta["decoding"] = {"context_length": decoding.context_length, "takes_turns": decoding.takes_turns}
+            if decoding.perplexity:
+                meta["decoding"]["perplexity"] = dict(decoding.perplexity)
         return meta
 
     def name(self) -> str:

@@ -132,7 +132,7 @@ class Deviation(msgspec.Struct, frozen=True):
     share_equal: float | None
     """Of the values of the worst of the other outputs, if it has any."""
     inputs: str
-    """`supplied`, `bundled`, `made up`, or `none` if nothing was changed."""
+    """`supplied`, `bundled`, `made up`, `generated` by a language model itself, or `none` if nothing was changed."""
     num_samples: int
     num_layers: int | None = None
     """For int8, the products with a constant matrix."""
@@ -157,6 +157,26 @@ class Deviation(msgspec.Struct, frozen=True):
         return "cosine similarity", self.cosine_similarity
 
 
+class SharedPass(msgspec.Struct, frozen=True):
+    """A language model's graph for the tokens of many conversations."""
+
+    graph: Graph
+    caches: tuple[tuple[int, int], ...]
+    """The number of heads and their width, for each cache of keys or of values."""
+
+
+class Decoding(msgspec.Struct, frozen=True):
+    """How a language model with a cache decodes: in a `shared` pass, or else in turns, for the reason given."""
+
+    context_length: int | None
+    shared: SharedPass | None = None
+    takes_turns: str | None = None
+    can_rewind: bool = False
+    """Feeding the method a position again replaces what its state has for that position."""
+    perplexity: dict[str, float] | None = None
+    """In a reduced precision and in float32, on the text that it was measured on."""
+
+
 class CompiledMethod(msgspec.Struct, frozen=True):
     signature: Signature
     graph: Graph
@@ -165,6 +185,7 @@ class CompiledMethod(msgspec.Struct, frozen=True):
     bundled: tuple[StoredBundle, ...] = ()
     traits: Traits = Traits()
     deviation: Deviation | None = None
+    decoding: Decoding | None = None
 
 
 class Request(msgspec.Struct, frozen=True):

@@ -15,7 +15,7 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 THREADS = click.IntRange(1, 1024)
-PRECISIONS = click.Choice(("float32", "int8", "bf16"))
+PRECISIONS = click.Choice(("float32", "int8", "int4", "bf16"))
 DEFAULT_SIMILARITY = 0.99
 WANTS_JSON = "torchless.json"
 """The key in click's `Context.meta`, by which errors know to be JSON too."""
@@ -49,7 +49,7 @@ min_similarity_option = option(
     "--min-similarity",
     default=DEFAULT_SIMILARITY,
     type=click.FloatRange(0, 1),
-    help="The least cosine similarity to float32 that int8 and bf16 must reach.",
+    help="The least cosine similarity to float32 that another precision must reach. Left as it is, 0.9 for int4.",
 )
 
 

@@ -78,7 +78,7 @@ def notes_on(meta: Mapping[str, Any]) -> list[str]:
     if report is None:
         return notes
     if report["num_layers"] == 0:
-        return [*notes, "no layer suits int8, so it runs in float32"]
+        return [*notes, f"no layer suits {report['name']}, so it runs in float32"]
     words = {"cosine_similarity": "cosine similarity", "largest_error": "largest error", "share_equal": "share equal"}
     figures = ", ".join(f"{word} {report[key]:.5g}" for key, word in words.items() if report[key] is not None)
     kept = f"; {len(report['float_layers'])} of {report['num_layers']} layers in float" if report["num_layers"] else ""

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from torchless._compiler.checking import Fused
-from torchless._compiler.fusions import ON_CPU, PORTABLE, SINGLE_TOKENS
+from torchless._compiler.fusions import FOR_DECODING, ON_CPU, PORTABLE, SINGLE_TOKENS
 from torchless._compiler.fusions.single_tokens import specialise
 from torchless._compiler.lowering.graphs import Traced, trace
 from torchless._compiler.lowering.steps import cut
@@ -20,7 +20,7 @@ from torchless._engine.target import CPU
 from torchless._formats.read import read_program
 from torchless._formats.source import Source
 from torchless._graph.functionalize import functionalize
-from torchless._graph.ir import Region, Value, values_in
+from torchless._graph.ir import Region, TensorType, Value, values_in
 
 
 class ExportedProgram:
@@ -70,6 +70,16 @@ class ExportedProgram:
             return self._save(name, self._trace(name, kept), folder, weights, SINGLE_TOKENS in kept)[0]
 
         return Fused(graph, self._fusions[name], without)
+
+    def for_one_token(self, name: str) -> Traced:
+        """A language model's method, with every size of its inputs fixed at 1."""
+        body, written = self._bodies[name]
+        types = {
+            value: TensorType(value.type.dtype, (1,) * len(value.type.shape))
+            for value in body.inputs
+            if isinstance(value.type, TensorType)
+        }
+        return trace(body, written, self._state, types, fusions=FOR_DECODING)
 
     def cut(self, method: str, prefix: Path, weights: WeightStore, turned_off: tuple[str, ...]) -> StepPlan:
         """Cuts the method into one graph for each instruction, so that it can be run step by step."""
