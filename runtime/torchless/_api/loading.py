@@ -19,7 +19,12 @@ from torchless._formats.detect import onnx_companions
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
-_DEFAULT_SIMILARITY = 0.99
+
+class _Default(float):
+    """A default that can be told from the same number given by the caller."""
+
+
+_DEFAULT_SIMILARITY = _Default(0.99)
 _DEFAULT_SIMILARITY_OF_INT4 = 0.9  # its levels are 16 times as coarse, and hardly any model reaches 0.99
 
 
@@ -32,7 +37,7 @@ def load(
     providers: Sequence[Provider] | None = None,
     threads: int | None = None,
     precision: str = "float32",
-    min_similarity: float = _DEFAULT_SIMILARITY,
+    min_similarity: float | None = _DEFAULT_SIMILARITY,
     samples: Mapping[str, Sequence[Bundle]] | None = None,
     max_bytes: int | None = None,
     compiler: Compiler | None = None,
@@ -46,8 +51,8 @@ def load(
         providers: onnxruntime's execution providers in order of preference, each a name or `(name, options)`.
         threads: For one call; by default, as many as this process has CPUs.
         precision: `float32`, which is the file's own; `int8`; `int4`; or `bf16`, on a provider that has it.
-        min_similarity: The least cosine similarity to float32 that another precision must reach. Left at 0.99, it is
-            0.9 for `int4`.
+        min_similarity: The least cosine similarity to float32 that another precision must reach. If it is left out
+            or None, that is 0.99, and 0.9 for `int4`.
         samples: Each method's inputs, on which that is measured and its optimised graph is checked. By default those
             in the folder `STEM.samples` beside the file, then those bundled in it, then made-up ones.
         max_bytes: The most memory that the files may inflate to, and that their state and tensors may declare.
@@ -59,13 +64,12 @@ def load(
             under `min_similarity`.
         TooLargeError: It is past `max_bytes`.
     """
-    _check_precision(precision, min_similarity)
+    threshold = _threshold(precision, min_similarity)
     target = Target.of(providers, threads, bf16=precision == "bf16")
     paths = _paths(path, data)
     if precision in ("int8", "int4") and target.names != (CPU,):
         raise UnsupportedError(f"{precision} runs on the provider cpu only, and not on {target.names[0]}")
     data_names = tuple(item.name for item in paths[1:])
-    threshold = _threshold(precision, min_similarity)
     request = Request(data_names, model_name, _names(methods), target.names, precision, threshold)
     try:
         supplied = samples_for(paths[0], samples, strict=must_be_usable(request))
@@ -123,18 +127,15 @@ def _require_file(path: Path) -> None:
         raise NotFoundError(f"no permission to read {path}", "AccessFailed")
 
 
-def _check_precision(precision: str, min_similarity: float) -> None:
+def _threshold(precision: str, min_similarity: float | None) -> float | None:
+    """The similarity that the precision must reach. There is none for float32."""
     if precision not in ("float32", "int8", "int4", "bf16"):
         raise InvalidArgumentError(f"the precision must be float32, int8, int4 or bf16, not {precision!r}")
+    if min_similarity is None or min_similarity is _DEFAULT_SIMILARITY:
+        min_similarity = _DEFAULT_SIMILARITY_OF_INT4 if precision == "int4" else float(_DEFAULT_SIMILARITY)
     if not 0 <= min_similarity <= 1:
         raise InvalidArgumentError(f"min_similarity must be from 0 to 1, not {min_similarity}")
-
-
-def _threshold(precision: str, min_similarity: float) -> float | None:
-    if precision == "float32":
-        return None
-    is_default = min_similarity == _DEFAULT_SIMILARITY
-    return _DEFAULT_SIMILARITY_OF_INT4 if precision == "int4" and is_default else min_similarity
+    return None if precision == "float32" else min_similarity
 
 
 def _names(methods: Sequence[str] | None) -> tuple[str, ...] | None:

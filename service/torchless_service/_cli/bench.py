@@ -14,7 +14,6 @@ import click
 import torchless
 from torchless_service._cli.inputs import TAKES_NEGATIVE_NUMBERS, advising_on_inputs, read_request
 from torchless_service._cli.options import (
-    DEFAULT_SIMILARITY,
     PRECISIONS,
     THREADS,
     load,
@@ -60,7 +59,7 @@ def bench(
     providers: Sequence[str],
     provider_options: Sequence[str],
     precisions: Sequence[str],
-    min_similarity: float,
+    min_similarity: float | None,
     threads: Sequence[int],
     seconds: float,
 ) -> None:
@@ -132,7 +131,7 @@ def _best(times: dict[_Setting, float]) -> _Setting | None:
 
 
 def _report(
-    results: dict[_Setting, dict[str, Any]], provider_flags: Sequence[str], min_similarity: float, as_json: bool
+    results: dict[_Setting, dict[str, Any]], provider_flags: Sequence[str], min_similarity: float | None, as_json: bool
 ) -> None:
     """Prints the results and the flags that select the best. Exits with status 1 if no setting could be timed."""
 
@@ -140,7 +139,7 @@ def _report(
         words = [str(setting)]
         if setting.provider != "cpu":
             words += provider_flags
-        if setting.precision != "float32" and min_similarity != DEFAULT_SIMILARITY:
+        if setting.precision != "float32" and min_similarity is not None:
             words.append(f"--min-similarity {min_similarity}")
         return " ".join(words)
 

@@ -16,7 +16,6 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 THREADS = click.IntRange(1, 1024)
 PRECISIONS = click.Choice(("float32", "int8", "int4", "bf16"))
-DEFAULT_SIMILARITY = 0.99
 WANTS_JSON = "torchless.json"
 """The key in click's `Context.meta`, by which errors know to be JSON too."""
 
@@ -45,11 +44,20 @@ model_repository_option = option(
 provider_options_option = option(
     "--provider-option", "provider_options", multiple=True, metavar="KEY=VALUE", help="For the provider."
 )
+
+
+def _none_unless_given(context: click.Context, parameter: click.Parameter, value: float) -> float | None:
+    """Leaves the default to the library, where it depends on the precision."""
+    is_default = context.get_parameter_source(str(parameter.name)) is click.ParameterSource.DEFAULT
+    return None if is_default else value
+
+
 min_similarity_option = option(
     "--min-similarity",
-    default=DEFAULT_SIMILARITY,
+    default=0.99,
+    callback=_none_unless_given,
     type=click.FloatRange(0, 1),
-    help="The least cosine similarity to float32 that another precision must reach. Left as it is, 0.9 for int4.",
+    help="The least cosine similarity to float32 that another precision must reach. For int4 the default is 0.9.",
 )
 
 

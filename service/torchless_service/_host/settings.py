@@ -81,7 +81,7 @@ class Settings:
     providers: Sequence[tuple[str, Mapping[str, str]]] = ()
     threads: int | None = None
     precision: str = "float32"
-    min_similarity: float = 0.99
+    min_similarity: float | None = None
     max_batch: int = 1
 
     max_body_mb: float = 64
