@@ -4,13 +4,21 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchless._core.errors import Error, InvalidArgumentError, OutOfMemoryError, UnsupportedError, internal_error
+from torchless._core.errors import (
+    Error,
+    InvalidArgumentError,
+    OutOfMemoryError,
+    UnavailableError,
+    UnsupportedError,
+    internal_error,
+)
 from torchless._core.machine import CPU
 from torchless._engine import arena
 
 _OUT_OF_MEMORY = re.compile(
     r"failed to allocate|bad_alloc|out of memory|Available memory of|_ALLOC_FAILED", re.IGNORECASE
 )
+_NO_DESCRIPTOR_OR_THREAD = re.compile(r"(system error number|SystemError :) 2[34]\b|pthread_create failed")
 _STOPPED = "Exiting due to terminate flag"
 _IN_A_KERNEL = "Non-zero status code returned while running"
 _DEVICE_FAILED = re.compile(r"\b(CUDA|CUBLAS|CUDNN|CUFFT) (failure|error)|TensorRT EP")
@@ -25,6 +33,8 @@ def load_failure(error: Exception, model: Path, providers: Sequence[str]) -> Err
     reason = _reason(error, model)
     if _is_out_of_memory(error):
         return arena.refusal_in(error) or OutOfMemoryError(f"there is not enough memory to load the program: {reason}")
+    if _NO_DESCRIPTOR_OR_THREAD.search(str(error)):
+        return UnavailableError(f"the process cannot open another file or start another thread: {reason}")
     if list(providers) == [CPU] and _is_ours(model):
         return internal_error("loading the compiled graph", error, reason)
     return UnsupportedError(f"onnxruntime cannot load the graph: {reason}")

@@ -1,9 +1,12 @@
 """A call of the native API, from its body to its answer."""
 
+from numpy.lib.format import MAGIC_PREFIX
+
 from torchless import MethodMeta, Value
-from torchless_service._wire.requests import DecodedRequest, decode_request
+from torchless_service._wire.requests import DecodedRequest, decode_request, is_safetensors
 from torchless_service._wire.responses import JSON, Body, encode_json, encode_outputs, encoded_bytes, negotiate
 from torchless_service._wire.small_calls import decode_small_call
+from torchless_service._wire.tensors import parsing_bytes
 
 _ACCEPTS_JSON = ("", "*/*", JSON)
 
@@ -18,6 +21,10 @@ class NativePayload:
         self._accept = accept
         self._request: DecodedRequest | None = None
         self._media_type = JSON
+
+    def decoding_bytes(self) -> int:
+        is_binary = self._body.startswith(MAGIC_PREFIX) or is_safetensors(self._body, self._content_type.lower())
+        return len(self._body) if is_binary else parsing_bytes(self._body, self._header_length)
 
     def decode(self, meta: MethodMeta) -> list[Value]:
         wants_json = self._accept in _ACCEPTS_JSON

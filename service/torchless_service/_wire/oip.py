@@ -11,7 +11,7 @@ from torchless_service._wire.dtypes import NAMES, OIP_DTYPES, OIP_NAMES
 from torchless_service._wire.requests import input_error, inputs_by_name, require_callable, split_body
 from torchless_service._wire.responses import Body, dump_json, encoded_bytes, framed
 from torchless_service._wire.small_calls import decode_small_call
-from torchless_service._wire.tensors import Array, BinaryData, excerpt
+from torchless_service._wire.tensors import Array, BinaryData, excerpt, parsing_bytes
 from torchless_service._wire.values import Json
 
 _ANY_TENSOR = {"tag": "Tensor", "dtype": None}
@@ -40,6 +40,9 @@ class OipPayload:
         self._binary_by_default = False
         self._requested: dict[str, bool] = {}
         """Whether each requested output goes as bytes. If it is empty, every output is sent."""
+
+    def decoding_bytes(self) -> int:
+        return parsing_bytes(self._body, self._header_length)
 
     def decode(self, meta: MethodMeta) -> list[Value]:
         if self._header_length is None:

@@ -19,6 +19,9 @@ NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 MAX_RANK = 32
 HEADER_LENGTH = "Inference-Header-Content-Length"
 
+_BYTES_PER_PARSED_NUMBER = 34
+_SAMPLE_STRIDE = 251  # a prime, so that it does not follow the numbers' width
+
 
 def _range_of(dtype: Dtype) -> tuple[float, float]:
     if dtype.kind == "b":
@@ -58,6 +61,12 @@ class BinaryData:
     def require_end(self) -> None:
         if self.rest:
             raise InvalidArgumentError(f"{len(self.rest)} bytes after the JSON belong to no tensor")
+
+
+def parsing_bytes(body: bytes, header_length: str | None) -> int:
+    """About the most that parsing a body's JSON takes. A sample of its commas tells how many numbers it has."""
+    length = int(header_length[:20]) if header_length and header_length.isdecimal() else len(body)
+    return body[:length:_SAMPLE_STRIDE].count(b",") * _SAMPLE_STRIDE * _BYTES_PER_PARSED_NUMBER
 
 
 def excerpt(value: object) -> str:

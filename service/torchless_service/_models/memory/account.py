@@ -116,7 +116,11 @@ class Account:
         """Room for outputs that exist, and for their encoding, which does not yet."""
         nbytes = output_bytes + encoded_bytes
         self._require_possible(nbytes, "the answer")
-        return self._reserve(Reservation(nbytes, Use.ANSWER), stop, taken=output_bytes)
+        return self._reserve(Reservation(nbytes, Use.CODING), stop, taken=output_bytes)
+
+    def reserve_decoding(self, nbytes: int, stop: torchless.Stop | None) -> Reservation:
+        self._require_possible(nbytes, "parsing the body, which binary tensors would not need,")
+        return self._reserve(Reservation(nbytes, Use.CODING), stop)
 
     def clone(self) -> tuple[torchless.Module, "Account"]:
         """Clones are cheap to ask for and never sleep, so they must leave room for their own calls and for others'."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torchless
 from torchless_service._errors import BusyError
+from torchless_service._host.budget_size import budget_bytes
 from torchless_service._host.logs import log
 from torchless_service._host.settings import MB, Settings
 from torchless_service._models.memory.ledger import Ledger, Reservation, Use, Weights
@@ -18,7 +19,6 @@ PATIENCE_S = 10.0
 """How long a request waits for running calls to leave it room."""
 POLL_S = 0.05
 
-_DEFAULT_SHARE = 0.8  # the rest is for the compiler's processes, and for what the estimates miss
 _TEND_INTERVAL_S = 0.5
 
 
@@ -31,11 +31,8 @@ class Budget:
 
     def __init__(self, settings: Settings) -> None:
         """It is made on the event loop."""
-        chosen = settings.memory_budget_mb
-        available = torchless.available_memory()
-        in_all = _DEFAULT_SHARE * available if chosen is None else chosen * MB
-        self._unbudgeted_bytes = max(int(available - in_all), 0)
-        self.nbytes = int(in_all / settings.workers)
+        self.nbytes = budget_bytes(settings)
+        self._unbudgeted_bytes = max(torchless.available_memory() - self.nbytes * settings.workers, 0)
         self.capacity = self.nbytes
         """What is left for modules and calls."""
         self.loop_thread = threading.get_ident()
@@ -72,7 +69,7 @@ class Budget:
 
     @property
     def negligible_bytes(self) -> int:
-        """Outputs up to this size fit in the headroom, even as JSON and on every thread at once."""
+        """Bodies and outputs up to this size fit in the headroom, even converted and on many threads at once."""
         return self.capacity // 1024
 
     def add_module(self, module: torchless.Module) -> Weights:

@@ -81,7 +81,7 @@ class Weights:
 
 class Use(enum.Enum):
     LASTING = "state or a cache, which no one can wait out"
-    ANSWER = "an answer that is being encoded"
+    CODING = "a body that is being decoded, or an answer that is being encoded"
     ARENA = "what onnxruntime is about to allocate, which its arena must not be denied"
 
 
@@ -175,4 +175,4 @@ class Ledger:
     def is_work_running(self, apart_from: set[int]) -> bool:
         """Whether any thread but these is using memory that it will give up by itself."""
         threads = {thread for weights in self.programs() if weights.is_awake for thread in weights.holders.copy()}
-        return bool(threads - apart_from or self.reserved_for(Use.ANSWER) or self.reserved_for(Use.ARENA))
+        return bool(threads - apart_from or self.reserved_for(Use.CODING) or self.reserved_for(Use.ARENA))

@@ -1,11 +1,9 @@
-"""Shows whether a server's memory, threads and descriptors stay level. The exit status is 1 if they do not.
+"""Shows whether a server's memory, threads and descriptors stay level.
 
 It loads and unloads programs, then keeps up a mixed load with one burst of connections in it.
 """
 
-import argparse
 import json
-import resource
 import tempfile
 import threading
 import time
@@ -101,13 +99,8 @@ def burst(client: httpx2.Client, connections: int) -> Counter[int]:
     return Counter(status for status, _ in answers)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cycles", type=int, default=300)
-    parser.add_argument("--minutes", type=float, default=10)
-    parser.add_argument("--burst", type=int, default=800)
-    options = parser.parse_args()
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+def soak(cycles: int, minutes: float, connections: int) -> list[str]:
+    """Returns what went wrong."""
     with (
         tempfile.TemporaryDirectory() as scratch,
         ready(counting_program(Path(scratch, "count.onnx")), f"--state-dir={scratch}/state", "--max-batch=8") as pair,
@@ -117,23 +110,17 @@ def main() -> None:
         for number in range(warm_up := 2 * len(PROGRAMS)):
             cycle(client, number)
         before_cycles = Levels.of(process, f"{warm_up} cycles of load, call and unload")
-        for number in range(options.cycles):
+        for number in range(cycles):
             cycle(client, number)
-        after_cycles = Levels.of(process, f"{options.cycles} more")
-        work, fifth = mixed_load(client), options.minutes * 12
+        after_cycles = Levels.of(process, f"{cycles} more")
+        work, fifth = mixed_load(client), minutes * 12
         rounds = keep_up(work, fifth)
-        before_load = Levels.of(process, f"{options.minutes / 5:g} minutes of mixed load")
-        statuses = burst(client, options.burst)
-        Levels.of(process, f"a burst of {options.burst} connections")
+        before_load = Levels.of(process, f"{minutes / 5:g} minutes of mixed load")
+        statuses = burst(client, connections)
+        Levels.of(process, f"a burst of {connections} connections")
         rounds += keep_up(work, 4 * fifth)
         eventually(lambda: client.post(COUNT, json={"inputs": [1, 0.0]}).is_success)
-        after_load = Levels.of(process, f"{options.minutes:g} minutes in all")
+        after_load = Levels.of(process, f"{minutes:g} minutes in all")
         print(f"\n{rounds:,} rounds, all answered rightly. The burst's statuses: {dict(statuses)}")
         is_level = after_cycles.is_level_with(before_cycles) and after_load.is_level_with(before_load)
-        raise SystemExit(
-            0 if is_level and "Traceback" not in pair[0].log() else "not level, or the log has a traceback"
-        )
-
-
-if __name__ == "__main__":
-    main()
+        return [] if is_level and "Traceback" not in pair[0].log() else ["not level, or the log has a traceback"]
