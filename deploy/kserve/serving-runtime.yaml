@@ -30,6 +30,7 @@ spec:
         timeoutSeconds: 5
       resources:
         requests: {cpu: "2", memory: 4Gi}
+        # These also set the number of threads, the memory budget (80%), and how far the compiler may grow.
         limits: {cpu: "2", memory: 4Gi}
       securityContext:
         runAsNonRoot: true

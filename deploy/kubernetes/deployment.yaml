@@ -60,7 +60,8 @@ spec:  # the autoscaler sets the number of replicas
             timeoutSeconds: 5
           resources:
             requests: {cpu: "2", memory: 4Gi, ephemeral-storage: 2Gi}
-            limits: {cpu: "2", memory: 4Gi}  # the CPU limit also sets the number of threads
+            # These also set the number of threads, the memory budget (80%), and how far the compiler may grow.
+            limits: {cpu: "2", memory: 4Gi}
           securityContext:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false

@@ -21,7 +21,7 @@ from scripts.soak.faults import Disk, Faults
 from scripts.soak.traffic import MODELS, WRONG, Outcome
 from tests.large_programs import LAYER_MB, peak_mb, range_program, rolling_program, swelling_program
 from tests.programs import FIXTURES, program
-from tests.service.process import metric, ready
+from tests.service.process import metric, ready, records
 
 _MOST_PEAK = 1.2
 
@@ -59,8 +59,9 @@ def soak(budget_mb: int, seconds: float) -> list[str]:
                 done.set()
             tiny, saturated, others = (tenant.result() for tenant in tenants)
             wakes = metric(client, "torchless_wakes_total")
-            log = process.log()
+            internal_errors = [record for record in records(process) if record["message"] == "Internal error"]
     _print_table(phases, tiny, saturated, others)
+    print(*internal_errors[:3], sep="\n", end="")
     peak = max(phase.peak_mb for phase in phases)
     errors = sum(outcome.status != 200 for outcome in tiny)
     print(f"\nThe peak was {peak:.0f} MB, {peak / budget_mb:.2f} times the budget. Programs woke {wakes:,.0f} times.")
@@ -68,7 +69,7 @@ def soak(budget_mb: int, seconds: float) -> list[str]:
     statuses = sum((phase.statuses for phase in phases), Counter(o.status for o in (*tiny, *saturated, *others)))
     failures = {
         "an answer was wrong": statuses[WRONG],
-        "there was a 500": statuses[500] or "Internal error" in log,
+        "there was a 500": statuses[500] or internal_errors,
         "the tiny model had errors": errors,
         f"the peak was past {_MOST_PEAK} times the budget": peak > _MOST_PEAK * budget_mb,
     }
