@@ -131,6 +131,11 @@ def test_a_call_that_could_never_fit_is_refused(server, handle, count):
     assert server.data("swelling", 5) == [6]
 
 
+def test_a_body_that_would_swell_past_the_budget_is_refused_unparsed(server):
+    answer = server.client.post("/v1/modules/roll-1/forward", content=b'{"inputs": [[%b1]]}' % (b"1," * 10**7))
+    assert (answer.status_code, answer.json()["code"]) == (413, "MemoryAllocationFailed")
+
+
 def test_modules_sleep_for_a_large_call_and_its_memory_is_given_back(server):
     server.assert_rolls(1)
     server.assert_rolls(2)
