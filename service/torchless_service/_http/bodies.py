@@ -12,11 +12,12 @@ _SMALL_BODY_BYTES = 2**20
 
 
 class BodyTracker:
-    def __init__(self, stall_timeout_s: float, max_body_bytes: float) -> None:
+    def __init__(self, stall_timeout_s: float, max_body_bytes: float, budget_bytes: int) -> None:
         self.unassigned = Share()
         """Counts the bodies whose program is not known yet."""
         self._bytes_in_memory = 0
         self._max_body_bytes = max_body_bytes
+        self._room_bytes = min(_LARGEST_BODIES_IN_MEMORY * max_body_bytes, budget_bytes / 4)
         self.waiting: dict[asyncio.Task[Any], int] = {}
         """The tasks that are waiting for more of a body, and the tick at which each began to wait."""
         self._tick = 0
@@ -34,7 +35,7 @@ class BodyTracker:
         A program may hold as much as it leaves free, so some room remains for the next one. It may always hold one body
         of the largest size, and small bodies always pass.
         """
-        free = _LARGEST_BODIES_IN_MEMORY * self._max_body_bytes - self._bytes_in_memory
+        free = self._room_bytes - self._bytes_in_memory
         if body_bytes > _SMALL_BODY_BYTES and share.body_bytes > max(free, self._max_body_bytes):
             raise BusyError("too many large bodies are waiting; try again soon")
 

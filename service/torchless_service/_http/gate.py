@@ -26,7 +26,8 @@ class Gate:
         self.server = server
         self.access = Access(server.settings)
         self._routes = routes
-        self._bodies = BodyTracker(server.settings.stall_timeout_s, server.settings.max_body_mb * MB)
+        settings = server.settings
+        self._bodies = BodyTracker(settings.stall_timeout_s, settings.max_body_mb * MB, server.loader.budget.nbytes)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         start = perf_counter()

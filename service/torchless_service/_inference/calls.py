@@ -56,21 +56,28 @@ class Call(Job[_Answer]):
     def is_decoded(self) -> bool:
         return self._inputs is not None
 
-    def decode_on_thread(self, _: torchless.Stop) -> None:
+    def decode_on_thread(self, stop: torchless.Stop) -> None:
         self._end_stage(QUEUE)
-        self.decode()
+        self.decode(stop)
 
-    def decode(self) -> list[torchless.Value]:
+    def decode(self, stop: torchless.Stop | None = None) -> list[torchless.Value]:
         """Returns the inputs, which are decoded only the first time."""
         if self._inputs is None:
-            self._inputs = self._payload.decode(self.meta)
+            payload = self._payload
+            memory = self.loaded.memory
+            nbytes = payload.decoding_bytes() if not payload.is_small and isinstance(payload, CopyingPayload) else 0
+            if nbytes > 8 * memory.budget.negligible_bytes:
+                with memory.reserve_decoding(nbytes, stop):
+                    self._inputs = payload.decode(self.meta)
+            else:
+                self._inputs = payload.decode(self.meta)
             self._end_stage(DECODE)
         return self._inputs
 
     def run_alone(self, stop: torchless.Stop | None) -> _Answer:
         if self.mutates_state:
             return self._run_on_state(stop)
-        outputs = self.loaded.run(self.method, *self.decode(), stop=stop)
+        outputs = self.loaded.run(self.method, *self.decode(stop), stop=stop)
         self._end_stage(RUN)
         return self._encode(outputs, stop)
 
@@ -88,7 +95,7 @@ class Call(Job[_Answer]):
             if self.has_revealed_state():
                 self.loaded.claim_state()
 
-        self.loaded.run(self.method, *self.decode(), stop=stop, check=encode_and_claim)
+        self.loaded.run(self.method, *self.decode(stop), stop=stop, check=encode_and_claim)
         return answers[0]
 
     def _encode(self, outputs: list[torchless.Value], stop: torchless.Stop | None) -> _Answer:

@@ -23,7 +23,10 @@ class Payload(Protocol[_Answer_co]):
 
 @runtime_checkable
 class CopyingPayload(Protocol):
-    """A payload whose answer is as large as the outputs, or larger."""
+    """A payload that converts its values, and so needs memory for them a second time."""
+
+    def decoding_bytes(self) -> int:
+        """About how much memory `decode` will take."""
 
     def encoded_bytes(self, outputs: list[Value], meta: MethodMeta) -> int:
         """About how much memory `encode` will take."""
