@@ -15,9 +15,11 @@ from torchless_service._http.app import create_app
 
 ASSETS = FIXTURES / "generation"
 EXPECTED = json.loads((ASSETS / "expected.json").read_text())
-EXPECTED["uncached"] = EXPECTED["llama"]
 QUESTIONS = EXPECTED["questions"]
-TOKENIZERS = {"gpt2": "byte_level", "llama": "sentencepiece", "uncached": "sentencepiece"}
+LLAMAS = ["llama", "uncached", "executorch", "executorch-one-token"]
+"""Exports of one model."""
+EXPECTED |= dict.fromkeys(LLAMAS, EXPECTED["llama"])
+TOKENIZERS = {"gpt2": "byte_level"} | dict.fromkeys(LLAMAS, "sentencepiece")
 CONTEXT = 256
 NEW_TOKENS = 24
 # OpenAI's client warns of every call of /v1/completions.
@@ -33,7 +35,8 @@ def assemble(folder, name, changes=None):
             path.unlink()
         else:
             path.write_text(change if isinstance(change, str) else json.dumps(json.loads(path.read_text()) | change))
-    return shutil.copyfile(FIXTURES / "decoders" / name / "model.pt2", folder / f"{name}.pt2")
+    [program] = (FIXTURES / "decoders" / name).glob("model.*")
+    return shutil.copyfile(program, folder / f"{name}{program.suffix}")
 
 
 def openai_client(http, api_key="none"):

@@ -92,6 +92,12 @@ def test_text_ends_at_any_end_token_unless_that_is_ignored(client, load):
     assert (text_of(named_by_the_tokenizer), named_by_the_tokenizer.choices[0].finish_reason) == ("", "stop")
 
 
+def test_a_pte_needs_only_its_tokenizer_and_knows_its_own_end_tokens(client, load):
+    load(dict.fromkeys(["config.json", "generation_config.json", "tokenizer_config.json"]), "executorch")
+    answer = client.completions.create(model="changed", prompt="a", logit_bias={"2": 100})
+    assert (answer.choices[0].finish_reason, answer.usage.completion_tokens) == ("stop", 1)
+
+
 def test_defaults_come_from_the_model_and_a_request_overrules_them(client, load):
     settings = {"do_sample": False, "repetition_penalty": 1.8, "max_new_tokens": NEW_TOKENS, "num_beams": 4}
     assert "not applied: num_beams" in str(load({"generation_config.json": settings})["warnings"])
@@ -123,3 +129,4 @@ def test_a_cache_shows_a_language_model_and_otherwise_only_its_configuration_doe
 
 def test_the_description_says_why_conversations_take_turns(http):
     assert "conversations take turns: the model has no cache" in http.get("/v1/modules/uncached").json()["warnings"]
+    assert http.get("/v1/modules/llama").json()["warnings"] == []

@@ -2,8 +2,7 @@
 
 import asyncio
 import json
-import subprocess
-import sys
+import runpy
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -276,14 +275,15 @@ def test_conversations_wait_for_memory_and_give_way_when_it_runs_out(programs, s
         assert refusal.value.status_code == 413
 
 
-def test_workers_generate_and_finish_their_streams_before_they_stop(programs):
+def test_workers_generate_and_finish_their_streams_before_they_stop(programs, monkeypatch, capsys):
     with ready(programs["gpt2"], "--workers", 2) as (process, http):
         client = openai_client(http)
         assert at_once(lambda question: text_of(chat(client, question=question, stream=True)), QUESTIONS) == TEXTS
         assert http.post("/v1/modules/gpt2/forward", json={"inputs": [[[5, 5]], [0, 1]]}).status_code == 409
-        example = [ROOT / "examples/generate.py", "gpt2", QUESTIONS[0], f"--max-tokens={NEW_TOKENS}"]
         url = str(http.base_url).rstrip("/")
-        assert subprocess.check_output([sys.executable, *example, "--url", url], encoding="utf-8") == TEXTS[0] + "\n"
+        monkeypatch.setattr("sys.argv", ["", "gpt2", QUESTIONS[0], f"--max-tokens={NEW_TOKENS}", f"--url={url}"])
+        runpy.run_path(str(ROOT / "examples/generate.py"))["client"].close()
+        assert capsys.readouterr().out == TEXTS[0] + "\n"
         stream = chat(client, max_tokens=None, stream=True, extra_body={"ignore_eos": True})
         process.terminate()
         assert text_of(stream) == EXPECTED["gpt2"]["whole_context"]["text"]

@@ -158,7 +158,7 @@ def test_a_seed_gives_one_text_whatever_the_neighbours(client):
     assert sample(None) != sample(None)
 
 
-@pytest.mark.parametrize("name", ["gpt2", "llama"])
+@pytest.mark.parametrize("name", ["gpt2", "llama", "executorch"])
 def test_the_next_turn_reuses_its_prefix_though_another_chat_came_between(client, load, name):
     load(name=name)
     first = chat(client, name, model="changed")
