@@ -70,6 +70,7 @@ fixtures: .oracle/ready
 	.oracle/bin/python -m scripts.make_fixtures
 	.oracle/bin/python -m scripts.make_decoder_fixtures
 	.oracle/bin/python -m scripts.make_generation_fixtures
+	.oracle/bin/python -m scripts.make_attention_fixtures
 	.oracle/bin/python -m scripts.make_onnx_fixtures
 	.oracle/bin/python -m scripts.make_device_fixtures
 	.oracle/bin/python -m scripts.make_task_fixtures

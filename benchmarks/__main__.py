@@ -9,7 +9,7 @@ import click
 from benchmarks import report
 from benchmarks.timing import Options
 
-PARTS = ("servers", "sharing", "embeddings", "engines", "start", "memory", "mobile", "decoding")
+PARTS = ("servers", "sharing", "embeddings", "engines", "start", "memory", "mobile", "decoding", "attention")
 
 
 def patterns(_context: click.Context, _option: click.Parameter, text: str) -> tuple[str, ...]:

@@ -139,5 +139,7 @@ class _Variants:
             if self._fused.without and not fusions.isdisjoint(self._fused.fusions):
                 graph = self._fused.without(fusions)
             suffix = f".cpu-{len(self._made)}.onnx"
-            self._made[fusions] = repairs.for_cpu(graph, self.subject.folder, fusions, suffix)
+            self._made[fusions] = repairs.for_cpu(
+                graph, self.subject.folder, fusions, suffix, self.subject.signature.inputs
+            )
         return self._made[fusions]

@@ -5,8 +5,12 @@ from pathlib import Path
 
 import onnx
 import onnx.inliner
+import onnx_ir as ir
 from msgspec.structs import replace
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from torchless._compiler import editing
+from torchless._compiler.repairs import attention
 from torchless._compiler.traits.cost import has_fixed_cost, largest_tensor_bytes
 from torchless._compiler.traits.facts import MALFORMED_GRAPH_ERRORS
 from torchless._compiler.traits.rows import why_not_batchable
@@ -32,8 +36,20 @@ def traits_of(folder: Path, method: CompiledMethod) -> Traits:
         only_at_bounds=only_at_bounds,
         why_not_batchable=reason or "",
         fixed_cost=has_fixed_cost(model, method),
-        largest_tensor_bytes=largest_tensor_bytes(model),
+        largest_tensor_bytes=_largest_when_served(model, folder / method.graph.file),
     )
+
+
+def _largest_when_served(model: onnx.ModelProto, path: Path) -> int:
+    """The scores and masks of long attention do not count, since they will be made in blocks."""
+    largest = largest_tensor_bytes(model)
+    if largest <= attention.MAX_WHOLE_SCORES:
+        return largest
+    served = editing.editable(editing.read_typed(path), path.parent)
+    if not attention.attend_in_blocks(served):
+        return largest
+    RemoveUnusedNodesPass()(served)
+    return largest_tensor_bytes(ir.to_proto(served))
 
 
 def _at_bounds(method: CompiledMethod) -> CompiledMethod:
