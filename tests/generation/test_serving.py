@@ -28,7 +28,7 @@ from tests.generation.models import (
 )
 from tests.programs import ROOT
 from tests.service.process import children, eventually, metric, ready
-from torchless_service._tasks.generation import engine
+from torchless_service._tasks.generation import caches, engine
 
 pytestmark = ALLOW_COMPLETIONS
 
@@ -141,6 +141,30 @@ def test_a_long_prompt_goes_in_chunks_and_holds_up_no_one(http, client, load, st
     assert text_of(first.result()) == TEXTS[0]
     assert [long.result().usage.total_tokens, short.result().usage.total_tokens] == [251, 11]
     assert steps.sizes[start : start + 2] == [[1, 10, 38], [1, 48]]
+
+
+def test_conversations_that_take_turns_reuse_only_their_own_caches(client, load, monkeypatch):
+    make = torchless.Module.decoder
+
+    def taking_turns(module):
+        decoder = make(module)
+        decoder.takes_turns = "it is told to"
+        return decoder
+
+    monkeypatch.setattr(torchless.Module, "decoder", taking_turns)
+    load()
+    usages = [chat(client, question=QUESTIONS[index], model="changed").usage for index in (0, 1, 0)]
+    assert [usage.prompt_tokens_details.cached_tokens for usage in usages] == [0, 0, usages[0].prompt_tokens - 1]
+
+
+def test_only_the_latest_idle_caches_are_kept(client, load, monkeypatch):
+    def cached(token):
+        usage = client.completions.create(model="changed", prompt=[token] * 5, max_tokens=1).usage
+        return usage.prompt_tokens_details.cached_tokens
+
+    monkeypatch.setattr(caches, "_MAX_IDLE", 2)
+    load()
+    assert [cached(token) for token in (7, 8, 7, 9, 7, 8)] == [0, 0, 4, 0, 4, 0]
 
 
 def test_one_conversations_failure_fails_no_other(http, client, steps, background):

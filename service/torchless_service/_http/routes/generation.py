@@ -9,7 +9,8 @@ from torchless_service._tasks.generation.requests import ChatRequest, Completion
 
 router = APIRouter(tags=["tasks"], responses={status: {"model": dict[str, Any]} for status in ("4XX", "5XX")})
 
-_ANSWER: dict[int | str, dict[str, Any]] = {200: {"content": {"application/json": {}, "text/event-stream": {}}}}
+_CONTENT = {"application/json": {"schema": {"type": "object"}}, "text/event-stream": {"schema": {"type": "string"}}}
+_ANSWER: dict[int | str, dict[str, Any]] = {200: {"content": _CONTENT}}
 
 
 @router.post("/v1/chat/completions", responses=_ANSWER)

@@ -47,13 +47,12 @@ class CachePool:
         Raises BusyError if the memory budget has no room now.
         """
         source, shared = self._best_match(prompt[:-1])
-        is_claimed = source is not None and self._claim(source)
-        if source is None or not (is_claimed or source in self._busy):
-            lease = self._new(None, 0, length, stop)
-        elif not is_claimed:
+        if source and source in self._busy:
             lease = self._new(source.cache, shared, length, stop)
-        else:
+        elif source and self._claim(source):
             lease = self._from_idle(source, shared, length, stop)
+        else:
+            lease = self._new(None, 0, length, stop)
         lease.prompt_length = len(prompt) - 1
         with self._lock:
             self._busy.add(lease)
@@ -88,11 +87,11 @@ class CachePool:
 
     def _best_match(self, prompt: Sequence[int]) -> tuple[Lease | None, int]:
         """Among equals, it prefers a cache that can be taken over to one that must be copied."""
-        if not self._decoder.has_cache:
-            return None, 0
         with self._lock:
             leases = [*reversed(self._idle), *self._busy]
         shared = {lease: _common_length(lease.cache.tokens, prompt) for lease in leases}
+        if self._decoder.takes_turns:  # such a decoder makes a copy by reading the prefix again, which saves nothing
+            leases = [lease for lease in leases if lease not in self._busy and shared[lease] >= lease.prompt_length]
         best = max(leases, key=lambda lease: (shared[lease], shared[lease] >= lease.prompt_length), default=None)
         return (best, shared[best]) if best and shared[best] else (None, 0)
 
