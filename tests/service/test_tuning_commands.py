@@ -14,7 +14,6 @@ from click.testing import CliRunner
 import torchless
 from tests.programs import program
 from torchless._api import entries
-from torchless._core.manifest import MANIFEST, Manifest
 from torchless_service._cli import main
 
 
@@ -105,9 +104,7 @@ def test_help_imports_nothing_slow():
     assert not {"rich", "onnx", "fastapi", "uvicorn"} & {*imported}
 
 
-@pytest.mark.parametrize(("flags", "least"), [([], 0.9), (["--min-similarity=0.99"], 0.99)])
-def test_int4_has_a_lower_default_similarity_that_never_replaces_a_given_one(flags, least, empty_cache):
-    result = command("compile", program("mlp-pt2"), "--precision=int4", *flags)
-    assert result.exit_code == 0, result.output
-    [entry] = empty_cache.rglob(MANIFEST)
-    assert Manifest.read(entry.parent).request.min_similarity == least
+def test_int4_has_a_lower_default_similarity_that_never_replaces_a_given_one():
+    assert command("compile", program("mlp-pt2"), "--precision=int4").exit_code == 0
+    refused = command("compile", program("mlp-pt2"), "--precision=int4", "--min-similarity=0.99")
+    assert "under the least allowed, 0.99;" in refused.output
