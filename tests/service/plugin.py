@@ -76,6 +76,11 @@ def linger(request):
 
 
 @handler
+def hang(request):
+    threading.Event().wait()
+
+
+@handler
 def with_tasks(request):
     body = request.json()
     return {

@@ -172,12 +172,15 @@ def test_past_the_deadline_the_caller_is_answered_and_the_handlers_calls_fail(mo
         assert "the request is over" in str(plugin.late_outcomes.get(timeout=60))
 
 
-def test_workers_each_import_the_plugin_from_the_working_directory(models, tmp_path, monkeypatch):
+def test_workers_import_a_plugin_from_the_working_directory_and_exit_though_it_hangs(models, tmp_path, monkeypatch):
     shutil.copy(plugin.__file__, tmp_path / "mine.py")
     monkeypatch.chdir(tmp_path)
-    with ready(models, "--plugin", "mine", "--workers", 2) as (process, client):
+    with ready(models, "--plugin", "mine", "--workers", 2, "--call-timeout", 2) as (process, client):
         np.testing.assert_allclose(client.post("/predictions/mlp", json=X.tolist()).json(), Y, atol=1e-5)
         assert client.post("/predictions/echo").json()["pid"] != process.pid
+        assert client.post("/predictions/hang").status_code == 504
+        process.terminate()
+        assert process.wait(60) == 0
 
 
 @pytest.mark.parametrize(

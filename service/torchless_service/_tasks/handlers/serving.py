@@ -1,11 +1,15 @@
 """Runs handlers under the scheduler's queues and deadlines."""
 
+import asyncio
 import itertools
+import threading
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
 from time import perf_counter
 from typing import TypeVar
 
 import torchless
+from torchless_service._errors import BusyError
 from torchless_service._host.metrics import Metrics
 from torchless_service._inference.infer import Inference
 from torchless_service._inference.queues import THREADS_PER_PROGRAM, Job, Queue, RequestContext, Share
@@ -18,6 +22,7 @@ _Answer = TypeVar("_Answer")
 
 # A handler mostly waits for modules, and with more threads than they have, it gives them calls to batch.
 THREADS = 2 * THREADS_PER_PROGRAM
+_CHECK_FOR_EXIT_S = 0.2
 
 
 class Handlers:
@@ -45,8 +50,9 @@ class Handlers:
         encode: Callable[[object], _Answer],
         context: RequestContext,
     ) -> _Answer:
-        """Makes the request, calls the handler and encodes what it returns, all on one of the handler's threads."""
+        """Makes the request, calls the handler and encodes what it returns, all off the event loop."""
         modules = Modules(self._inference, self._tasks)
+        loop = asyncio.get_running_loop()
         times = [perf_counter()]
 
         def work(_: torchless.Stop) -> _Answer:
@@ -54,7 +60,7 @@ class Handlers:
             modules.deadline = context.deadline
             request = request_with(modules)
             times.append(perf_counter())
-            returned = _call(self._functions[name], request)
+            returned = _call(self._functions[name], request, loop)
             times.append(perf_counter())
             answer = encode(returned)
             times.append(perf_counter())
@@ -69,11 +75,22 @@ class Handlers:
         return answer
 
 
-def _call(function: Function, request: Request) -> object:
-    try:
-        return function(request)
-    except BaseException as error:
-        if isinstance(error, Exception) and not isinstance(error, StopIteration):
-            raise
-        # A future cannot carry these, such as the SystemExit of `sys.exit`, so the request would never be answered.
+def _call(function: Function, request: Request, loop: asyncio.AbstractEventLoop) -> object:
+    """Calls it on a daemon thread and waits, so that a handler that never returns cannot keep the process alive."""
+    outcome: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(function(request))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="handler", daemon=True).start()
+    while not wait([outcome], _CHECK_FOR_EXIT_S).done:
+        if loop.is_closed():
+            raise BusyError("the server has shut down")
+    error = outcome.exception()
+    if isinstance(error, StopIteration) or not isinstance(error, Exception | None):
+        # The scheduler cannot pass these on, such as the SystemExit of `sys.exit`, and would never answer.
         raise RuntimeError(f"the handler raised {type(error).__name__}") from error
+    return outcome.result()
