@@ -6,7 +6,7 @@ PINNED = --quiet --constraint deploy/requirements/cpu.txt
 LOCK = $(UV) pip compile --quiet --upgrade --universal --python-version 3.11 --fork-strategy fewest \
 	--no-annotate --custom-compile-command 'make lock' pyproject.toml
 
-.PHONY: serve test lint soak fuzz fuzz-programs test-gpu-build test-openvino test-image test-ray lock operator-list operator-store conformance benchmark fixtures demo-model
+.PHONY: serve test lint soak fuzz fuzz-programs test-gpu-build test-openvino test-image test-ray test-pretrained lock operator-list operator-store conformance benchmark fixtures demo-model
 
 serve: .venv/installed
 	.venv/bin/torchless serve --demo
@@ -58,6 +58,9 @@ operator-store: .oracle/ready
 
 conformance: .oracle/ready
 	.oracle/bin/pytest --numprocesses auto --dist worksteal conformance
+
+test-pretrained: .oracle/ready
+	.oracle/bin/pytest conformance/pretrained_tasks.py
 
 fuzz-programs: SEED ?= $(shell date +%s)
 fuzz-programs: .oracle/ready

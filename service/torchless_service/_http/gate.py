@@ -40,7 +40,7 @@ class Gate:
             target = target_of(path) if scope["method"] == "POST" else None
             if target:
                 await answer_call(self.server.inference, exchange, target)
-            elif scope["method"] == "POST" and (task_route := task_route_of(path)):
+            elif _may_call_task(scope["method"], path) and (task_route := task_route_of(path)):
                 await task_route(self.server, exchange)
             else:
                 is_change = scope["method"] not in ("GET", "HEAD")
@@ -65,6 +65,11 @@ class Gate:
             self.server.metrics.count_error(exchange.failure.code)
         if exchange.failure or is_change or settings.access_log or b"x-request-id" in exchange.headers:
             _log(exchange, perf_counter() - start)
+
+
+def _may_call_task(method: str, path: str) -> bool:
+    """TorchServe's users send files with `curl -T`, which makes a PUT."""
+    return method == "POST" or (method == "PUT" and path.startswith("/predictions/"))
 
 
 def _without_clone_handles(text: str) -> str:
