@@ -1,5 +1,7 @@
 """Attention in blocks of queries, on real exports and on the operator table's rows."""
 
+from contextlib import suppress
+
 import numpy as np
 import onnx.parser
 import onnxruntime
@@ -10,7 +12,7 @@ from tests.compiled import operator_counts
 from tests.operators import replay, store
 from tests.programs import FIXTURES
 from torchless._compiler.repairs import attention
-from torchless._compiler.repairs.attention import blocks
+from torchless._compiler.repairs.attention import blocks, flash
 
 FOLDER = FIXTURES / "attention"
 
@@ -66,6 +68,44 @@ def test_the_operator_tables_attention_gives_the_same_answers_in_blocks(tmp_path
     assert in_blocks >= 10
 
 
+@pytest.mark.usefixtures("tiny_blocks")
+@pytest.mark.parametrize("is_merged", [False, True])
+@pytest.mark.parametrize(
+    ("attributes", "kv_heads", "keys", "kernel"),
+    [
+        ("is_causal = 0", 4, "k", "MultiHeadAttention"),
+        ("scale = 0.7", 4, "n", "MultiHeadAttention"),
+        ("is_causal = 1", 4, "n", "GroupQueryAttention"),
+        ("is_causal = 1, scale = 0.7", 2, "n", "GroupQueryAttention"),
+        ("is_causal = 1", 2, "k", "Loop"),
+        ("is_causal = 0", 2, "n", "Loop"),
+        ("softcap = 1.5", 4, "n", "Loop"),
+    ],
+)
+def test_a_flash_kernel_is_used_only_where_it_gives_the_same(attributes, kv_heads, keys, kernel, is_merged, tmp_path):
+    def shape(heads, length):
+        return ["b", length, heads * 8] if is_merged else ["b", heads, length, 8]
+
+    shapes = {"q": shape(4, "n"), "key": shape(kv_heads, keys), "v": shape(kv_heads, keys)}
+    declared = {name: f"float[{', '.join(map(str, sizes))}]" for name, sizes in shapes.items()}
+    attributes += f", q_num_heads = 4, kv_num_heads = {kv_heads}" if is_merged else ""
+    text = f"""
+        <ir_version: 11, opset_import: ["": 23]>
+        attend ({", ".join(f"{kind} {name}" for name, kind in declared.items())}) => ({declared["q"]} y) {{
+            y = Attention<{attributes}>(q, key, v)
+        }}"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    module = torchless.load(tmp_path / "model.onnx")
+    assert operator_counts(module)[kernel if flash._has_flash_kernels() else "Loop"] == 1
+    random = np.random.default_rng(0)
+    lengths = {"b": 2, "n": 75, "k": 50}
+    feed = {name: random.standard_normal([lengths.get(n, n) for n in sizes], "f") for name, sizes in shapes.items()}
+    feed["q"] *= 10
+    feed["q"].flat[-1] = np.nan
+    (expected,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, feed)
+    np.testing.assert_allclose(module.forward(*feed.values())[0], expected, atol=5e-5)
+
+
 def spelled_out(path, mask, outputs="float[b, n, 4] y"):
     path.write_bytes(
         onnx.parser.parse_model(f"""
@@ -117,3 +157,17 @@ def test_a_mask_of_another_length_is_still_refused(mask_rows, tmp_path):
     module = torchless.load(spelled_out(tmp_path / "model.onnx", "mask = Identity(m)"))
     with pytest.raises(torchless.InvalidArgumentError):
         module.forward(*operands(mask_rows).values())
+
+
+@pytest.mark.usefixtures("tiny_blocks")
+@pytest.mark.parametrize("length", ["n", 5])
+def test_an_empty_batch_is_answered_or_refused(length, tmp_path):
+    kind = f"float[b, 2, {length}, 8]"
+    text = f"""
+        <ir_version: 11, opset_import: ["": 23]>
+        attend ({kind} x) => ({kind} y) {{ y = Attention<is_causal = 1>(x, x, x) }}"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    module = torchless.load(tmp_path / "model.onnx")
+    with suppress(torchless.InvalidArgumentError):
+        assert module.forward(np.zeros((0, 2, 5, 8), np.float32))[0].shape == (0, 2, 5, 8)
+    np.testing.assert_allclose(module.forward(np.ones((1, 2, 5, 8), np.float32))[0], 1, rtol=1e-6)

@@ -1,8 +1,8 @@
 """onnxruntime holds all of an attention's scores at once, which takes memory quadratic in the length.
 
-Its flash kernels take no mask but the causal one. So long attention becomes a loop over blocks of queries, in which
-the mask too is made one block at a time. Each query's arithmetic is the same as before. Where the length varies, a
-branch keeps short calls on the nodes that they had.
+Long attention goes to a flash kernel if one fits. They take no mask but the causal one, so any other attention becomes
+a loop over blocks of queries, in which the mask too is made one block at a time. Where the length varies, a branch
+keeps short calls on the nodes that they had.
 """
 
 import math
@@ -12,7 +12,7 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from torchless._compiler.editing import opset_of
-from torchless._compiler.repairs.attention import blocks
+from torchless._compiler.repairs.attention import blocks, flash
 from torchless._compiler.repairs.attention.finding import Attention, attentions_in, readers_of
 from torchless._compiler.repairs.attention.writer import Writer
 
@@ -34,11 +34,19 @@ def attend_in_blocks(model: ir.Model) -> bool:
     branches = _Branches(found)
     for attention in found:
         writer = Writer(attention.node)
-        if _is_long_at_least(attention):
+        if all(isinstance(size, int) for size in _sizes(attention)):
+            writer.replace_result(_attend_to_many(writer, attention))
+        elif _is_long_at_least(attention):  # a size that varies may still be 0, which crashes the flash kernels
             writer.replace_result(blocks.attend(writer, attention))
         else:
             writer.replace_result(branches.choose(writer, attention))
+    if any(node.domain == flash.DOMAIN for node in model.graph.all_nodes()):
+        model.opset_imports.setdefault(flash.DOMAIN, 1)
     return bool(found)
+
+
+def _attend_to_many(writer: Writer, attention: Attention) -> ir.Value:
+    return flash.attend(writer, attention) or blocks.attend(writer, attention)
 
 
 def _sizes(attention: Attention) -> list[object]:
@@ -79,7 +87,7 @@ class _Branches:
         result = attention.node.outputs[0]
         long = writer.nested()
         short = writer.nested()
-        in_blocks = long.graph([], [long.typed(blocks.attend(long, attention), result)])
+        in_blocks = long.graph([], [long.typed(_attend_to_many(long, attention), result)])
         whole = short.graph([], [short.copy_of(result, attention.nodes, masks)])
         return writer("If", is_long, then_branch=in_blocks, else_branch=whole)
 

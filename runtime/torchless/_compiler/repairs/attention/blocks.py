@@ -11,6 +11,7 @@ from torchless._compiler.repairs.attention.writer import Writer, new_name
 SCORES_IN_A_BLOCK = 2**22
 MIN_QUERIES_IN_A_BLOCK = 128
 """Each block reads all the keys and values, so thinner ones would be slow."""
+_MANY_KEYS = 4096  # past this, memory matters more, and a block may be half as thick
 
 _INVALID = -(2**40)
 
@@ -29,7 +30,9 @@ def attend(writer: Writer, attention: Attention) -> ir.Value:
     """
     queries, scores = measure(writer, attention)
     per_query = writer("Mul", writer("Div", scores, queries), [attention.merged_heads])
-    most = writer.at_least(writer("Div", [SCORES_IN_A_BLOCK], writer.at_least(per_query, 1)), MIN_QUERIES_IN_A_BLOCK)
+    has_many_keys = writer("Greater", writer.size(attention.key, attention.key_axis), [_MANY_KEYS])
+    least = writer("Where", has_many_keys, [MIN_QUERIES_IN_A_BLOCK // 2], [MIN_QUERIES_IN_A_BLOCK])
+    most = writer.at_least(writer("Div", [SCORES_IN_A_BLOCK], writer.at_least(per_query, [1])), least)
     count = writer.divided_up(queries, most)
     size = writer.divided_up(queries, count)
 
@@ -37,7 +40,7 @@ def attend(writer: Writer, attention: Attention) -> ir.Value:
     index = ir.val(new_name(), ir.DataType.INT64, [])
     going = ir.val(new_name(), ir.DataType.BOOL, [])
     stop = body("Sub", queries, body("Mul", index, size))
-    positions = body.at_least(body("Sub", body("Sub", stop, [1]), writer.arange(size)), 0)
+    positions = body.at_least(body("Sub", body("Sub", stop, [1]), writer.arange(size)), [0])
     block = _Block(attention, writer, body, queries, size, positions, stop)
     outputs = [body.typed(body("Identity", going), going), block.rows_of(attention.node.outputs[0], ROWS)]
     stack = writer("Loop", writer.scalar(count), np.bool_(True), body=body.graph([index, going], outputs))

@@ -69,7 +69,7 @@ def _axis_of_first_input(node: ir.Node, axis: int) -> int | None:
     if before is None or after is None:
         return None
     match node.op_type:
-        case "Reshape" | "Slice" if len(before) >= -axis and all(map(_is_same, before[axis:], after[axis:])):
+        case "Reshape" | "Slice" if len(before) >= -axis and all(map(is_same, before[axis:], after[axis:])):
             return axis if node.op_type == "Reshape" or _is_forwards(node) else None
         case "Slice" if (cut := _constants(node, 3)) is not None:
             return None if axis in {place % len(before) - len(before) for place in cut} else axis
@@ -99,7 +99,7 @@ def _is_last(axes: Sequence[int] | None, shape: ir.Shape | None) -> bool:
     return axes is not None and (list(axes) == [-1] or (shape is not None and list(axes) == [len(shape) - 1]))
 
 
-def _is_same(first: object, second: object) -> bool:
+def is_same(first: object, second: object) -> bool:
     return first == second and (isinstance(first, int) or getattr(first, "value", None) is not None)
 
 

@@ -1,7 +1,8 @@
 """Adds nodes to a finished graph, and to the branches and loops that it is given."""
 
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -24,6 +25,14 @@ class Writer(Patch):
         value.type = like.type
         value.shape = None if like.shape is None else ir.Shape([None] * len(like.shape))
         return value
+
+    def custom(
+        self, domain: str, op_type: str, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any], results: int
+    ) -> ir.Value:
+        """The first result of an operator that is not ONNX's own."""
+        outputs = [ir.Value(name=new_name()) for _ in range(results)]
+        self._nodes.append(ir.node(op_type, inputs, attributes, domain=domain, outputs=outputs))
+        return outputs[0]
 
     def again(self, node: ir.Node, inputs: Sequence[ir.Value | None]) -> ir.Value:
         """The node's first result for other inputs."""
@@ -60,8 +69,8 @@ class Writer(Patch):
     def scalar(self, size: ir.Value) -> ir.Value:
         return self("Gather", size, np.int64(0))
 
-    def at_least(self, value: ir.Value, least: int) -> ir.Value:
-        return self("Where", self("Less", value, [least]), [least], value)
+    def at_least(self, value: ir.Value, least: ir.Value | list[int]) -> ir.Value:
+        return self("Where", self("Less", value, least), least, value)
 
     def divided_up(self, dividend: ir.Value, divisor: ir.Value) -> ir.Value:
         return self("Div", self("Add", dividend, self("Sub", divisor, [1])), divisor)
