@@ -9,7 +9,8 @@ from torchless._core.manifest import Decoding, SharedPass
 from torchless._engine.compiled import CompiledProgram
 from torchless._engine.decoding.backend import Backend
 from torchless._engine.decoding.convention import METHOD, Convention
-from torchless._engine.decoding.together import Together, session_of
+from torchless._engine.decoding.huge_pages import in_huge_pages
+from torchless._engine.decoding.together import Together
 from torchless._engine.decoding.turns import Turns, Uncached
 from torchless._engine.executable import Executable
 from torchless._engine.jobs import JobRunner
@@ -52,11 +53,16 @@ def choose(executable: Executable, jobs: JobRunner) -> Choice:
     return Choice(executable, backend, decoding.context_length, convention.vocabulary_size, True, decoding.takes_turns)
 
 
+class _ServingSession(Session):
+    def _open(self) -> Any:
+        with in_huge_pages():
+            return super()._open()
+
+
 def _session(program: CompiledProgram, shared: SharedPass) -> Session:
     """One for all decoders of the program. The method's own has the same weights, so it sleeps until it is run."""
-    session = _sessions.get(program) or _sessions.setdefault(
-        program, session_of(shared, program.folder, program.target)
-    )
+    path = program.folder / str(shared.graph.file)
+    session = _sessions.setdefault(program, _ServingSession(path, program.target, shared.graph.turned_off, asleep=True))
     program.sessions.add(session)
     own = program.runners[METHOD].session
     if own:
