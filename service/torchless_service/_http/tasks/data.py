@@ -40,8 +40,11 @@ class Data(NamedTuple):
 
 async def read_data(exchange: Exchange) -> Data:
     bare = Data(b"", exchange.header(b"content-type"))
-    if bare.media_type == "multipart/form-data":
-        return await _multipart_field(exchange)
+    form = await read_multipart(exchange)
+    if form is not None:
+        if "data" not in form:
+            raise InvalidArgumentError("a form has one whole field called data, as with curl -F data=@cat.jpg")
+        return form["data"]
     body = await exchange.body()
     # curl gives this type to any body of -d or --data-binary, so it alone does not make a form.
     if bare.media_type == "application/x-www-form-urlencoded" and body.startswith(b"data="):
@@ -49,16 +52,22 @@ async def read_data(exchange: Exchange) -> Data:
     return Data(body, bare.content_type)
 
 
-async def _multipart_field(exchange: Exchange) -> Data:
+async def read_multipart(exchange: Exchange) -> dict[str, Data] | None:
+    """The fields of a multipart form, by name. If the body is not one, returns None and leaves it unread."""
+    if Data(b"", exchange.header(b"content-type")).media_type != "multipart/form-data":
+        return None
     request = Request(exchange.scope, exchange.receive)
+    fields: dict[str, Data] = {}
     try:
         async with request.form(max_files=_MAX_FIELDS, max_fields=_MAX_FIELDS, max_part_size=_MAX_FIELD_BYTES) as form:
-            parts = form.getlist("data")
-            if len(parts) != 1:
-                raise InvalidArgumentError("a form has one whole field called data, as with curl -F data=@cat.jpg")
-            if isinstance(parts[0], str):
-                return Data(parts[0].encode(), "text/plain")
-            return Data(await parts[0].read(), parts[0].content_type or "")
+            for name, part in form.multi_items():
+                if name in fields:
+                    raise InvalidArgumentError(f"a form has one whole field called {name[:80]}, and this has two")
+                if isinstance(part, str):
+                    fields[name] = Data(part.encode(), "text/plain")
+                else:
+                    fields[name] = Data(await part.read(), part.content_type or "")
+            return fields
     except (MultiPartException, FormParserError, HTTPException) as error:
         raise InvalidArgumentError(f"the form is not valid: {str(error)[:200]}") from error
 

@@ -7,6 +7,7 @@ import torchless
 from torchless_service._errors import BodyTooLargeError
 from torchless_service._http.exchange import Exchange
 from torchless_service._http.tasks.data import Data, read_data
+from torchless_service._http.tasks.handlers import answer_with_handler
 from torchless_service._http.tasks.json_bodies import JSON_HEADERS
 from torchless_service._server import Server
 from torchless_service._tasks.tasks import MAX_CHARACTERS, no_such_task
@@ -16,7 +17,10 @@ from torchless_service._wire.json_text import parse_json
 async def answer_prediction(server: Server, exchange: Exchange, name: str, version: str | None) -> None:
     if version not in (None, "1", "1.0"):
         raise torchless.NotFoundError(f"{name[:128]!r} has no version {version[:40]!r}; it has only version 1")
-    await _classify(server, exchange, name)
+    if name in server.handlers.queues:
+        await answer_with_handler(server, exchange, name)
+    else:
+        await _classify(server, exchange, name)
 
 
 async def _classify(server: Server, exchange: Exchange, handle: str) -> None:
