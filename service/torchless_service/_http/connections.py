@@ -8,6 +8,7 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, RequestResponseCycle
 
+from torchless_service._host.budget_size import budget_bytes
 from torchless_service._host.logs import log
 from torchless_service._host.settings import MB, Settings
 from torchless_service._http.protocol import NeverUpgrading
@@ -23,7 +24,8 @@ _LINGER_S = 1.0
 
 def bounded_protocol(settings: Settings) -> Any:
     """The value of uvicorn's `http` option."""
-    unread = UnreadAnswers(settings.stall_timeout_s, int(_UNREAD_BODIES * settings.max_body_mb * MB))
+    max_bytes = min(int(_UNREAD_BODIES * settings.max_body_mb * MB), budget_bytes(settings) // 8)
+    unread = UnreadAnswers(settings.stall_timeout_s, max_bytes)
     return functools.partial(_Connection, settings.stall_timeout_s, unread)
 
 
