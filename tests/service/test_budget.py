@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import torchless
+from tests.large_programs import rolling_program
 from tests.programs import assert_same, calls, load
 from tests.service.test_scheduling import serving
 from torchless_service._errors import BusyError
@@ -44,10 +45,19 @@ def test_room_that_is_dropped_is_released(account):
         assert account.reserve(90 * MB).nbytes == 90 * MB
 
 
-def test_a_module_that_is_held_does_not_sleep(account):
-    with account.awake():
+def test_a_module_sleeps_only_when_no_call_holds_it_and_its_caches_are_idle(account, tmp_path):
+    def is_awake_under_pressure():
         account.budget.free_up(100 * MB)
-        assert account.describe()["awake"]
+        return large.describe()["awake"]
+
+    module = torchless.load(rolling_program(tmp_path / "roll.onnx", megabytes=4, shift=1))
+    large = Account(account.budget, module)
+    with large.awake():
+        assert is_awake_under_pressure()
+    cache = large.reserve(MB)
+    assert is_awake_under_pressure()
+    cache.offer(list)
+    assert not is_awake_under_pressure()
 
 
 class Patient(RequestContext):

@@ -136,3 +136,12 @@ def test_a_slow_reader_gets_its_whole_answer(connect):
             time.sleep(0.1)
         content += answer.read()
     assert content[-ANSWER_BYTES:] == b"\x00\x00\x80\x3f" * (ANSWER_BYTES // 4)
+
+
+def test_a_client_that_leaves_in_the_middle_of_an_answer_is_no_error(connect, server):
+    process, client = server
+    for _ in range(5):
+        with ask_for_a_large_answer(connect()) as connection:
+            connection.recv(2**21, socket.MSG_WAITALL)
+    assert client.get("/v2/health/live").status_code == 200
+    assert "traceback" not in process.log()

@@ -27,6 +27,8 @@ _max_bytes: int | None = None
 
 
 class ArenaFullError(OutOfMemoryError):
+    is_temporary = True
+
     def __init__(self, requested_bytes: int) -> None:
         super().__init__(f"there is not enough memory for a tensor of {requested_bytes:,} bytes")
         self.requested_bytes = requested_bytes

@@ -11,6 +11,7 @@ import numpy as np
 from torchless._core.dtypes import DTYPES, HALVES
 from torchless._core.errors import Error, InvalidArgumentError
 from torchless._core.signature import Bundle, Signature, Value
+from torchless._engine.arena import ArenaFullError
 from torchless._engine.executable import Executable
 from torchless._engine.inputs import described, example_inputs, example_shape
 from torchless._engine.jobs import JobRunner
@@ -114,6 +115,8 @@ def _attempt_ones(run: Run, signature: Signature) -> Report:
     with deadline(_ONES_TIMEOUT_S) as stop:
         try:
             run(signature.name, example_inputs(signature), stop._options)
+        except ArenaFullError as error:
+            return {"status": "skipped", "error": str(error)}
         except Error as error:
             if error.is_temporary:
                 raise

@@ -167,6 +167,8 @@ class _Connection(_BoundedRequests):
             while len(view) > _PIECE_BYTES and not cycle.disconnected:
                 await cycle.send(message | {"body": view[:_PIECE_BYTES], "more_body": True})
                 await self._drain(size)
+                await asyncio.sleep(0)  # a client that keeps up would otherwise have the event loop to itself
+                cycle.disconnected |= self.transport.is_closing()  # which uvicorn learns only a turn later
                 view = view[_PIECE_BYTES:]
             message = message | {"body": bytes(view[:_PIECE_BYTES])}  # a view would keep the whole answer alive
         await cycle.send(message)

@@ -69,6 +69,10 @@ class Loader:
             module.close()
             raise
         self._attach_tasks(loaded, source)
+        if (
+            "generate" in loaded.tasks
+        ):  # conversations have caches of their own, so it is used as a stateless program is
+            memory.weights.sleeps_with_state = True
         if settings.workers > 1:
             if loaded.stateful and "generate" not in loaded.tasks:  # conversations have caches of their own
                 raise torchless.LoadError(f"the program has state; {NEEDS_ONE_WORKER}", "NotSupported")
@@ -84,11 +88,7 @@ class Loader:
 
 def _warm_up(module: torchless.Module, memory: Account, source: Source, must_pass: bool) -> dict[str, Any]:
     """Runs every method once, and returns the report of `verify`."""
-    with memory.awake():
-        report = module.verify()
-        if must_pass and not report["ok"]:  # it may only have been short of memory
-            memory.budget.free_up(memory.budget.capacity)
-            report = module.verify()
+    report = memory.run(module.verify)
     for result in report["results"]:
         if result["status"] != "failed":
             continue

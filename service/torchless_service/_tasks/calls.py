@@ -19,6 +19,8 @@ from torchless_service._tasks.signature import Array
 
 _Result = TypeVar("_Result")
 
+_CONCURRENCY = torchless.available_cpus()
+
 _queues: weakref.WeakKeyDictionary[RowModel, Queue] = weakref.WeakKeyDictionary()
 
 
@@ -79,6 +81,6 @@ class TaskCall:
         """Few batches run at once, so that rows which come meanwhile can be sorted into the next ones."""
         if model not in _queues:
             share = self._served.share
-            concurrency = share.threads if model.limits.max_rows == 1 else 1
+            concurrency = share.threads if model.limits.max_rows == 1 else _CONCURRENCY
             _queues[model] = Queue(share, concurrency, functools.partial(choose_batch, model.limits))
         return _queues[model]

@@ -47,8 +47,8 @@ async def verify(
             else:
                 options = parse_object(body, 'the body must be safetensors, or a JSON object such as {"atol": 0.01}')
                 tolerances |= Tolerances.model_validate(options).model_dump(exclude_none=True)
-            with loaded.memory.awake(stop), loaded.memory.reserve(loaded.memory.state_bytes, stop):  # fresh state
-                report = loaded.module.verify(supplied, stop=stop, **tolerances)
+            with loaded.memory.reserve(loaded.memory.state_bytes, stop):  # it runs on fresh state
+                report = loaded.memory.run(lambda: loaded.module.verify(supplied, stop=stop, **tolerances), stop)
             return json_response(values.json_safe(report))
 
         return await context.run_for(loaded, answer)

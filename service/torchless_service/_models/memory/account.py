@@ -75,8 +75,9 @@ class Account:
         weights = self.weights
         if get_ident() == self.budget.loop_thread:
             return self._run_at_once(work)
-        if weights.has_run_out and self.budget.retrying.locked():
-            return self._run_with_more_room(work, stop, needed=0)
+        if self.budget.retrying.locked() and time.monotonic() - weights.ran_out_at < PATIENCE_S:
+            with _turn(self.budget, stop):
+                pass  # this call is likely to be large too, and would take the room that was made for another
         with self.awake(stop):
             try:
                 return work()
@@ -106,7 +107,11 @@ class Account:
     def reserve(self, nbytes: int, stop: torchless.Stop | None = None, *, wait: bool = True) -> Reservation:
         """Room for what the caller is about to allocate for this module."""
         self._require_possible(nbytes, "the request")
-        reservation = self._reserve(Reservation(nbytes), stop, wait=wait, leaving=self.budget.headroom // 4)
+        weights = self.weights
+        for_weights = 0 if weights.is_awake and weights.is_pinned else weights.nbytes
+        leaving = for_weights + self.budget.headroom // 4
+        reservation = self._reserve(Reservation(nbytes), stop, wait=wait, leaving=leaving)
+        weights.add_cache(reservation)
         with self._listing:
             alive = [reference for reference in self._reservations if reference()]
             self._reservations = [*alive, weakref.ref(reservation)]
@@ -153,7 +158,6 @@ class Account:
     def _run_with_more_room(self, work: Callable[[], _Result], stop: torchless.Stop | None, needed: int) -> _Result:
         """The room doubles with each attempt. `needed` is the size of the allocation that failed last."""
         budget = self.budget
-        self.weights.has_run_out = True
         most = budget.capacity - self._own_bytes
         wanted = max(2 * needed, budget.headroom)
         had = 0
@@ -187,6 +191,7 @@ class Account:
         if needed is None:
             raise error
         drop_frames(error)
+        self.weights.ran_out_at = time.monotonic()
         self._require_possible(needed, "one of the call's tensors")
         return needed
 

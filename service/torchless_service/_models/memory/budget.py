@@ -128,7 +128,7 @@ class Budget:
 
     def largest_sleeper(self) -> int:
         with self._lock:
-            return max((weights.nbytes for weights in self._ledger.programs() if not weights.has_state), default=0)
+            return max((weights.nbytes for weights in self._ledger.programs() if not weights.is_pinned), default=0)
 
     def is_any_call_running(self) -> bool:
         with self._lock:
@@ -178,7 +178,9 @@ class Budget:
         reclaimable = sum(entry.nbytes for entry in self._ledger.reclaimable())
         if self._ledger.total() - reclaimable + wanted.nbytes > self.capacity:
             return False
-        self._reclaim(wanted.nbytes, wanted.nbytes + self.headroom + self._uncounted_bytes, taken)
+        # While a session opens, it has some weights twice: as they are stored, and as its kernels want them.
+        spare = max(self.headroom, wanted.nbytes * 2 // 3) if wanted.use is Use.ARENA else self.headroom
+        self._reclaim(wanted.nbytes, wanted.nbytes + spare + self._uncounted_bytes, taken)
         if self._ledger.total() + wanted.nbytes > self.capacity:
             return False
         if not self._is_measured_room(wanted, taken):

@@ -1,6 +1,7 @@
 """The entries of the budget. They are held weakly, so whatever is dropped without being closed stops counting too."""
 
 import enum
+import math
 import threading
 import time
 import weakref
@@ -18,14 +19,16 @@ class Weights:
         self.nbytes = memory.program_bytes
         self.is_awake = memory.is_awake
         self.has_state = False
+        self.sleeps_with_state = False
         self.has_refused_sleep = False
-        self.has_run_out = False
-        """One of its calls has needed more room than was free."""
+        self.ran_out_at = -math.inf
+        """When one of its calls last needed more room than was free."""
         self.holders: list[int] = []
         """The thread of each hold."""
         self.last_used = time.monotonic()
         self.waking = threading.Lock()
         self._modules: weakref.WeakSet[torchless.Module] = weakref.WeakSet()
+        self._caches: weakref.WeakSet[Reservation] = weakref.WeakSet()
         self._lock = threading.Lock()
 
     @property
@@ -33,8 +36,16 @@ class Weights:
         return bool(self._modules)
 
     @property
+    def is_pinned(self) -> bool:
+        """A generation holds no weights between its steps, but its cache shows that it will need them again."""
+        if self.has_state and not self.sleeps_with_state:
+            return True
+        with self._lock:
+            return any(cache.nbytes and not cache.is_reclaimable for cache in self._caches)
+
+    @property
     def is_reclaimable(self) -> bool:
-        return self.is_awake and not (self.holders or self.has_state or self.has_refused_sleep)
+        return self.is_awake and not (self.holders or self.is_pinned or self.has_refused_sleep)
 
     def add(self, module: torchless.Module) -> None:
         with self._lock:
@@ -43,6 +54,10 @@ class Weights:
     def remove(self, module: torchless.Module) -> None:
         with self._lock:
             self._modules.discard(module)
+
+    def add_cache(self, cache: "Reservation") -> None:
+        with self._lock:
+            self._caches.add(cache)
 
     def hold(self, thread: int) -> bool:
         """Returns whether they are awake. Either way, `release` must follow."""
@@ -164,7 +179,7 @@ class Ledger:
 
     def lasting(self) -> int:
         """What will still be needed when the running calls have ended."""
-        pinned = sum(weights.nbytes for weights in self.programs() if weights.is_awake and weights.has_state)
+        pinned = sum(weights.nbytes for weights in self.programs() if weights.is_awake and weights.is_pinned)
         return pinned + self.reserved_for(Use.LASTING)
 
     def reclaimable(self) -> list[Weights | Reservation]:

@@ -21,7 +21,7 @@ _BY_SHORTER_SIDE = {"default_to_square": False, "do_center_crop": True}
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "vit": {"resample": 2},
     "beit": {},
-    "siglip": {"default_to_square": False},
+    "siglip": {"size": {"height": 224, "width": 224}, "default_to_square": False},
     "deit": {"size": 256, "do_center_crop": True},
     "pvt": _IMAGENET,
     "segformer": _IMAGENET | {"size": 512, "resample": 2},
