@@ -60,7 +60,7 @@ conformance: .oracle/ready
 	.oracle/bin/pytest --numprocesses auto --dist worksteal conformance
 
 test-pretrained: .oracle/ready
-	.oracle/bin/pytest conformance/pretrained_tasks.py
+	.oracle/bin/pytest conformance/pretrained_tasks.py conformance/pretrained_generation.py
 
 fuzz-programs: SEED ?= $(shell date +%s)
 fuzz-programs: .oracle/ready
@@ -77,6 +77,8 @@ fixtures: .oracle/ready
 	.oracle/bin/python -m scripts.make_onnx_fixtures
 	.oracle/bin/python -m scripts.make_device_fixtures
 	.oracle/bin/python -m scripts.make_task_fixtures
+	.oracle/bin/python -m scripts.make_task_settings
+	.oracle/bin/python -m scripts.make_memory_fixtures
 
 demo-model: .oracle/ready
 	.oracle/bin/python -m scripts.train_demo
@@ -111,7 +113,7 @@ demo-model: .oracle/ready
 	$(@D)/bin/pip install --quiet hypothesis pytest
 	touch $@
 
-.oracle/ready: pyproject.toml conformance/requirements.txt
+.oracle/ready: pyproject.toml conformance/requirements.txt conformance/clients.txt
 	$(PYTHON) -m venv .oracle
-	.oracle/bin/pip install --quiet --requirement conformance/requirements.txt --editable .
+	.oracle/bin/pip install --quiet --requirement conformance/requirements.txt --requirement conformance/clients.txt --editable .
 	touch $@
