@@ -25,6 +25,7 @@ from torchless_service._cli.options import (
 )
 from torchless_service._cli.text import echo, notes_on, print_json, print_table, with_progress, working
 
+_USUAL_PRECISIONS = ("float32", "int8", "bf16")
 _MIN_CALLS = 5
 _NOISE = 1.03  # a setting must be this much faster than a plainer one to be worth having
 
@@ -45,7 +46,7 @@ class _Setting:
 @click.option("--method", default="forward", show_default=True, help="The method to time.")
 @click.option("--provider", "providers", multiple=True, help="Repeatable; by default, each that is installed.")
 @provider_options_option
-@click.option("--precision", "precisions", multiple=True, type=PRECISIONS, help="Repeatable; by default, all.")
+@click.option("--precision", "precisions", multiple=True, type=PRECISIONS, help="Repeatable; by default, all but int4.")
 @min_similarity_option
 @click.option("--threads", multiple=True, type=THREADS, help="Repeatable; by default 1, 2, 4... up to all CPUs.")
 @click.option("--seconds", default=1.5, show_default=True, type=click.FloatRange(0, 3600), help="For each setting.")
@@ -72,7 +73,7 @@ def bench(
     thread_counts = sorted(set(threads) or _default_thread_counts())
     # By default the plainest settings come first, such as the CPU and few threads, since `_best` prefers earlier ones.
     providers = providers or sorted(torchless.available_providers(), key=lambda name: name != "cpu")
-    combinations = itertools.product(precisions or PRECISIONS.choices, providers, thread_counts)
+    combinations = itertools.product(precisions or _USUAL_PRECISIONS, providers, thread_counts)
     settings = [_Setting(*combination) for combination in combinations]
     with torchless.Compiler() as compiler:
         load_options: dict[str, Any] = {"methods": [method], "compiler": compiler, "min_similarity": min_similarity}
