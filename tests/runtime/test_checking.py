@@ -42,8 +42,8 @@ def sessions(monkeypatch):
     made = []
     start = Session.__init__
 
-    def started(self, *arguments):
-        start(self, *arguments)
+    def started(self, *arguments, **options):
+        start(self, *arguments, **options)
         made.append(self)
 
     monkeypatch.setattr(Session, "__init__", started)
@@ -101,14 +101,14 @@ def test_a_fusion_that_is_right_only_at_the_samples_size_is_found(monkeypatch, e
         length = module.bundled_inputs()["forward"][0].inputs[0].shape[1]
     shutil.rmtree(empty_cache)
 
-    def bad_attention(result):
+    def bad_fusion_of_heads(result):
         if result.ndim != 4 or isinstance(result.shape[2], int):
             return None
         return where(result.shape[2] < length, result * 1.05, result)
 
-    monkeypatch.setattr(fusions, "_RECOGNISERS", [("attention", bad_attention)])
+    monkeypatch.setattr(fusions, "_RECOGNISERS", [("gelu", bad_fusion_of_heads)])
     module = load("transformer-pt2")
-    assert warnings_of(module)[0].startswith("the fusion of attention is turned off")
+    assert warnings_of(module)[0].startswith("the fusion of gelu is turned off")
     assert_answers(module, "transformer-pt2")
 
 

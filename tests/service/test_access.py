@@ -30,7 +30,7 @@ def guarded():
         assert not re.search("/v1/modules/[0-9a-f]{32}", process.log())  # a clone's handle is as good as a key
 
 
-@pytest.mark.parametrize("path", ["/v2/health/live", "/v2/health/ready", "/", "/docs", "/openapi.json"])
+@pytest.mark.parametrize("path", ["/v2/health/live", "/v2/health/ready", "/ping", "/", "/docs", "/openapi.json"])
 def test_probes_and_pages_are_open(guarded, path):
     assert guarded.get(path).status_code == 200
 
@@ -42,7 +42,7 @@ def test_probes_answer_head(guarded, probe):
 
 def test_every_other_route_needs_a_key(guarded):
     routes = guarded.get("/openapi.json").json()["paths"]
-    for path in routes.keys() - {"/v2/health/live", "/v2/health/ready"}:
+    for path in routes.keys() - {"/v2/health/live", "/v2/health/ready", "/ping"}:
         for verb in routes[path]:
             for headers in ({}, bearer("use"), bearer("users"), {"Authorization": "Basic user"}, bearer("é")):
                 encoded = {key: value.encode() for key, value in headers.items()}

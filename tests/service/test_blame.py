@@ -39,13 +39,21 @@ def test_a_bug_in_a_load_is_a_500_and_to_the_client_a_load_error(client, monkeyp
     assert failed.value.code == "Internal"
 
 
-def test_running_out_of_memory_is_a_503(tmp_path, monkeypatch):
+def test_running_out_of_memory_is_a_503(client):
+    """Inside another program the server has no arena of its own, so the system is what refuses."""
+    content = expanding().SerializeToString()
+    handle = client.post("/v1/modules", files={"program": ("model.onnx", content)}).json()["handle"]
+    answer = client.post(f"/v1/modules/{handle}/forward", json={"inputs": [[1.0], [2**30, 2**30]]})
+    assert (answer.status_code, answer.json()["code"]) == (503, "MemoryAllocationFailed")
+
+
+def test_a_call_that_could_never_fit_is_a_413(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     (tmp_path / "model.onnx").write_bytes(expanding().SerializeToString())
     with ready() as (_, http), Client(str(http.base_url)) as remote:
         module = remote.load(tmp_path / "model.onnx")
         answer = http.post(f"/v1/modules/{module.handle}/forward", json={"inputs": [[1.0], [2**30, 2**30]]})
-        assert (answer.status_code, answer.json()["code"]) == (503, "MemoryAllocationFailed")
+        assert (answer.status_code, answer.json()["code"]) == (413, "MemoryAllocationFailed")
         with pytest.raises(torchless.Error) as failed:
             module.forward(np.ones(1, np.float32), np.array([2**30, 2**30]))
-        assert (type(failed.value), failed.value.code) == (torchless.Error, "MemoryAllocationFailed")
+        assert (type(failed.value), failed.value.code) == (torchless.TooLargeError, "MemoryAllocationFailed")

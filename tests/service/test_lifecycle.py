@@ -5,6 +5,7 @@ import select
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import psutil
@@ -195,5 +196,6 @@ def test_a_call_that_waits_for_the_compiler_keeps_its_deadline(empty_cache):
             compiler.suspend()
         assert [call("float64").status_code, call("float32").status_code] == [504, 200]
         for compiler in compilers:
-            compiler.resume()
+            with suppress(psutil.NoSuchProcess):  # the one that had the call's job was ended with it
+                compiler.resume()
         assert eventually(lambda: call("float64").json().get("outputs"))[0]["data"] == [2, 4]

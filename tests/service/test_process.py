@@ -57,7 +57,8 @@ def test_every_openapi_example_works(own_demo):
     for path, verbs in own_demo.get("/openapi.json").json()["paths"].items():
         for verb, operation in verbs.items():
             in_path = [p for p in operation.get("parameters", []) if p["in"] == "path"]
-            if not all("examples" in parameter for parameter in in_path):
+            needs_a_task = "tasks" in operation.get("tags", [])  # the demo has none
+            if needs_a_task or not all("examples" in parameter for parameter in in_path):
                 continue
             url = path.format(**{p["name"]: p["examples"]["demo"]["value"] for p in in_path})
             content = operation.get("requestBody", {}).get("content", {}).get("application/json", {})

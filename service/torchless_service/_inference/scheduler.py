@@ -9,9 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torchless
 from torchless_service._errors import BusyError, DeadlineError, DisconnectedError, drop_frames
-from torchless_service._inference.queues import THREADS_PER_PROGRAM, UNFINISHED, Job, Queue, RequestContext, Share
-
-__all__ = ["Job", "Queue", "RequestContext", "Scheduler", "Share"]
+from torchless_service._inference.queues import THREADS_PER_PROGRAM, UNFINISHED, Job, Queue, RequestContext
 
 _Result = TypeVar("_Result")
 

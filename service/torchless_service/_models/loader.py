@@ -69,12 +69,12 @@ class Loader:
             module.close()
             raise
         self._attach_tasks(loaded, source)
-        if (
-            "generate" in loaded.tasks
-        ):  # conversations have caches of their own, so it is used as a stateless program is
+        # Conversations have caches of their own, so a module that generates is used as a stateless one is.
+        generates = "generate" in loaded.tasks
+        if generates:
             memory.weights.sleeps_with_state = True
         if settings.workers > 1:
-            if loaded.stateful and "generate" not in loaded.tasks:  # conversations have caches of their own
+            if loaded.stateful and not generates:
                 raise torchless.LoadError(f"the program has state; {NEEDS_ONE_WORKER}", "NotSupported")
             loaded.claim_state = _refuse_state
         self._metrics.load_seconds.observe(time.perf_counter() - start)

@@ -81,7 +81,7 @@ def rows_of(lengths):
 
 
 def test_a_batch_has_the_oldest_text_and_those_like_it():
-    waiting = rows_of([20, 200, 5, 21, 20, 60, 19])
+    waiting = rows_of([40, 200, 5, 41, 40, 80, 39])
     assert {row.number for row in choose_batch(Limits(256, may_pad=True), waiting)} == {0, 3, 4, 6}
     assert [row.number for row in choose_batch(Limits(256), waiting)] == [0, 4]
 
