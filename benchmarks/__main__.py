@@ -9,7 +9,10 @@ import click
 from benchmarks import report
 from benchmarks.timing import Options
 
-PARTS = ("servers", "sharing", "embeddings", "engines", "start", "memory", "mobile", "decoding", "attention")
+PARTS = (
+    *("embeddings", "generation", "engines", "servers", "sharing"),
+    *("start", "memory", "attention", "mobile", "decoding"),
+)
 
 
 def patterns(_context: click.Context, _option: click.Parameter, text: str) -> tuple[str, ...]:

@@ -58,13 +58,8 @@ def infinity(engine: str, setup: Setup) -> list[object]:
     packages = ("torch==2.13.0", "infinity-emb[torch,server,optimum,logging]==0.0.78")
     model = "." if engine == "optimum" else MODEL
     return [
-        *(
-            "env",
-            f"--chdir={onnx_folder()}",
-            "DO_NOT_TRACK=1",
-            "INFINITY_ANONYMOUS_USAGE_STATS=0",
-        ),
-        "HF_HUB_DISABLE_TELEMETRY=1",
+        *("env", f"--chdir={onnx_folder()}"),
+        *("DO_NOT_TRACK=1", "INFINITY_ANONYMOUS_USAGE_STATS=0", "HF_HUB_DISABLE_TELEMETRY=1"),
         *(launching.environment("infinity", *packages) / "bin/infinity_emb", "v2", f"--engine={engine}"),
         *(f"--model-id={model}", "--served-model-name=model", "--dtype=float32", "--onnx-do-not-prefer-quantized"),
         *("--device=cpu", "--pooling-method=mean", "--no-model-warmup", "--no-bettertransformer", "--log-level=error"),

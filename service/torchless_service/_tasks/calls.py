@@ -19,8 +19,6 @@ from torchless_service._tasks.signature import Array
 
 _Result = TypeVar("_Result")
 
-_CONCURRENCY = torchless.available_cpus()
-
 _queues: weakref.WeakKeyDictionary[RowModel, Queue] = weakref.WeakKeyDictionary()
 
 
@@ -78,9 +76,9 @@ class TaskCall:
         return await self._scheduler.run(self._served.utility_queue, Job(timed), self._context)
 
     def _queue(self, model: RowModel) -> Queue:
-        """Few batches run at once, so that rows which come meanwhile can be sorted into the next ones."""
+        """Only one batch runs for each CPU, so that rows which come meanwhile can be sorted into the next ones."""
         if model not in _queues:
             share = self._served.share
-            concurrency = share.threads if model.limits.max_rows == 1 else _CONCURRENCY
+            concurrency = share.threads if model.limits.max_rows == 1 else torchless.available_cpus()
             _queues[model] = Queue(share, concurrency, functools.partial(choose_batch, model.limits))
         return _queues[model]
