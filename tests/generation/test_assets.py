@@ -81,6 +81,12 @@ def test_without_a_sound_template_only_chat_is_refused(client, load, template, r
     assert answer.choices[0].text == EXPECTED["gpt2"]["completions"][0]["text"]
 
 
+def test_a_template_that_gives_no_text_is_not_answered_from_nothing(client, load):
+    load({"chat_template.jinja": "{% for part in messages[0].content %}{{ part.text }}{% endfor %}"})
+    with pytest.raises(openai.UnprocessableEntityError, match="gave no text"):
+        chat(client, model="changed")
+
+
 def test_text_ends_at_any_end_token_unless_that_is_ignored(client, load):
     end = FIRST["tokens"][2]
     load({"generation_config.json": {"eos_token_id": [7, end]}})

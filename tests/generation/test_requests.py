@@ -62,6 +62,8 @@ def test_a_chat_is_refused_by_name(http, fields, named):
         ({"prompt": [512]}, "512"),
         ({"prompt": [-1]}, "-1"),
         ({"prompt": None}, "prompt"),
+        ({"prompt": [1, "a"]}, "must be text, or a list of token ids"),
+        ({"logprobs": True}, "logprobs"),
         ({"echo": True}, "echo"),
         ({"suffix": "."}, "suffix"),
         ({"best_of": 3}, "best_of"),
@@ -77,6 +79,7 @@ def test_what_cannot_change_the_answer_is_accepted(client):
     harmless |= {"response_format": {"type": "text"}, "stop": None, "audio": None, "parallel_tool_calls": True}
     parts = [{"type": "text", "text": QUESTIONS[0], "cache_control": {"type": "ephemeral"}}]
     assert text_of(chat(client, messages=user(parts), max_tokens=24.0, **harmless)) == FIRST
+    assert client.completions.create(model="gpt2", prompt="a", logprobs=False).choices[0].logprobs is None
 
 
 def test_a_body_may_have_a_byte_order_mark_and_be_large(http):

@@ -115,6 +115,13 @@ def test_text_ends_before_a_stop_string(client, stop, stream):
         assert answer.choices[0].finish_reason == ("stop" if ends else "length")
 
 
+def test_a_stop_string_may_be_a_special_token(client):
+    only_bos = {"logit_bias": {"1": 100}}
+    assert chat(client, **only_bos).choices[0].finish_reason == "length"
+    answer = chat(client, stop="<s>", **only_bos)
+    assert (text_of(answer), answer.choices[0].finish_reason, answer.usage.completion_tokens) == ("", "stop", 1)
+
+
 @pytest.mark.parametrize("name", ["gpt2", "llama"])
 def test_logprobs_are_transformers(client, name):
     expected = EXPECTED[name]

@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from torchless import InvalidArgumentError
 
@@ -179,6 +187,21 @@ class CompletionRequest(GenerationRequest):
             case [str() | list(), *_]:
                 raise _unsupported("more than one 'prompt' in a request")
         return prompt
+
+    @field_validator("prompt", mode="wrap")
+    @classmethod
+    def _one_message(cls, prompt: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        """pydantic would report a fault for each type that a prompt may have."""
+        try:
+            return validate(prompt)
+        except ValidationError as error:
+            raise InvalidArgumentError("'prompt' must be text, or a list of token ids") from error
+
+    @field_validator("logprobs", mode="before")
+    @classmethod
+    def _false_as_none(cls, logprobs: Any) -> Any:
+        """Some clients send a chat's default to this route too."""
+        return None if logprobs is False else logprobs
 
     @property
     def alternatives(self) -> int | None:

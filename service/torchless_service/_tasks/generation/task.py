@@ -62,6 +62,8 @@ class TextGenerator:
         _require_same_vocabulary(tokenizer, self._vocabulary_size)
         self._defaults = assets.json("generation_config.json", GenerationConfig)
         self._end_tokens = _end_tokens(loaded, self._defaults, ids, vocabulary.get(special.get("eos_token", "")))
+        added = tokenizer.get_added_tokens_decoder()
+        self._special_ids = {token.content: number for number, token in added.items() if token.special}
         self._prompter = Prompter(
             tokenizer,
             _template(loaded, assets, _tokens_in_config(ids, tokenizer) | special),
@@ -94,10 +96,12 @@ class TextGenerator:
         context_length = self._prompter.context_length
         usual = self._defaults.max_new_tokens or (context_length if is_chat else _COMPLETION_TOKENS)
         max_tokens = request.max_completion_tokens or request.max_tokens or usual
+        # A special token adds no text, so a stop string that spells one would never be found.
+        stop_tokens = {self._special_ids[stop] for stop in request.stop if stop in self._special_ids}
         return Conversation(
             tokens=list(prompt),
             max_length=min(len(prompt) + max_tokens, context_length),
-            end_tokens=() if request.ignore_eos else self._end_tokens,
+            end_tokens=stop_tokens if request.ignore_eos else stop_tokens | self._end_tokens,
             alternatives=request.alternatives,
             sampler=Sampler(sampling, prompt, self._vocabulary_size),
             detokenizer=Detokenizer(self._prompter.tokenizer, () if is_chat else prompt),

@@ -41,7 +41,10 @@ class ChatTemplate:
         fixed = {"messages": messages, "tools": None, "documents": None, "add_generation_prompt": True}
         for name in fixed.keys() & extra.keys():
             raise torchless.InvalidArgumentError(f"'chat_template_kwargs' may not set {name!r}")
-        return self._ask({"variables": {**self._special_tokens, **extra, **fixed}, "max_characters": max_characters})
+        text = self._ask({"variables": {**self._special_tokens, **extra, **fixed}, "max_characters": max_characters})
+        if not text:
+            raise TemplateError("the chat template failed: it gave no text for these messages")
+        return text
 
     def _ask(self, job: dict[str, Any]) -> str:
         with self._lock:
