@@ -44,6 +44,9 @@ def decoding_of(
     try:
         if request.providers != (CPU,):
             raise TakesTurnsError("conversations share a pass only on the CPU provider")
+        for dtype in ("bfloat16", "float16"):
+            if any(stored.dtype == dtype for stored in subject.start):
+                raise TakesTurnsError(f"its KV cache is {dtype}; export the model with dtype=torch.float32")
         traced = one_token(METHOD)
         if not traced.complete:
             raise TakesTurnsError("it cannot be compiled for a single token")

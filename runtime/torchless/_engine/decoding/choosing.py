@@ -42,8 +42,9 @@ def choose(executable: Executable, jobs: JobRunner) -> Choice:
         return Choice(
             executable, uncached, convention.max_tokens, convention.vocabulary_size, False, "the model has no cache"
         )
-    if convention.fixed_tokens not in (None, 1):
-        raise NotFoundError(f"{METHOD} cannot decode, since it takes exactly {convention.fixed_tokens} tokens a call")
+    if convention.fixed_tokens not in (None, 1) or not convention.allows(1):
+        remedy = "export it with a number of tokens that varies from 1"
+        raise NotFoundError(f"{METHOD} has a cache but does not take a single token; {remedy}")
     decoding = manifest.methods[METHOD].decoding or Decoding(None, takes_turns="its state is not a KV cache")
     backend: Backend[Any]
     if decoding.shared and decoding.context_length and isinstance(executable, CompiledProgram):

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from torchless._core.dtypes import DTYPES, Array
-from torchless._core.errors import NotFoundError
+from torchless._core.errors import InvalidArgumentError, NotFoundError
 from torchless._core.signature import Signature, Spec, Value
+from torchless._engine.inputs import check_guards
 
 METHOD = "forward"
 
@@ -26,6 +27,7 @@ class Role(enum.Enum):
 
 @dataclass(frozen=True)
 class Convention:
+    signature: Signature
     inputs: Sequence[tuple[Role, Spec]]
     logits: Spec | None
     """The first output, if the file describes it."""
@@ -43,7 +45,7 @@ class Convention:
         logits = signature.outputs[0] if signature.outputs else None
         if not signature.outputs_vary and not _are_logits(logits, has_cache):
             raise _refusal("its first output must be logits, as floats of the shape [1, tokens, vocabulary]")
-        return cls(inputs, logits)
+        return cls(signature, inputs, logits)
 
     @property
     def tokens(self) -> Spec:
@@ -71,6 +73,14 @@ class Convention:
         shape = self.logits and self.logits.shape
         return bool(shape and (len(shape) == 2 or shape[1] == 1))
 
+    def allows(self, num_tokens: int) -> bool:
+        """Whether the export's conditions on sizes, such as a least one, hold for a call with so many tokens."""
+        try:
+            check_guards(self.signature, self.arguments([0] * num_tokens, 0))
+        except InvalidArgumentError:
+            return False
+        return True
+
     def arguments(self, tokens: Sequence[int], start: int, padding: int = 0) -> list[Value]:
         """The inputs for tokens from the position `start` on. No token sees the padding, which comes last."""
         contents = {
@@ -92,8 +102,10 @@ def _role(spec: Spec, has_cache: bool) -> Role:
         return Role.MASK
     if is_integer and is_one_row and spec.name != "token_type_ids":
         return Role.POSITIONS if spec.name == "position_ids" else Role.TOKENS
-    if is_integer and has_cache and spec.shape in ((), (1,), (-1,)):
-        return Role.POSITIONS if spec.shape == (-1,) else Role.START
+    if is_integer and has_cache and rank < 2:
+        return Role.START if spec.shape in ((), (1,)) else Role.POSITIONS
+    if spec.name == "input_ids" and is_integer and rank == 2:
+        raise _refusal(f"its input_ids ({spec}) have a fixed batch; export it with a batch of 1")
     raise _refusal(f"its input {spec.name} ({spec}) is not token ids, their positions or their mask")
 
 

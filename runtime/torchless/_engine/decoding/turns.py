@@ -17,6 +17,7 @@ from torchless._engine.jobs import JobRunner
 
 _MAX_CHUNK = 128  # a call computes logits for all its tokens, which for a long prompt would take gigabytes
 _MIN_TOKENS = 2  # an export's varying size often starts here
+_MAX_PADDING = 128
 
 
 @dataclass
@@ -108,13 +109,20 @@ class Uncached:
         if convention.gives_last_logits_only and num_logits > 1:
             lengths = range(len(text) - num_logits + 1, len(text) + 1)
             return np.concatenate([self._run(text[:length], 1, options) for length in lengths])
-        least = convention.fixed_tokens or (1 if convention.gives_last_logits_only else _MIN_TOKENS)
-        padding = max(least - len(text), 0)
+        padding = self._padded_length(len(text)) - len(text)
         logits = _logits(self._instance.run(METHOD, convention.arguments(text, 0, padding), options))
         stop = len(logits) - padding
         if stop < num_logits:
             raise InvalidArgumentError(f"{METHOD} gave logits for {len(logits)} of {len(text) + padding} tokens")
         return logits[stop - num_logits : stop].copy()
+
+    def _padded_length(self, length: int) -> int:
+        """The shortest call that holds `length` tokens and that the export allows."""
+        convention = self._convention
+        if convention.fixed_tokens or convention.gives_last_logits_only:
+            return convention.fixed_tokens or length
+        least = max(length, _MIN_TOKENS)
+        return next(filter(convention.allows, range(least, least + _MAX_PADDING)), least)
 
 
 def _logits(outputs: Sequence[Value]) -> Array:
