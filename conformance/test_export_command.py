@@ -87,7 +87,8 @@ def test_an_embedder_takes_any_size_and_its_samples_guard_and_verify_it(source, 
 def test_every_module_of_a_sentence_transformer_is_in_the_program(source):
     tiny_models.roberta(source)
     modules = [Transformer(str(source), do_lower_case=True), Pooling(16, ["cls", "max"]), Dense(32, 8), Normalize()]
-    SentenceTransformer(modules=modules).save(str(source), create_model_card=False)
+    settings = {"prompts": {"query": "The dog: "}, "default_prompt_name": "query", "truncate_dim": 6}
+    SentenceTransformer(modules=modules, **settings).save(str(source), create_model_card=False)
     export(source, "model")
     assert_embeds_as(SentenceTransformer(str(source)))
 
@@ -153,11 +154,19 @@ def with_own_module_code(source):
     (source / "modules.json").write_text(json.dumps([{"idx": 0, "name": "0", "path": "", "type": "own.Module"}]))
 
 
+def with_a_prompt_that_is_not_pooled(source):
+    modules = [Transformer(str(source)), Pooling(16, include_prompt=False)]
+    model = SentenceTransformer(modules=modules, prompts={"query": "The dog: "}, default_prompt_name="query")
+    model.save(str(source), create_model_card=False)
+
+
 @pytest.mark.parametrize(
     ("damage", "flags", "message"),
     [
         (with_own_model_code, [], "code of its own"),
         (with_own_module_code, [], "code of its own"),
+        (with_a_prompt_that_is_not_pooled, [], "leaves its default prompt out"),
+        (lambda source: edit(source / "config.json", num_hidden_layers=2), [], "no weights for encoder.layer.1"),
         (lambda source: edit(source / "config.json", architectures=["BertForQuestionAnswering"]), [], "--task"),
         (lambda source: None, ["--task", "classify-text"], "no weights for classifier"),
         (lambda source: (source / "config.json").unlink(), [], "no config.json"),

@@ -118,6 +118,14 @@ def test_the_default_prompt_goes_before_each_text(client, load, folder):
     assert_vectors(embed(client, "model", [rest]), case["embeddings"][:1])
 
 
+def test_truncate_dim_cuts_each_vector_after_it_is_normalised(client, load, folder):
+    case = expected("embedder")
+    load(copy_of("embedder", folder, {"config_sentence_transformers.json": {"truncate_dim": 6}}))
+    assert_vectors(embed(client, "model", case["texts"]), np.array(case["embeddings"])[:, :6])
+    answer = client.post("/v1/embeddings", json={"model": "model", "input": "a", "dimensions": 7})
+    assert "this model's 6" in answer.json()["error"]["message"]
+
+
 def test_torchserves_names_outrank_those_of_the_configuration(client, load, folder):
     labels = json.loads((TASKS / "vit/config.json").read_text())["id2label"]
     load(copy_of("vit", folder, {"index_to_name.json": {key: ["n01", f"<{name}>é"] for key, name in labels.items()}}))

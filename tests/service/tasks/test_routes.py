@@ -181,6 +181,12 @@ def test_image_labels_match_the_pipeline(server, name):
         assert_labels(server.post(f"/predictions/{name}/1.0", files={"data": (file, content)}), wanted)
 
 
+def test_a_grey_png_of_16_bits_has_the_labels_of_one_of_8(server):
+    file = io.BytesIO()
+    Image.fromarray(np.asarray(Image.open(TASKS / "images/grey.jpg"), np.uint16) * 257).save(file, "PNG")
+    assert_labels(server.post("/predictions/vit", content=file.getvalue()), expected("vit")["grey.jpg"])
+
+
 def image(size, kind):
     file = io.BytesIO()
     Image.new("L", size).save(file, kind)

@@ -69,10 +69,10 @@ class Checkpoint:
             "give it a handler with `serve --plugin`."
         )
 
-    def model(self, auto_class: Any) -> Any:
-        """In float32, whatever its weights were saved in."""
+    def model(self, auto_class: Any, unused: tuple[str, ...] = ()) -> Any:
+        """In float32, whatever its weights were saved in. Those whose names begin as in `unused` may be missing."""
         model, report = auto_class.from_pretrained(self.name, dtype=torch.float32, output_loading_info=True, **NO_CODE)
-        missing = sorted(report["missing_keys"])
+        missing = sorted(key for key in report["missing_keys"] if not key.startswith(unused))
         if missing:  # transformers has filled them with random numbers
             kind = type(model).__name__
             raise ExportError(f"{self.name} is not a trained {kind}: it has no weights for {', '.join(missing[:4])}")

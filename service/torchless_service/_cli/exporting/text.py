@@ -50,6 +50,14 @@ def embedder(checkpoint: Checkpoint, folder: Path) -> Recipe:
     if settings.get("model_type", "SentenceTransformer") != "SentenceTransformer":
         raise ExportError(f"{checkpoint.name} is a {settings['model_type']}, which gives no single vector for a text")
     model = SentenceTransformer(checkpoint.name, device="cpu", model_kwargs={"dtype": torch.float32}, **NO_CODE)
+    # sentence-transformers does not tell of weights that are missing.
+    checkpoint.model(type(model.transformers_model), unused=("pooler.",))
+    has_prompt = bool(model.prompts.get(model.default_prompt_name))
+    if has_prompt and not all(getattr(module, "include_prompt", True) for module in model):
+        raise ExportError(
+            f"{checkpoint.name} leaves its default prompt out of the pooling, which torch.export cannot trace. Export "
+            "its transformer alone into the model's own folder, and the server will do the pooling."
+        )
     for file in _SENTENCE_FILES:
         checkpoint.copy(file, folder)
     max_length = _save_assets(checkpoint, model.transformers_model, model.tokenizer, folder)

@@ -6,6 +6,8 @@ import io
 import warnings
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 import torchless
 from torchless_service._errors import BodyTooLargeError
 
@@ -35,6 +37,8 @@ def decode_image(content: bytes, mode: str) -> Image:
         if image.width * image.height > MAX_PIXELS:
             raise BodyTooLargeError(f"the image is {image.width} by {image.height}, which is {_TOO_LARGE}")
         ImageOps.exif_transpose(image, in_place=True)
+        if image.mode == "I;16":  # Pillow scales 16-bit colour down, but would clip 16-bit grey to nearly all white
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         return image if image.mode == mode else image.convert(mode)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise BodyTooLargeError(f"the image has {_TOO_LARGE}") from error

@@ -45,6 +45,7 @@ class _TransformerFile(msgspec.Struct):
 class _ModelFile(msgspec.Struct):
     prompts: dict[str, str | None] = {}
     default_prompt_name: str | None = None
+    truncate_dim: Size | None = None
 
 
 class _PoolingFile(msgspec.Struct):
@@ -86,6 +87,8 @@ class SentenceFiles:
     lowercase: bool
     prompt: str
     """It goes before each text."""
+    max_width: int | None
+    """Each vector is cut to this many numbers, after any normalising."""
 
     @classmethod
     def of(cls, assets: Assets) -> Self:
@@ -96,7 +99,9 @@ class SentenceFiles:
             asked.append("a chat template")
         if asked:
             raise AssetError(f"sentence_bert_config.json asks for {asked[0]}, which is not implemented")
-        return cls(_modules(assets), transformer.max_seq_length, transformer.do_lower_case, _prompt(assets))
+        model = assets.json("config_sentence_transformers.json", _ModelFile)
+        modules = _modules(assets)
+        return cls(modules, transformer.max_seq_length, transformer.do_lower_case, _prompt(model), model.truncate_dim)
 
     def pooling(self, assets: Assets) -> Pooling:
         """For a program that gives hidden states, and so leaves all the modules to the server."""
@@ -123,8 +128,7 @@ def _modules(assets: Assets) -> list[str]:
     return classes[1:]
 
 
-def _prompt(assets: Assets) -> str:
-    file = assets.json("config_sentence_transformers.json", _ModelFile)
+def _prompt(file: _ModelFile) -> str:
     if file.default_prompt_name is None:
         return ""
     if file.default_prompt_name not in file.prompts:

@@ -25,6 +25,7 @@ _MIN_UNLABELLED_WIDTH = 8
 class Embedder:
     model: TextModel
     width: int
+    """That of an answer, which `truncate_dim` may make less than the model's."""
     normalizes: bool
 
     def finish(self, vectors: Array, dimensions: int | None) -> Array:
@@ -32,7 +33,7 @@ class Embedder:
         vectors = vectors[:, :dimensions]
         if self.normalizes:
             vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
-        return np.ascontiguousarray(vectors)
+        return np.ascontiguousarray(vectors[:, : self.width])
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class TextTaskBuilder:
             tokenizer = self._model.tokenizer
             skipped = tokenizer.single.num_leading + len(tokenizer.words(self._files.prompt, self._model.max_tokens))
         model = dataclasses.replace(self._model, pool=functools.partial(pooling.apply, start=skipped))
-        return Embedder(model, width * len(pooling.modes), "Normalize" in self._files.modules)
+        return self._embedder(model, width * len(pooling.modes), "Normalize" in self._files.modules)
 
     def _pooled_embedder(self) -> Embedder:
         """The program has done the pooling. Unless it names its output as the final one, it may lack what follows."""
@@ -124,7 +125,10 @@ class TextTaskBuilder:
         if self._trials.output_name == "pooler_output":
             self._require_named_task("the program gives only pooler_output, which sentence-transformers does not use")
         has_unit_length = abs(float(np.linalg.norm(sample)) - 1) < 1e-5
-        return Embedder(self._model, len(sample), has_unit_length or self._files.modules[-1:] == ["Normalize"])
+        return self._embedder(self._model, len(sample), has_unit_length or self._files.modules[-1:] == ["Normalize"])
+
+    def _embedder(self, model: TextModel, width: int, normalizes: bool) -> Embedder:
+        return Embedder(model, min(width, self._files.max_width or width), normalizes)
 
     def _reranker(self) -> Reranker:
         if len(self._trials.sample) != 1:
