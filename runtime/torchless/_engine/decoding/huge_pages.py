@@ -26,6 +26,8 @@ def in_huge_pages() -> Iterator[None]:
         yield
         return
     libc = ctypes.CDLL(None)
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(0)  # or freed memory that the body uses again would seem to have been filled before
     before = _filled_spans(libc)
     yield
     for address in _filled_spans(libc) - before:
