@@ -7,7 +7,7 @@ import pytest
 
 import torchless
 from tests.large_programs import rolling_program
-from tests.programs import assert_same, calls, load
+from tests.programs import FIXTURES, assert_same, calls, load
 from tests.service.test_scheduling import serving
 from torchless_service._errors import BusyError
 from torchless_service._host.settings import MB, Settings
@@ -17,12 +17,15 @@ from torchless_service._models.memory.account import Account
 from torchless_service._models.memory.budget import Budget
 
 
+def budget_of(megabytes):
+    with ThreadPoolExecutor(1) as loop_thread:
+        return loop_thread.submit(Budget, Settings(memory_budget_mb=megabytes)).result()
+
+
 @pytest.fixture
 def account():
-    with ThreadPoolExecutor(1) as loop_thread:
-        budget = loop_thread.submit(Budget, Settings(memory_budget_mb=100)).result()
     with load("mlp-pt2") as module:
-        yield Account(budget, module)
+        yield Account(budget_of(100), module)
 
 
 def test_offered_room_is_taken_back_oldest_first_and_only_as_needed(account):
@@ -37,7 +40,7 @@ def test_offered_room_is_taken_back_oldest_first_and_only_as_needed(account):
         with pytest.raises(BusyError, match="no room"):
             account.reserve(30 * MB)
     with pytest.raises(torchless.TooLargeError):
-        account.reserve(100 * MB)
+        account.reserve(98 * MB)  # it would leave nothing for calls, however long it waited
 
 
 def test_room_that_is_dropped_is_released(account):
@@ -58,6 +61,21 @@ def test_a_module_sleeps_only_when_no_call_holds_it_and_its_caches_are_idle(acco
     assert is_awake_under_pressure()
     cache.offer(list)
     assert not is_awake_under_pressure()
+
+
+def test_clones_leave_room_for_a_module_that_sleeps_with_its_state():
+    """Its state is 20 MB, and its calls need 60 MB."""
+    generating = Account(budget_of(200), torchless.load(FIXTURES / "memory/tally.pte"))
+    generating.weights.sleeps_with_state = True
+    generating.weights.nbytes = 70 * MB
+    clones = [generating.clone(), generating.clone()]
+    with pytest.raises(BusyError, match="no room"):
+        clones.append(generating.clone())
+
+
+def test_a_clone_that_could_never_be_called_is_too_large():
+    with pytest.raises(torchless.TooLargeError):
+        Account(budget_of(90), torchless.load(FIXTURES / "memory/tally.pte")).clone()
 
 
 class Patient(RequestContext):

@@ -1,7 +1,10 @@
 """One bounded arena for the memory that onnxruntime allocates on the CPU, in place of an unbounded one a session."""
 
+import ctypes
+import mmap
 import re
 import threading
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,18 @@ from torchless._engine.target import Target
 
 _CPU_ARENA = onnxruntime.OrtMemoryInfo(
     "Cpu", onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, onnxruntime.OrtMemType.DEFAULT
+)
+# An arena does not check its limit when it is asked for weights, and once it has passed the limit it enforces none.
+# Sessions take their weights from a read-only allocator if there is one, and Python has no name for that type.
+_READ_ONLY_ALLOCATOR = onnxruntime.OrtAllocatorType(2)
+_WEIGHTS = onnxruntime.OrtMemoryInfo.create_v2(
+    "Weights",
+    onnxruntime.OrtMemoryInfoDeviceType.CPU,
+    0,
+    0,
+    onnxruntime.OrtDeviceMemoryType.DEFAULT,
+    0,
+    _READ_ONLY_ALLOCATOR,
 )
 # The arena has no statistics in Python, but it says how full it is when it refuses an allocation.
 _REFUSAL = re.compile(r"Available memory of (?P<available>\d+) is smaller than requested bytes of (?P<requested>\d+)")
@@ -35,12 +50,12 @@ class ArenaFullError(OutOfMemoryError):
 
 
 class Arena:
-    """Bounds the memory of this process's modules on the CPU: repacked weights, and the tensors of running calls.
+    """Bounds the tensors of this process's running calls on the CPU.
 
     Make it once, before the first load and after `share_threads`. It cannot be undone. A call that would pass
     `max_bytes` fails before it allocates, with the code `MemoryAllocationFailed`. Modules then load asleep, so that
-    their size can be read before they take it. Waking is never refused, and lifts the bound for as long as it has been
-    passed, so leave room for it. Thread-safe.
+    their size can be read before they take it. Weights and state lie outside the arena, and `trim` can make them
+    count against it. Thread-safe.
     """
 
     def __init__(self, max_bytes: int) -> None:
@@ -60,6 +75,7 @@ class Arena:
             "max_power_of_two_extend_bytes": self._region_bytes,
         }
         onnxruntime.create_and_register_allocator(_CPU_ARENA, onnxruntime.OrtArenaCfg(sizes))
+        onnxruntime.create_and_register_allocator(_WEIGHTS, None)  # second, or `_allocate` would find it first
         _max_bytes = max_bytes
         _allocate(1)  # the first region is never given back, so it must be a small one
         options = Target.of(None, 1).session_options()
@@ -78,16 +94,26 @@ class Arena:
 
     def trim(self, set_aside: int = 0) -> None:
         """Gives back what no call is using, and lowers the bound by about `set_aside` bytes until the next trim."""
+        pieces = min(set_aside, self._max_bytes) // self._region_bytes
         with self._lock:
-            self._ballast.clear()
+            del self._ballast[pieces:]  # the rest stays, or a running call could take its room meanwhile
             options = onnxruntime.RunOptions()  # only the end of a run can shrink an arena
             options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
             self._shrinker.run(None, {"x": np.zeros((), np.float32)}, options)
-            for _ in range(min(set_aside, self._max_bytes) // self._region_bytes):
-                try:
-                    self._ballast.append(_allocate(self._region_bytes))
-                except RuntimeError:  # running calls have the rest
-                    break
+            with suppress(RuntimeError):  # running calls have the rest
+                self._add_ballast(pieces)
+
+    def _add_ballast(self, pieces: int) -> None:
+        """A piece is kept only if it has a new region to itself. In a call's region, it would keep all of that."""
+        passed_over = []
+        while len(self._ballast) < pieces:
+            available = _available_bytes()
+            piece = _allocate(self._region_bytes)
+            if available - _available_bytes() == self._region_bytes:
+                _drop_pages(piece.data_ptr(), self._region_bytes)
+                self._ballast.append(piece)
+            else:
+                passed_over.append(piece)
 
 
 def is_shared() -> bool:
@@ -97,7 +123,7 @@ def is_shared() -> bool:
 def attach(options: Any) -> None:
     """Has a session on the CPU provider use the shared arena."""
     options.add_session_config_entry("session.use_env_allocators", "1")
-    # Weights get blocks of their own. In a region, they would keep all of it from being given back.
+    # Each weight gets a block of its own, which is freed once the weight has been repacked.
     options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
 
 
@@ -117,6 +143,13 @@ def _allocate(nbytes: int) -> Any:
     return value_type.ortvalue_from_shape_and_type_for_memory_info([nbytes], np.uint8, _CPU_ARENA)
 
 
+def _drop_pages(address: int, nbytes: int) -> None:
+    """`malloc` may give out pages that have been written to before."""
+    start = address + -address % mmap.PAGESIZE
+    length = nbytes - mmap.PAGESIZE
+    ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
+
+
 def _available_bytes() -> int:
     try:
         _allocate(_IMPOSSIBLE_BYTES)
@@ -124,4 +157,4 @@ def _available_bytes() -> int:
         found = _REFUSAL.search(str(error))
         if found:
             return int(found["available"])
-    return 0  # weights have passed the bound, and the arena's count has wrapped around
+    return 0

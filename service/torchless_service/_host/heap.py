@@ -25,6 +25,7 @@ def keep_at_most(nbytes: int) -> None:
     """Bounds what `give_back` cannot reach, which is the free end of each heap that glibc has added for a thread."""
     if hasattr(_LIBC, "malloc_trim"):
         _LIBC.mallopt(_ARENA_MAX, 1 + nbytes // _HEAP_BYTES)
+        _LIBC.mallopt(_TRIM_THRESHOLD, min(nbytes, _HEAP_BYTES))  # for the heaps that have been added already
 
 
 def give_back() -> None:

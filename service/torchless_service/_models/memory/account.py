@@ -106,12 +106,10 @@ class Account:
 
     def reserve(self, nbytes: int, stop: torchless.Stop | None = None, *, wait: bool = True) -> Reservation:
         """Room for what the caller is about to allocate for this module."""
-        self._require_possible(nbytes, "the request")
-        weights = self.weights
-        for_weights = 0 if weights.is_awake and weights.is_pinned else weights.nbytes
-        leaving = for_weights + self.budget.headroom // 4
-        reservation = self._reserve(Reservation(nbytes), stop, wait=wait, leaving=leaving)
-        weights.add_cache(reservation)
+        for_calls = self.budget.headroom // 4 if nbytes else 0
+        self._require_possible(nbytes + for_calls, "the request")
+        reservation = self._reserve(Reservation(nbytes), stop, wait=wait, leaving=self._unpinned_bytes + for_calls)
+        self.weights.add_cache(reservation)
         with self._listing:
             alive = [reference for reference in self._reservations if reference()]
             self._reservations = [*alive, weakref.ref(reservation)]
@@ -121,7 +119,7 @@ class Account:
         """Room for outputs that exist, and for their encoding, which does not yet."""
         nbytes = output_bytes + encoded_bytes
         self._require_possible(nbytes, "the answer")
-        return self._reserve(Reservation(nbytes, Use.CODING), stop, taken=output_bytes)
+        return self._reserve(Reservation(nbytes, Use.CODING, in_arena=output_bytes), stop)
 
     def reserve_decoding(self, nbytes: int, stop: torchless.Stop | None) -> Reservation:
         self._require_possible(nbytes, "parsing the body, which binary tensors would not need,")
@@ -132,9 +130,12 @@ class Account:
         budget = self.budget
         memory = self._module.memory()
         nbytes = memory.state_bytes
-        self._require_possible(nbytes, "a clone's state")
-        for_others = min(budget.largest_sleeper() + budget.headroom // 2, 2 * budget.headroom)
-        leaving = max(for_others, _TENSORS_AT_ONCE * memory.call_bytes) if nbytes else 0
+        leaving = 0
+        if nbytes:
+            for_calls = max(_TENSORS_AT_ONCE * memory.call_bytes, budget.headroom // 2)
+            self._require_possible(nbytes + for_calls, "a clone's state and its calls")
+            for_others = min(budget.largest_sleeper() + budget.headroom // 2, 2 * budget.headroom)
+            leaving = max(for_others, self._unpinned_bytes + for_calls)
         state = self._reserve(Reservation(nbytes), leaving=leaving)
         module = self._module.clone()
         return module, Account(budget, module, state)
@@ -201,34 +202,34 @@ class Account:
         with weights.waking:
             if weights.is_awake:
                 return
-            with self.budget.reserve(Reservation(weights.nbytes, Use.ARENA), stop, deadline):
+            with self.budget.reserve(Reservation(weights.nbytes, Use.WAKING), stop, deadline):
                 try:
                     self._module.wake()
                 except torchless.InvalidStateError as error:
                     raise BusyError(str(error)) from error
                 weights.is_awake = True
         self.budget.wakes += 1
-        self.budget.free_up(0)  # the arena has yet to learn of the weights that lie outside it
+        self.budget.free_up(0)  # the sessions may have taken more than was foreseen
 
     def _reserve(
-        self,
-        wanted: Reservation,
-        stop: torchless.Stop | None = None,
-        *,
-        wait: bool = True,
-        leaving: int = 0,
-        taken: int = 0,
+        self, wanted: Reservation, stop: torchless.Stop | None = None, *, wait: bool = True, leaving: int = 0
     ) -> Reservation:
         thread = get_ident()
         self.weights.hold(thread)
         try:
-            return self.budget.reserve(wanted, stop, time.monotonic() + PATIENCE_S * wait, leaving, taken)
+            return self.budget.reserve(wanted, stop, time.monotonic() + PATIENCE_S * wait, leaving)
         finally:
             self.weights.release(thread)
 
     @property
     def _own_bytes(self) -> int:
         return self.weights.nbytes + self._state.nbytes
+
+    @property
+    def _unpinned_bytes(self) -> int:
+        """What state must leave free, if the module is always to be able to wake."""
+        weights = self.weights
+        return 0 if weights.is_awake and weights.is_pinned else weights.nbytes
 
     def _require_possible(self, nbytes: int, what: str) -> None:
         if self._own_bytes + nbytes > self.budget.capacity:

@@ -77,11 +77,11 @@ class Budget:
             return self._ledger.add_module(module)
 
     def reserve(
-        self, wanted: Reservation, stop: torchless.Stop | None, deadline: float, leaving: int = 0, taken: int = 0
+        self, wanted: Reservation, stop: torchless.Stop | None, deadline: float, leaving: int = 0
     ) -> Reservation:
         """Enters `wanted` in the ledger, or raises BusyError.
 
-        `leaving` more bytes must be free or reclaimable. `taken` of the wanted bytes are resident already.
+        `leaving` more bytes must be free or reclaimable.
         """
         thread = threading.get_ident()
         try:
@@ -90,7 +90,7 @@ class Budget:
                     self._require_lasting_room(wanted.nbytes, leaving)
                     self._waiting.add(thread)
                     is_last_chance = not self._ledger.is_work_running(apart_from=self._waiting)
-                    if self._admit(wanted, taken, is_last_chance):
+                    if self._admit(wanted, is_last_chance):
                         return wanted
                 if is_last_chance or time.monotonic() >= deadline:
                     raise self.no_room(wanted.nbytes)
@@ -109,7 +109,7 @@ class Budget:
             self._give_back()
             self._reclaim(needed=0, desired=nbytes)
             self._count_against_arena()
-            room = self.capacity - max(self._used(), self._process.arena_bytes())
+            room = self.capacity - self._outside_arena() - self._process.arena_bytes()
             promise = Reservation(max(min(nbytes, room), 0), Use.ARENA)
             self._ledger.reservations.add(promise)
             return promise, room
@@ -171,7 +171,7 @@ class Budget:
         self._reclaim(needed=0, desired=0)
         self._count_against_arena()
 
-    def _admit(self, wanted: Reservation, taken: int, is_last_chance: bool) -> bool:
+    def _admit(self, wanted: Reservation, is_last_chance: bool) -> bool:
         if not wanted.nbytes:
             self._ledger.reservations.add(wanted)
             return True
@@ -179,23 +179,21 @@ class Budget:
         if self._ledger.total() - reclaimable + wanted.nbytes > self.capacity:
             return False
         # While a session opens, it has some weights twice: as they are stored, and as its kernels want them.
-        spare = max(self.headroom, wanted.nbytes * 2 // 3) if wanted.use is Use.ARENA else self.headroom
-        self._reclaim(wanted.nbytes, wanted.nbytes + spare + self._uncounted_bytes, taken)
+        spare = max(self.headroom, wanted.nbytes * 2 // 3) if wanted.use is Use.WAKING else self.headroom
+        self._reclaim(wanted.nbytes, wanted.nbytes + spare + self._uncounted_bytes, wanted.in_arena)
         if self._ledger.total() + wanted.nbytes > self.capacity:
             return False
-        if not self._is_measured_room(wanted, taken):
+        if not self._is_measured_room(wanted):
             self._give_back()
-            if not (self._is_measured_room(wanted, taken) or is_last_chance):
+            if not (self._is_measured_room(wanted) or is_last_chance):
                 return False
         self._ledger.reservations.add(wanted)
         self._count_against_arena()
         return True
 
-    def _is_measured_room(self, wanted: Reservation, taken: int) -> bool:
-        measured = self._process.resident_bytes()
-        if wanted.use is Use.ARENA:
-            measured = max(measured, self._process.arena_bytes())
-        return measured + self._ledger.reserved_for(Use.ARENA) + wanted.nbytes - taken <= self._ceiling
+    def _is_measured_room(self, wanted: Reservation) -> bool:
+        coming = self._ledger.reserved_for(Use.WAKING, Use.ARENA) + wanted.nbytes - wanted.in_arena
+        return self._process.resident_bytes() + coming <= self._ceiling
 
     def _require_lasting_room(self, nbytes: int, leaving: int) -> None:
         """Waiting cannot help if state alone is in the way."""
@@ -225,16 +223,16 @@ class Budget:
     def _excess(self, nbytes: int, taken: int) -> int:
         return max(self._ledger.total(), self._process.resident_bytes() - taken) + nbytes - self.capacity
 
-    def _used(self) -> int:
-        """All but what onnxruntime is about to allocate. Bytes that the ledger misses never take the headroom."""
-        listed = self._ledger.total() - self._ledger.reserved_for(Use.ARENA)
-        return max(listed, min(self._process.resident_bytes(), self.capacity - self.headroom))
+    def _outside_arena(self) -> int:
+        """What is used apart from the tensors of calls. Bytes that the ledger misses never take the headroom."""
+        measured = self._process.resident_bytes() + self._ledger.reserved_for(Use.WAKING) - self._process.arena_bytes()
+        return max(self._ledger.outside_arena(), min(measured, self.capacity - self.headroom))
 
     def _give_back(self) -> None:
         self._process.give_back(self._ledger.total())
 
     def _count_against_arena(self) -> None:
-        self._process.count_against_arena(self._used())
+        self._process.count_against_arena(self._outside_arena())
 
 
 def require_not_stopped(stop: torchless.Stop | None) -> None:

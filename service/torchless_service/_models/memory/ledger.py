@@ -97,14 +97,17 @@ class Weights:
 class Use(enum.Enum):
     LASTING = "state or a cache, which no one can wait out"
     CODING = "a body that is being decoded, or an answer that is being encoded"
-    ARENA = "what onnxruntime is about to allocate, which its arena must not be denied"
+    WAKING = "the weights of a program whose sessions are being opened"
+    ARENA = "the tensors that a call is about to allocate, which onnxruntime's arena must not be denied"
 
 
 class Reservation:
     """Room under the budget, until it is released or dropped. No method waits, and all are thread-safe."""
 
-    def __init__(self, nbytes: int, use: Use = Use.LASTING) -> None:
+    def __init__(self, nbytes: int, use: Use = Use.LASTING, in_arena: int = 0) -> None:
         self.nbytes = nbytes
+        self.in_arena = in_arena
+        """How many of the bytes are a call's outputs, which are resident already."""
         self.use = use
         self.last_used = 0.0
         self._drop: Callable[[], object] | None = None
@@ -174,8 +177,12 @@ class Ledger:
         awake = sum(weights.nbytes for weights in self.programs() if weights.is_awake)
         return awake + sum(reservation.nbytes for reservation in self.reservations)
 
-    def reserved_for(self, use: Use) -> int:
-        return sum(entry.nbytes for entry in self.reservations if entry.use is use and not entry.is_reclaimable)
+    def reserved_for(self, *uses: Use) -> int:
+        return sum(entry.nbytes for entry in self.reservations if entry.use in uses and not entry.is_reclaimable)
+
+    def outside_arena(self) -> int:
+        outputs = sum(entry.in_arena for entry in self.reservations if entry.nbytes)
+        return self.total() - self.reserved_for(Use.ARENA) - outputs
 
     def lasting(self) -> int:
         """What will still be needed when the running calls have ended."""
@@ -190,4 +197,4 @@ class Ledger:
     def is_work_running(self, apart_from: set[int]) -> bool:
         """Whether any thread but these is using memory that it will give up by itself."""
         threads = {thread for weights in self.programs() if weights.is_awake for thread in weights.holders.copy()}
-        return bool(threads - apart_from or self.reserved_for(Use.CODING) or self.reserved_for(Use.ARENA))
+        return bool(threads - apart_from or self.reserved_for(Use.CODING, Use.WAKING, Use.ARENA))

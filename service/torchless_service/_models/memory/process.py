@@ -1,5 +1,6 @@
 """What the process really takes, which the ledger only estimates, and how that is bounded and given back."""
 
+import math
 import time
 from contextlib import suppress
 
@@ -13,6 +14,8 @@ _WARMING_BYTES = 24 * 10**6  # what the server itself grows by in its first requ
 _KEPT_WHEN_IDLE_BYTES = 2**26
 _KEPT_WHEN_BUSY_BYTES = 2**28
 _BUSY_TRIM_INTERVAL_S = 5.0
+_FIRST_RETRIM_S = 0.5
+_RETRIM_BACKOFF = 1.2
 
 
 class SharedProcess:
@@ -27,15 +30,11 @@ class SharedProcess:
     def give_back(self, listed_bytes: int) -> None:
         heap.give_back()
 
-    def count_against_arena(self, used_bytes: int) -> None:
-        """Has onnxruntime's allocations fail where they and all else that is used would pass the budget."""
+    def count_against_arena(self, outside_bytes: int) -> None:
+        """Has onnxruntime's allocations fail where they and what lies outside its arena would pass the budget."""
 
     def has_passed_a_peak(self, listed_bytes: int, is_busy: bool) -> bool:
         """Whether what it takes beyond `listed_bytes` has grown by enough to be worth giving back."""
-        return False
-
-    def is_arena_stale(self, used_bytes: int) -> bool:
-        """Whether what is used outside the arena has changed by much since it was counted."""
         return False
 
 
@@ -50,6 +49,7 @@ class OwnProcess(SharedProcess):
         self._least_unlisted = 0
         """Since memory was last given back."""
         self._trimmed_at = 0.0
+        self._retrim_after_s = math.inf
         self._set_aside = 0
 
     def bound_arena(self, max_bytes: int) -> None:
@@ -73,18 +73,25 @@ class OwnProcess(SharedProcess):
         self._least_unlisted = self.resident_bytes() - listed_bytes
         self._trimmed_at = time.monotonic()
 
-    def count_against_arena(self, used_bytes: int) -> None:
-        if self.is_arena_stale(used_bytes):
-            self._set_aside = max(used_bytes - self.arena_bytes(), 0)
+    def count_against_arena(self, outside_bytes: int) -> None:
+        if abs(outside_bytes - self._set_aside) > self._step_bytes:
+            self._set_aside = outside_bytes
             self._arena.trim(self._set_aside)
 
     def has_passed_a_peak(self, listed_bytes: int, is_busy: bool) -> bool:
         unlisted = self.resident_bytes() - listed_bytes
         growth = unlisted - self._least_unlisted
         self._least_unlisted = min(self._least_unlisted, unlisted)
-        if not is_busy:
-            return growth > self._kept_when_idle
-        return growth > _KEPT_WHEN_BUSY_BYTES and time.monotonic() - self._trimmed_at > _BUSY_TRIM_INTERVAL_S
-
-    def is_arena_stale(self, used_bytes: int) -> bool:
-        return abs(max(used_bytes - self.arena_bytes(), 0) - self._set_aside) > self._step_bytes
+        since_trim_s = time.monotonic() - self._trimmed_at
+        if is_busy:
+            has_peaked = growth > _KEPT_WHEN_BUSY_BYTES and since_trim_s > _BUSY_TRIM_INTERVAL_S
+        else:
+            has_peaked = growth > self._kept_when_idle
+        if has_peaked:
+            self._retrim_after_s = _FIRST_RETRIM_S
+            return True
+        # What is freed after a trim, such as an answer that was waiting for its client, shows as no growth.
+        if not is_busy and unlisted > self._kept_when_idle and since_trim_s > self._retrim_after_s:
+            self._retrim_after_s *= _RETRIM_BACKOFF
+            return True
+        return False
