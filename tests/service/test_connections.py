@@ -4,6 +4,7 @@ import http.client
 import json
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import pytest
@@ -128,14 +129,18 @@ def test_answers_that_nobody_reads_are_dropped_first_for_room_and_then_for_time(
     assert all(bytes_until_closed(connection) < ANSWER_BYTES for connection in connections)
 
 
-def test_a_slow_reader_gets_its_whole_answer(connect):
-    with answer_on(ask_for_a_large_answer(connect())) as answer:
-        content = b""
-        for _ in range(20):
-            content += answer.read(100_000)
-            time.sleep(0.1)
-        content += answer.read()
-    assert content[-ANSWER_BYTES:] == b"\x00\x00\x80\x3f" * (ANSWER_BYTES // 4)
+def test_slow_readers_get_their_whole_answers_though_these_pass_four_bodies(connect):
+    def read_slowly(connection):
+        with answer_on(ask_for_a_large_answer(connection)) as answer:
+            content = b""
+            for _ in range(20):
+                content += answer.read(100_000)
+                time.sleep(0.1)
+            return content + answer.read()
+
+    with ThreadPoolExecutor(4) as pool:
+        for content in pool.map(read_slowly, [connect() for _ in range(4)]):
+            assert content[-ANSWER_BYTES:] == b"\x00\x00\x80\x3f" * (ANSWER_BYTES // 4)
 
 
 def test_a_client_that_leaves_in_the_middle_of_an_answer_is_no_error(connect, server):

@@ -24,8 +24,8 @@ _LINGER_S = 1.0
 
 def bounded_protocol(settings: Settings) -> Any:
     """The value of uvicorn's `http` option."""
-    max_bytes = min(int(_UNREAD_BODIES * settings.max_body_mb * MB), budget_bytes(settings) // 8)
-    unread = UnreadAnswers(settings.stall_timeout_s, max_bytes)
+    max_paused_bytes = int(_UNREAD_BODIES * settings.max_body_mb * MB)
+    unread = UnreadAnswers(settings.stall_timeout_s, max_paused_bytes, max_bytes=budget_bytes(settings) // 8)
     return functools.partial(_Connection, settings.stall_timeout_s, unread)
 
 
