@@ -7,6 +7,7 @@ import pytest
 
 import torchless
 from tests.service.process import eventually
+from torchless._core import machine
 from torchless._engine import compiler_pool
 from torchless._engine.compiler_pool import MAX_CHILDREN, CompilerPool
 
@@ -24,8 +25,12 @@ class Child:
         self.is_closed = True
 
 
-@pytest.mark.parametrize(("programs", "expected"), [("aaaaaa", 1), ("aaabbb", 2), ("abcdef", MAX_CHILDREN)])
-def test_each_program_has_one_child_up_to_a_limit_and_spare_ones_exit(programs, expected, monkeypatch):
+@pytest.mark.parametrize(
+    ("programs", "headroom", "expected"),
+    [("aaaaaa", None, 1), ("aaabbb", 10**9, 2), ("abcdef", None, MAX_CHILDREN), ("abcdef", 10**8, 1)],
+)
+def test_each_program_has_one_child_up_to_a_limit_and_spare_ones_exit(programs, headroom, expected, monkeypatch):
+    monkeypatch.setattr(machine, "memory_headroom", lambda: headroom)
     monkeypatch.setattr(compiler_pool, "_PATIENCE_S", 0)
     monkeypatch.setattr(compiler_pool, "_IDLE_S", 0.05)
     made = []

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from torchless._core import forks
+from torchless._core import forks, machine
 from torchless._core.errors import InvalidStateError
 from torchless._engine.compiler_process import CompilerProcess
 from torchless._engine.jobs import Job, Result
@@ -14,6 +14,7 @@ from torchless._engine.stop_checks import CHECK_INTERVAL_S, require_not_stopped
 MAX_CHILDREN = 4
 _PATIENCE_S = 0.2  # most jobs are over by then, and a new child takes a second to start
 _IDLE_S = 30.0
+_ROOM_FOR_A_CHILD_BYTES = 2**29  # no limit acts on a child until it has imported the compiler
 
 
 class CompilerPool:
@@ -54,11 +55,15 @@ class CompilerPool:
                 if self._closed:
                     raise InvalidStateError("the compiler is closed")
                 require_not_stopped(options)
-                may_grow = not self._busy or (len(self._busy) < MAX_CHILDREN and time.monotonic() > grow_at)
+                may_grow = not self._busy or (time.monotonic() > grow_at and self._has_room_for_a_child())
                 if program not in self._busy and (self._idle or may_grow):
                     self._busy[program] = self._idle.pop() if self._idle else self._new_child()
                     return self._busy[program]
                 self._changed.wait(CHECK_INTERVAL_S)
+
+    def _has_room_for_a_child(self) -> bool:
+        headroom = machine.memory_headroom()
+        return len(self._busy) < MAX_CHILDREN and (headroom is None or headroom > _ROOM_FOR_A_CHILD_BYTES)
 
     def _give_back(self, program: Hashable) -> None:
         with self._changed:

@@ -24,9 +24,9 @@ class Run:
         """Takes up to `count` steps. It ends sooner at the method's end, before a step that fails, or if stopped."""
         for index in range(count):
             try:
-                if stop.is_set() or not self.method.step(stop=stop):
+                if stop.is_set() or not self.loaded.memory.run(lambda: self.method.step(stop=stop), stop):
                     return
-            except torchless.InvalidArgumentError:
+            except (torchless.InvalidArgumentError, torchless.TooLargeError, BusyError):
                 if index > 0:
                     return  # the next request meets the same error, and the steps before it are not lost
                 raise

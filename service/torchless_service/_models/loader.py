@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any, TypeVar
 
 from anyio import CapacityLimiter, to_thread
@@ -61,24 +62,26 @@ class Loader:
             max_bytes=int(settings.max_memory_mb * MB),
             compiler=self._compiler,
         )
-        memory = Account(self.budget, module)
-        try:
+        with ExitStack() as on_failure:
+            on_failure.callback(module.close)
+            memory = Account(self.budget, module)
+            on_failure.callback(memory.close)
             loaded = LoadedModule(module, memory, options, _warm_up(module, memory, source, must_pass=options.verify))
-        except torchless.Error:
-            memory.close()
-            module.close()
-            raise
-        self._attach_tasks(loaded, source)
+            self._attach_tasks(loaded, source)
+            self._limit_state(loaded)
+            on_failure.pop_all()
+        self._metrics.load_seconds.observe(time.perf_counter() - start)
+        return loaded
+
+    def _limit_state(self, loaded: LoadedModule) -> None:
         # Conversations have caches of their own, so a module that generates is used as a stateless one is.
         generates = "generate" in loaded.tasks
         if generates:
-            memory.weights.sleeps_with_state = True
-        if settings.workers > 1:
+            loaded.memory.weights.sleeps_with_state = True
+        if self._settings.workers > 1:
             if loaded.stateful and not generates:
                 raise torchless.LoadError(f"the program has state; {NEEDS_ONE_WORKER}", "NotSupported")
             loaded.claim_state = _refuse_state
-        self._metrics.load_seconds.observe(time.perf_counter() - start)
-        return loaded
 
     def close(self) -> None:
         self._closed = True
