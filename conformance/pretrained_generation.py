@@ -120,8 +120,9 @@ def counted(text, usage):
 
 def test_alone_and_in_a_second_turn(ask, reference, expected):
     assert [counted(*ask([prompt])) for prompt in PROMPTS] == expected
-    text, prompt_tokens, _ = expected[0]
-    turns = [PROMPTS[0], text, " And why?"]
+    # Both models' answers to this prompt split into the same tokens again, which a run of line breaks would not.
+    text, prompt_tokens, _ = expected[5]
+    turns = [PROMPTS[5], text, " And why?"]
     second, usage = ask(turns)
     assert counted(second, usage) == reference.answer(turns)
     assert usage.prompt_tokens_details.cached_tokens > prompt_tokens
