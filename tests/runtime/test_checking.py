@@ -91,7 +91,7 @@ def test_a_faulty_optimiser_is_found_named_and_remembered(name, culprit, session
 @pytest.mark.parametrize("name", ["mlp-onnx", "transformer-pt2", "decoder-pte"])
 def test_the_session_that_was_checked_is_the_one_that_serves(name, sessions):
     module = load(name)
-    _, checked = sessions
+    _, checked, *_ = sessions  # the first is the plain graph's, and a language model has more for decoding
     assert module._executable.runners["forward"].session is checked
     assert warnings_of(module) == []
 
