@@ -33,7 +33,7 @@ def decode_image(content: bytes, mode: str) -> Image:
     from PIL import Image, ImageOps, UnidentifiedImageError
 
     try:
-        image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise BodyTooLargeError(f"the image is {image.width} by {image.height}, which is {_TOO_LARGE}")
         ImageOps.exif_transpose(image, in_place=True)
