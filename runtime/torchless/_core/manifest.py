@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from torchless._core.dtypes import BFLOAT16, DTYPES, FLOAT32, Array, DType
+from torchless._core.dtypes import BFLOAT16, DTYPES, FLOAT32, Array, DType, real_dtype
 from torchless._core.errors import InvalidStateError, TooLargeError, unavailable
 from torchless._core.signature import Bundle, Literal, Signature, Value
 
@@ -20,8 +20,11 @@ FAILURE = "failure"
 
 
 def boundary_dtype(dtype: DType) -> DType:
-    """onnxruntime takes no bfloat16 arrays, so they enter and leave a graph as float32, which loses nothing."""
-    return FLOAT32 if dtype == BFLOAT16 else dtype
+    """onnxruntime takes no bfloat16 arrays, so they enter and leave a graph as float32, which loses nothing.
+
+    Complex numbers do so as pairs of reals, in one more dimension.
+    """
+    return FLOAT32 if dtype == BFLOAT16 else real_dtype(dtype)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from torchless._core import forks
-from torchless._core.dtypes import DTYPES, Array
+from torchless._core.dtypes import Array
 from torchless._core.errors import Error, InvalidArgumentError, InvalidStateError, NotFoundError, unforeseen
 from torchless._core.manifest import Manifest, Stored, still_cached
 from torchless._core.signature import Bundle, Spec, Value
@@ -19,7 +19,7 @@ from torchless._engine.executable import Check, MethodStatus
 from torchless._engine.inputs import InputCheck
 from torchless._engine.jobs import CutIntoSteps, JobRunner
 from torchless._engine.residency import Memory, Sessions
-from torchless._engine.runner import Runner, from_boundary, start_state
+from torchless._engine.runner import Runner, as_dtype, from_boundary, start_state, to_boundary
 from torchless._engine.step_plan import StepPlan
 from torchless._engine.stepper import Stepper
 from torchless._engine.target import Target
@@ -153,7 +153,7 @@ class CompiledInstance:
             return place.read(self._program.folder)
         pending = stepper.updates if stepper else {}
         with self._lock:
-            return np.array(pending.get(place, self._whole_state()[place]), self._dtype(place), order="C")
+            return np.array(pending[place] if place in pending else self._read(place), order="C")
 
     def stepper(self, method: str, inputs: Sequence[Value], options: Any = None) -> Stepper:
         program = self._program
@@ -163,8 +163,8 @@ class CompiledInstance:
             folder = cache.writable(program.folder)
             plan = self._plan(folder, method, options)
         with self._lock:
-            state = self._whole_state()
-            copies = {index: state[index].astype(self._dtype(index), order="C") for index in plan.state}
+            self._whole_state()
+            copies = {index: self._read(index).copy() for index in plan.state}
             num_writes = self._num_writes
         return Stepper(plan, folder, program.target.on_cpu(), inputs, copies, num_writes)
 
@@ -175,7 +175,7 @@ class CompiledInstance:
             if updates and stepper.state_version != self._num_writes:
                 raise InvalidStateError("another call changed the module's state during this run, which is discarded")
             for index, value in updates.items():
-                state[index] = np.array(value, state[index].dtype)
+                state[index] = to_boundary(value).copy()
             self._num_writes += bool(updates)
 
     def memory(self) -> Memory:
@@ -203,8 +203,9 @@ class CompiledInstance:
             self._jobs.run(CutIntoSteps(folder, method, path), options)
             return msgspec.msgpack.decode(path.read_bytes(), type=StepPlan)
 
-    def _dtype(self, index: int) -> np.dtype[Any]:
-        return DTYPES[self._program.manifest.state[index].dtype]
+    def _read(self, index: int) -> Array:
+        """A tensor of state in its own dtype. The caller holds the lock."""
+        return as_dtype(self._whole_state()[index], self._program.manifest.state[index].dtype)
 
     def _whole_state(self) -> list[Array]:
         """The caller holds the lock."""
@@ -223,4 +224,4 @@ class CompiledInstance:
 
 
 def _needs_converting(output: Spec) -> bool:
-    return output.frozen or output.dtype in (None, "bfloat16")
+    return output.frozen or output.dtype in (None, "bfloat16", "complex64", "complex128")

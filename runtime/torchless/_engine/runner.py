@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from torchless._core.dtypes import BFLOAT16, Array
+from torchless._core.dtypes import BFLOAT16, DTYPES, Array
 from torchless._core.errors import InvalidArgumentError
 from torchless._core.manifest import FAILURE, Graph, Stored, boundary_dtype
 from torchless._core.signature import Value
@@ -64,7 +64,7 @@ class Runner:
         self._commit(results, state)
 
     def _feed(self, inputs: Sequence[Value], state: list[Array]) -> dict[str, Array]:
-        feed = {name: _feedable(value) for name, value in zip(self.graph.inputs, inputs, strict=True) if name}
+        feed = {name: to_boundary(value) for name, value in zip(self.graph.inputs, inputs, strict=True) if name}
         for name, index in self._state.items():
             feed[name] = state[index]
         return feed
@@ -100,7 +100,7 @@ def start_state(start: Sequence[Stored], folder: Path, graphs: Sequence[Graph]) 
     """State as it starts, in the form that the graphs take it."""
     caches = empty_caches({index: start[index].shape for index in cached_in_place(graphs) if not start[index].file})
     arrays = (caches[index] if index in caches else stored.read(folder) for index, stored in enumerate(start))
-    return [array.astype(boundary_dtype(array.dtype), copy=False) for array in arrays]
+    return [to_boundary(array) for array in arrays]
 
 
 def from_boundary(result: Array, dtype: str | None) -> Value:
@@ -110,11 +110,21 @@ def from_boundary(result: Array, dtype: str | None) -> Value:
             raise InvalidArgumentError("the file calls a result a scalar, but it is a tensor", "InvalidProgram")
         scalar: Value = result.item()
         return scalar
-    return result.astype(BFLOAT16) if dtype == "bfloat16" else result
+    return as_dtype(result, dtype)
 
 
-def _feedable(value: Value) -> Array:
+def as_dtype(array: Array, dtype: str) -> Array:
+    """The inverse of `to_boundary`."""
+    if dtype.startswith("complex"):
+        return np.ascontiguousarray(array).view(DTYPES[dtype])[..., 0]
+    return array.astype(BFLOAT16) if dtype == "bfloat16" else array
+
+
+def to_boundary(value: Value) -> Array:
+    """The value in the form that a graph takes it."""
     array = np.asarray(value)
+    if array.dtype.kind == "c":
+        return np.stack([array.real, array.imag], axis=-1)
     flags = array.flags
     if flags.c_contiguous and flags.aligned and array.dtype.type is not BFLOAT16.type:
         return array

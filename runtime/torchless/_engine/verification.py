@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from torchless._core.dtypes import DTYPES, HALVES
+from torchless._core.dtypes import DTYPES, HALVES, Array
 from torchless._core.errors import Error, InvalidArgumentError
 from torchless._core.signature import Bundle, Signature, Value
 from torchless._engine.arena import ArenaFullError
@@ -152,18 +152,25 @@ def _largest_difference(
     wanted = np.asarray(expected)
     if got is None or isinstance(got, str) or not found.size:
         return None
+    wide = np.complex128 if found.dtype.kind == "c" else np.float64
     is_exact = found.dtype.kind in "biu"
     if is_exact:
         close = same = found == wanted
     else:
         relative, absolute = _HALF_TOLERANCE if found.dtype in HALVES else _TOLERANCE
-        found = found.astype(np.float64)
-        wanted = wanted.astype(np.float64)
+        found = found.astype(wide)
+        wanted = wanted.astype(wide)
         same = (found == wanted) | (np.isnan(found) & np.isnan(wanted))
         close = same | np.isclose(found, wanted, relative if rtol is None else rtol, absolute if atol is None else atol)
     with np.errstate(all="ignore"):
-        gap = np.nan_to_num(abs(found.astype(np.float64) - wanted.astype(np.float64)), nan=math.inf, posinf=math.inf)
+        gap = np.nan_to_num(abs(found.astype(wide) - wanted.astype(wide)), nan=math.inf, posinf=math.inf)
     gap = np.where(same, 0.0, np.maximum(gap, 1.0) if is_exact else gap)
     at = np.unravel_index(np.argmax(gap if close.all() else np.where(close, -1.0, gap)), found.shape)
-    largest = {"error": float(gap[at]), "at": [*map(int, at)], "got": found[at].item(), "expected": wanted[at].item()}
+    largest = {"error": float(gap[at]), "at": [*map(int, at)], "got": _plain(found[at]), "expected": _plain(wanted[at])}
     return int(np.count_nonzero(~close)), largest
+
+
+def _plain(element: Array) -> object:
+    """A number for a report, in which a complex one is a pair."""
+    number = element.item()
+    return [number.real, number.imag] if isinstance(number, complex) else number

@@ -22,6 +22,8 @@ STORAGES = {
     "BFloat16Storage": dtypes.BFLOAT16,
     "FloatStorage": dtypes.FLOAT32,
     "DoubleStorage": dtypes.FLOAT64,
+    "ComplexFloatStorage": dtypes.COMPLEX64,
+    "ComplexDoubleStorage": dtypes.COMPLEX128,
 }
 QUANTIZED_STORAGES = {"QInt8Storage": dtypes.INT8, "QUInt8Storage": dtypes.UINT8, "QInt32Storage": dtypes.INT32}
 """These are read only from mobile files."""
@@ -46,7 +48,7 @@ def rebuild_tensor(storage: Any, offset: Any, sizes: Any, strides: Any, *rest: A
     require(isinstance(storage, Storage), "a saved tensor has no storage")
     offset, sizes, strides = typed((offset, sizes, strides), tuple[Int64, list[Int64], list[Int64]], "a saved tensor")
     if len(rest) > 2 and any(typed(rest[2], dict[str, Any], "a saved tensor").values()):
-        raise UnsupportedError("a saved tensor has its negation or conjugation pending; call resolve_neg() on it")
+        raise UnsupportedError("a saved tensor has its negation or conjugation pending; call resolve_conj() on it")
     return strided(storage.data, storage.dtype, sizes, strides, offset, "a saved tensor")
 
 

@@ -2,6 +2,7 @@
 
 import math
 
+from torchless._core.dtypes import COMPLEXES
 from torchless._core.errors import UnsupportedError
 from torchless._graph.ir import Layout, Node, TensorType, Value
 
@@ -14,8 +15,10 @@ OTHER_VIEWS = frozenset(
     """permute transpose t numpy_T mT mH matrix_H adjoint swapaxes swapdims movedim moveaxis select slice
     narrow diagonal linalg_diagonal unfold as_strided expand expand_as broadcast_to broadcast_tensors
     meshgrid split split_with_sizes unsafe_split unsafe_split_with_sizes chunk unsafe_chunk tensor_split
-    hsplit vsplit dsplit unbind""".split()
+    hsplit vsplit dsplit unbind imag view_as_real view_as_complex _neg_view""".split()
 )
+CONJUGATES = frozenset({"conj", "_conj", "mH", "matrix_H", "adjoint"})
+"""Of a complex tensor, these are views whose conjugation is pending until a `resolve_conj`, which then copies."""
 RESHAPES = frozenset({"reshape", "reshape_as", "flatten", "ravel"})
 """Views when the strides allow it, and copies otherwise."""
 CONVERSIONS = frozenset({"contiguous", "to", "type_as", "sum_to_size", "conj_physical"})
@@ -84,8 +87,16 @@ def viewed(node: Node, index: int) -> Value | None:
 
 def is_same_tensor(node: Node, view: Value, parent: Value) -> bool:
     """Whether `node` returned the argument itself and not a view, so that transposing one in place transposes both."""
-    passes = name_of(node.op) in CONVERSIONS | DROPOUTS | _PASS_THROUGH
+    passes = name_of(node.op) in CONVERSIONS | DROPOUTS | _PASS_THROUGH and not conjugates(node)
     return passes and layout_of(view) is not None and view.type == parent.type
+
+
+def conjugates(node: Node) -> bool:
+    return name_of(node.op) in CONJUGATES and is_complex(node.args[0])
+
+
+def is_complex(value: Value) -> bool:
+    return isinstance(value.type, TensorType) and value.type.dtype in COMPLEXES
 
 
 def require_certain(node: Node) -> None:
@@ -133,6 +144,8 @@ def _copies(node: Node) -> bool:
     if not isinstance(before, TensorType) or not isinstance(after, TensorType):
         return False
     if before.dtype != after.dtype or before.device != after.device:
+        return True
+    if name == "conj_physical" and before.dtype in COMPLEXES:
         return True
     if node.kwargs.get("copy") or (name == "sum_to_size" and not after.shape):
         return True

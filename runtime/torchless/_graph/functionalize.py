@@ -25,6 +25,15 @@ _TRACKS_STATISTICS = {
 }
 
 
+# Views that change their elements or their dtype, with the operator that undoes each.
+_INVERSES = {
+    "view_as_real": "aten.view_as_complex.default",
+    "view_as_complex": "aten.view_as_real.default",
+    "_neg_view": "aten.neg.default",
+    **{name: f"aten.{name}.default" for name in aliasing.CONJUGATES},
+}
+
+
 def functionalize(region: Region) -> tuple[Region, dict[Value, Value]]:
     """Returns the region without mutation, and the final value of each constant that it writes to."""
     rewriter = _Rewriter({}, {}, {}, {})
@@ -108,7 +117,7 @@ class _Rewriter:
         call = node.mapped(self._read)
         self.nodes.append(call)
         for index, output in enumerate(node.outputs):
-            parent = aliasing.viewed(node, index)
+            parent = None if self._resolves(node) else aliasing.viewed(node, index)
             if parent is not None and aliasing.is_same_tensor(node, output, parent):
                 self.renamed[output] = parent
             elif parent is not None:
@@ -117,6 +126,26 @@ class _Rewriter:
                 self.taken_from[output] = self._read(owner)
         if node.op in _TRACKS_STATISTICS:
             self._track_statistics(node)
+
+    def _resolves(self, node: Node) -> bool:
+        """Whether `node` carries out a conjugation or a negation that was pending, which makes a copy."""
+        name = aliasing.name_of(node.op)
+        if name not in ("resolve_conj", "resolve_neg"):
+            return False
+        chain = self._chain(node.args[0])
+        names = [aliasing.name_of(view.op) for view in chain]
+        conjugations = sum(map(aliasing.conjugates, chain))
+        if name == "resolve_conj":
+            return aliasing.is_complex(node.args[0]) and conjugations % 2 == 1
+        return (names.count("_neg_view") + conjugations * ("imag" in names)) % 2 == 1
+
+    def _chain(self, value: Value) -> list[Node]:
+        """The calls that lead to a view from the tensor that owns its memory."""
+        chain = []
+        while value in self.views:
+            chain.append(self.views[value].node)
+            value = self.views[value].parent
+        return chain
 
     def _canonical(self, value: Value) -> Value:
         while value in self.renamed:
@@ -158,6 +187,10 @@ class _Rewriter:
         name = aliasing.name_of(view.node.op)
         if call.op == "aten.view.dtype":
             raise UnsupportedError("writing through a view of another dtype is not supported")
+        if name in _INVERSES:
+            return self._emit(_INVERSES[name], [new], old.like())
+        if name in ("real", "imag"):
+            return self._emit(f"torchless.with_{name}.default", [old, new], old.like())
         if name in aliasing.RESHAPING_VIEWS | aliasing.RESHAPES | aliasing.CONVERSIONS | aliasing.DROPOUTS:
             return self._emit("aten.reshape_as.default", [new, old], old.like())
         if name in ("select", "slice"):
@@ -175,6 +208,9 @@ class _Rewriter:
         seen = aliasing.layout_of(node.args[0])
         owner = self._owner(node.args[0])
         layout = aliasing.layout_of(owner)
+        for view in self._chain(node.args[0]):
+            if aliasing.conjugates(view) or aliasing.is_complex(view.outputs[0]) != aliasing.is_complex(owner):
+                raise UnsupportedError(f"{node.op} of a conjugate, or of the parts of a complex tensor")
         if seen is None or layout is None or not isinstance(owner.type, TensorType):
             if owner is not node.args[0]:
                 raise UnsupportedError(f"{node.op} of a view whose strides the file does not record")

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from torchless._core.dtypes import COMPLEXES
 from torchless._core.errors import InvalidArgumentError
 from torchless._graph import aliasing
 from torchless._script.call import CallContext, OperatorError, is_row_major
@@ -30,6 +31,8 @@ def handler_of(op: str) -> Handler:
         return _normalize
     if name in ("einsum", "meshgrid", "broadcast_tensors", "sum_to_size") or op.endswith(".Sequence"):
         return _maybe_views
+    if name in ("real", "conj", "_conj", "resolve_conj", "resolve_neg"):
+        return _part
     if name in aliasing.RESHAPES or (name in aliasing.RESHAPING_VIEWS and op != "aten.view.dtype"):
         return _reshape
     return _view if name in aliasing.RESHAPING_VIEWS | aliasing.OTHER_VIEWS else _compute
@@ -91,6 +94,15 @@ def _view(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:
         Tensor(source.memory, result, (*source.recipe, (kernel, index)), source.quantization)
         for index, result in enumerate(kernel.results)
     ]
+
+
+def _part(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:
+    """For the operators that give back a real tensor as it is, and a view or a copy of a complex one."""
+    source = args[0]
+    if "resolve" not in op:
+        return _view(call, op, args) if source.dtype in COMPLEXES else [source]
+    may_be_pending = any(aliasing.name_of(kernel.op) in aliasing.CONJUGATES for kernel, _ in source.recipe)
+    return _maybe_views(call, op, args) if may_be_pending else [source]
 
 
 def _reshape(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:

@@ -218,7 +218,7 @@ def _pattern(args: Sequence[Any], operands: list[Tensor], lifts_floats: bool) ->
         elif kind is Varying and lifts_floats:
             operands.append(Tensor(Memory(_RUN_TIME_FLOAT, np.array(float(item)), True), _RUN_TIME_FLOAT))
             items.append(_RUN_TIME_FLOAT)
-        elif isinstance(item, bool | float):
+        elif isinstance(item, bool | float | complex):
             items.append(repr(item).encode())
         else:
             raise TypeError(f"it cannot take a {kind.__name__}")

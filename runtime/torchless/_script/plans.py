@@ -13,7 +13,7 @@ class Operand(NamedTuple):
 
 
 Pattern: TypeAlias = tuple[Any, ...]
-"""Arguments, with Operands for tensors and tuples for lists. Bools and floats are text, as 1 == 1.0 == True."""
+"""Arguments, with Operands for tensors and tuples for lists. Other numbers than ints are text, as 1 == 1.0 == True."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,5 +54,7 @@ def _argument(item: Any, operands: Iterator[Any]) -> Any:
     if isinstance(item, Operand):
         return next(operands)
     if isinstance(item, bytes):
-        return item == b"True" if item in (b"True", b"False") else float(item)
+        if item in (b"True", b"False"):
+            return item == b"True"
+        return complex(item.decode()) if b"j" in item else float(item)
     return filled(item, operands) if isinstance(item, tuple) else item

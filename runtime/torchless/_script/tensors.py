@@ -7,6 +7,7 @@ import numpy as np
 
 from torchless._core.dtypes import (
     BOOL,
+    COMPLEXES,
     FLOAT32,
     FLOAT64,
     FLOATS,
@@ -32,6 +33,7 @@ implements("aten::numel")(lambda call, self: math.prod(self.shape))
 implements("aten::len.Tensor")(lambda call, self: self.shape[0])
 implements("aten::element_size")(lambda call, self: self.dtype.itemsize)
 implements("aten::is_floating_point")(lambda call, self: self.dtype in FLOATS and not self.quantization)
+implements("aten::is_complex")(lambda call, self: self.dtype in COMPLEXES)
 implements("prim::is_quantized")(lambda call, self: self.quantization is not None)
 implements("prim::is_cpu")(lambda call, self: True)
 implements("prim::layout")(lambda call, self: 0)
@@ -41,7 +43,6 @@ implements("prim::abs")(lambda call, self: call("aten.abs.default", self))
 implements("aten::is_same_size")(lambda call, self, other: self.shape == other.shape)
 implements("aten::contiguous")(aten.contiguous)
 implements(
-    "aten::is_complex",
     "prim::requires_grad",
     *(f"prim::is_{kind}" for kind in "cuda meta mkldnn mps sparse sparse_csr vulkan xla xpu".split()),
 )(lambda call, self: False)

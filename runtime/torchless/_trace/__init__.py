@@ -5,6 +5,7 @@ follows ATen's conventions; that is the lowerings' job.
 """
 
 from torchless._trace.builder import Builder
+from torchless._trace.complex import Complex
 from torchless._trace.control import branch, loop
 from torchless._trace.functions import (
     any_true,
@@ -28,6 +29,7 @@ from torchless._trace.tensor import Operand, Rows, Scalar, Tensor, as_tensor, si
 
 __all__ = [
     "Builder",
+    "Complex",
     "Operand",
     "Rows",
     "Scalar",

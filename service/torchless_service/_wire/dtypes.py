@@ -11,7 +11,7 @@ Dtype: TypeAlias = np.dtype[Any]
 class _Row(NamedTuple):
     numpy: Dtype
     oip: str
-    safetensors: str
+    safetensors: str | None
 
 
 _TABLE = [
@@ -25,12 +25,15 @@ _TABLE = [
     _Row(np.dtype(ml_dtypes.bfloat16), "BF16", "BF16"),
     _Row(np.dtype("float32"), "FP32", "F32"),
     _Row(np.dtype("float64"), "FP64", "F64"),
+    # The Open Inference Protocol has no complex datatypes, so these two names are our own.
+    _Row(np.dtype("complex64"), "COMPLEX64", "C64"),
+    _Row(np.dtype("complex128"), "COMPLEX128", None),
 ]
 
 DTYPES = {row.numpy.name: row.numpy for row in _TABLE}
 """By numpy's names, which the native API uses."""
 OIP_DTYPES = {row.oip: row.numpy for row in _TABLE}
-SAFETENSORS_DTYPES = {row.safetensors: row.numpy for row in _TABLE}
+SAFETENSORS_DTYPES = {row.safetensors: row.numpy for row in _TABLE if row.safetensors}
 
 NAMES = {row.numpy: row.numpy.name for row in _TABLE}
 """Looking a name up here is quicker than `dtype.name`, which numpy works out each time."""

@@ -48,6 +48,8 @@ def _require_fit(chosen: str, specs: Sequence[Mapping[str, Any]]) -> None:
         raise InvalidArgumentError(
             f'.npy holds one output, and no bfloat16, but there is [{found}]; use "outputs" or {SAFETENSORS}'
         )
+    if chosen == SAFETENSORS and any(spec.get("dtype") == "complex128" for spec in specs):
+        raise InvalidArgumentError(f"{SAFETENSORS} cannot hold complex128; accept {BINARY} or {JSON}")
     unfit = [spec for spec in specs if spec["tag"] in ("None", "String")]
     if chosen in (NPY, SAFETENSORS) and unfit:
         raise InvalidArgumentError(

@@ -80,6 +80,8 @@ def excerpt(value: object) -> str:
 
 def from_lists(data: object, dtype: Dtype, shape: list[int] | None) -> Array:
     """`data` is flat, or nested. Without `shape`, the nesting gives it."""
+    if dtype.kind == "c":
+        return _from_pairs(data, dtype, shape)
     if isinstance(data, Numbers):
         _require_shape(shape, list(data.array.shape), data.array.size)
         if _all_fit(data.array, dtype):
@@ -90,6 +92,16 @@ def from_lists(data: object, dtype: Dtype, shape: list[int] | None) -> Array:
     _require_shape(shape, nesting, len(items))
     flat = _integers(items, types, dtype) if dtype.kind in "biu" else _floats(items, types, dtype)
     return _shaped(flat, nesting if shape is None else shape)
+
+
+def _from_pairs(data: object, dtype: Dtype, shape: list[int] | None) -> Array:
+    """Each complex number is its real and its imaginary part. With a `shape`, the pairs need no brackets."""
+    parts = from_lists(data, np.finfo(dtype).dtype, None)
+    if parts.size and parts.shape[-1:] != (2,) and (shape is None or parts.shape != (2 * math.prod(shape),)):
+        raise InvalidArgumentError(f"expected {dtype} data as pairs [real, imaginary], but it is {list(parts.shape)}")
+    nesting = list(parts.shape[:-1] if parts.size else parts.shape)
+    _require_shape(shape, nesting, parts.size // 2)
+    return _shaped(parts.reshape(-1).view(dtype), nesting if shape is None else shape)
 
 
 def is_finite(flat: Array) -> bool:

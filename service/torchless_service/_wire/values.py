@@ -65,6 +65,9 @@ def encode(value: Value, chunks: list[Array] | None = None) -> Json:
 
 def json_list(flat: Array) -> Array | list[Any]:
     """The elements in a form that orjson can write."""
+    if flat.dtype.kind == "c":
+        pairs = np.stack([flat.real, flat.imag], axis=1)
+        return pairs if np.isfinite(pairs).all() else [*map(json_safe, pairs.tolist())]
     if flat.dtype.kind not in "biu" and flat.itemsize == 2:
         flat = flat.astype(np.float32)
     return flat if tensors.is_finite(flat) else [*map(json_safe, flat.tolist())]
@@ -74,7 +77,11 @@ def summarize(value: Value) -> Json:
     """A value for a person to look at: a tensor's range and its first elements, in place of all its data."""
     if not isinstance(value, np.ndarray):
         return encode(value)
-    flat = value.reshape(-1) if value.dtype.kind in "biu" else value.reshape(-1).astype(np.float64)
+    flat = value.reshape(-1)
+    if flat.dtype.kind == "c":  # its parts are shown as numbers of their own
+        flat = np.stack([flat.real, flat.imag], axis=1).reshape(-1)
+    if flat.dtype.kind not in "biu":
+        flat = flat.astype(np.float64)
     finite = flat[np.isfinite(flat)]
     return encode(value, []) | {
         "min": finite.min().item() if finite.size else None,

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from torchless._core.dtypes import BOOL, DTYPES, FLOATS, Array
+from torchless._core.dtypes import BOOL, COMPLEXES, DTYPES, FLOATS, Array
 from torchless._core.errors import InvalidArgumentError
 from torchless._core.signature import Signature, Spec, Value
 from torchless._engine.inputs import example_shape
@@ -69,6 +69,8 @@ def _series(
         values: Array
         if dtype in FLOATS:
             values = random.random(shape) if is_positive else random.standard_normal(shape)
+        elif dtype in COMPLEXES:
+            values = random.standard_normal(shape) + 1j * random.standard_normal(shape)
         elif spec is tokens and vocabulary:
             values = random.integers(0, min(vocabulary, _FEW) if _may_hold_sizes(spec) else vocabulary, shape)
         else:

@@ -11,7 +11,7 @@ import msgspec
 from torchless._compiler.checking import Fused, checked
 from torchless._compiler.checking.running import Subject
 from torchless._compiler.lowering.graphs import trace
-from torchless._compiler.lowering.lowerer import Lowerer, to_tensor
+from torchless._compiler.lowering.lowerer import Lowerer, to_number
 from torchless._compiler.lowering.misuse import call_lowering
 from torchless._compiler.tuning import for_providers
 from torchless._compiler.weights import WeightStore
@@ -47,7 +47,7 @@ def infer_types(job: InferTypes) -> Kernel | str:
             lowerer = Lowerer(builder)
             operands = (lowerer.add_input(_value(kind), f"input_{index}") for index, kind in enumerate(types))
             found = call_lowering(name, LOWERINGS[name], filled(pattern, operands), {})
-            tensors = map(to_tensor, _as_list(found))
+            tensors = map(to_number, _as_list(found))
             results = tuple(
                 Operand(tensor.dtype.name, tuple(size if isinstance(size, int) else None for size in tensor.shape))
                 for tensor in tensors

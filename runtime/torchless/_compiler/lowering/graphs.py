@@ -16,7 +16,7 @@ from torchless._compiler.weights import WeightStore
 from torchless._core.errors import Missing
 from torchless._core.manifest import FAILURE, Graph, Update, boundary_dtype
 from torchless._graph.ir import Region, Value, values_in
-from torchless._trace import Builder, Rows, Tensor, bounds, size_vector
+from torchless._trace import Builder, Complex, Rows, Tensor, bounds, size_vector
 from torchless._trace.tensor import SMALL
 
 
@@ -94,7 +94,7 @@ class _Outputs:
         self.caches: list[InPlace] = []
 
     def result(self, value: Any) -> str:
-        tensor = to_tensor(value)
+        tensor = value.pairs() if isinstance(value, Complex) else to_tensor(value)
         reshaped = self._builder.made_by(tensor, "Reshape")
         if not reshaped or bounds(tensor.numel)[1] <= SMALL:
             return self._add(tensor)
@@ -102,7 +102,10 @@ class _Outputs:
         self.shapes[name] = self._add(size_vector(tensor.shape))
         return name
 
-    def update(self, index: int, before: Tensor, after: Tensor) -> None:
+    def update(self, index: int, before: Any, after: Any) -> None:
+        if isinstance(after, Complex):
+            self.updates.append(Update(index, self._add(after.pairs())))
+            return
         cache = self._builder.notes.get(after.value)
         if isinstance(cache, InPlace) and cache.base.value is before.value:
             self._builder.main.outputs.append(cache.present.value)  # with no node between, which would copy it

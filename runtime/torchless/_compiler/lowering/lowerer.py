@@ -11,7 +11,7 @@ import numpy as np
 
 from torchless._compiler.fusions import Fuser
 from torchless._compiler.lowering.misuse import call_lowering
-from torchless._core.dtypes import BOOL, FLOAT64, INT64, DType
+from torchless._core.dtypes import BOOL, COMPLEXES, FLOAT64, INT64, Array, DType, real_dtype
 from torchless._core.errors import Error, InternalError, Missing, OutOfMemoryError, UnsupportedError, internal_error
 from torchless._core.manifest import boundary_dtype
 from torchless._graph.ir import (
@@ -28,7 +28,9 @@ from torchless._graph.ir import (
     values_in,
 )
 from torchless._ops import LOWERINGS
-from torchless._trace import Builder, Size, SymInt, Tensor, as_tensor, branch, check, loop, same_size
+from torchless._ops.complex.rules import as_complex
+from torchless._ops.support.numbers import Number, flattened, regrouped
+from torchless._trace import Builder, Complex, Size, SymInt, Tensor, as_tensor, branch, check, loop, same_size
 from torchless._trace.control import Round
 
 SCALAR_DTYPES: dict[Any, DType] = {bool: BOOL, int: INT64, float: FLOAT64}
@@ -57,15 +59,23 @@ class Lowerer:
         typed = Value(value.name, kind or value.type)
         if isinstance(typed.type, TensorType):
             shape = [self._sizes.get(dim) if isinstance(dim, str) else dim for dim in typed.type.shape]
-            tensor = self.builder.input(boundary_dtype(typed.type.dtype), shape, name).to(typed.type.dtype)
+            tensor = self._input(typed.type.dtype, shape, name)
         else:
             tensor = self.builder.input(SCALAR_DTYPES[typed.type], [], name)
         self._bind(value, self._checked(typed, tensor))
         return self._values[value]
 
+    def _input(self, dtype: DType, shape: Sequence[Size | None], name: str) -> Number:
+        if dtype in COMPLEXES:
+            return Complex.from_pairs(self.builder.input(boundary_dtype(dtype), [*shape, 2], name))
+        return self.builder.input(boundary_dtype(dtype), shape, name).to(dtype)
+
+    def _constant(self, data: Array) -> Number:
+        return Complex.constant(data) if data.dtype in COMPLEXES else self.builder.constant(data)
+
     def fix(self, value: Value, constant: Any) -> None:
         """Makes `value` an array or a literal."""
-        self._bind(value, self.builder.constant(constant) if isinstance(constant, np.ndarray) else constant)
+        self._bind(value, self._constant(constant) if isinstance(constant, np.ndarray) else constant)
 
     def run(self, region: Region) -> None:
         for node in region.nodes:
@@ -93,7 +103,7 @@ class Lowerer:
             return self._values[value]
         if value.data is None:
             raise UnavailableError
-        return self.builder.constant(value.data)
+        return self._constant(value.data)
 
     def _lower(self, node: Node) -> None:
         if node.op == MARK:
@@ -119,7 +129,8 @@ class Lowerer:
             raise UnsupportedError(f"gives {len(results)} results, but the file expects {len(node.outputs)}")
         for output, result in zip(node.outputs, results, strict=False):
             if node.casts and isinstance(output.type, TensorType):
-                result = as_tensor(result, output.type.dtype)
+                dtype = output.type.dtype
+                result = as_complex(result, real_dtype(dtype)) if dtype in COMPLEXES else as_tensor(result, dtype)
                 _require_fit(result, output.type)
             self._bind(output, self._checked(output, result))
 
@@ -145,14 +156,14 @@ class Lowerer:
             return result
         recorded = value.type
         if (
-            not isinstance(result, Tensor)
+            not isinstance(result, Tensor | Complex)
             or (result.dtype, result.ndim) != (recorded.dtype, len(recorded.shape))
             or any(
                 isinstance(a, int) and isinstance(b, int) and a != b
                 for a, b in zip(result.shape, recorded.shape, strict=True)
             )
         ):
-            found = f"{result.dtype}{list(result.shape)}" if isinstance(result, Tensor) else "a scalar"
+            found = f"{result.dtype}{list(result.shape)}" if isinstance(result, Tensor | Complex) else "a scalar"
             raise UnsupportedError(f"would give {found} where the file records {recorded.dtype}{list(recorded.shape)}")
         shape = []
         for size, dim in zip(result.shape, recorded.shape, strict=True):
@@ -161,10 +172,10 @@ class Lowerer:
             shape.append(known if known is not None and isinstance(size, SymInt) and size.measured else size)
         return result if tuple(shape) == result.shape else result.with_shape(shape)
 
-    def _zeros(self, value: Value) -> Tensor:
+    def _zeros(self, value: Value) -> Number:
         if not isinstance(value.type, TensorType):
             raise UnavailableError
-        return self.builder.constant(np.zeros(value.type.shape, value.type.dtype))
+        return self._constant(np.zeros(value.type.shape, value.type.dtype))
 
     def _stand_in(self, node: Node) -> None:
         """Gives the outputs of a refused node their recorded types, so that the nodes after it can still be tried."""
@@ -173,7 +184,7 @@ class Lowerer:
             if output.type is not None:
                 self.add_input(output, f"unknown_{id(output)}")
 
-    def _nested(self, region: Region, inputs: Sequence[Tensor] = ()) -> list[Tensor]:
+    def _nested(self, region: Region, inputs: Sequence[Number] = ()) -> list[Number]:
         outer_values = self._values
         outer_sizes = self._sizes
         self._values = outer_values.new_child()
@@ -182,22 +193,32 @@ class Lowerer:
             for value, tensor in zip(region.inputs, inputs, strict=True):
                 self._bind(value, self._checked(value, tensor))
             self.run(region)
-            return [to_tensor(result) for result in self.read(region.outputs)]
+            return [to_number(result) for result in self.read(region.outputs)]
         finally:
             self._values = outer_values
             self._sizes = outer_sizes
 
-    def _cond(self, predicate: Any, then: Region, otherwise: Region) -> list[Tensor]:
-        return branch(to_tensor(predicate), lambda: self._nested(then), lambda: self._nested(otherwise))
+    def _cond(self, predicate: Any, then: Region, otherwise: Region) -> list[Number]:
+        results: list[list[Number]] = []
 
-    def _loop(self, count: Size | None, condition: Any, carried: list[Any], body: Region) -> list[Tensor]:
+        def run(region: Region) -> list[Tensor]:
+            results.append(self._nested(region))
+            return flattened(results[-1])
+
+        tensors = branch(to_tensor(predicate), lambda: run(then), lambda: run(otherwise))
+        return regrouped(tensors, results[0])
+
+    def _loop(self, count: Size | None, condition: Any, carried: list[Any], body: Region) -> list[Number]:
+        entering = [to_number(value) for value in carried]
+        results: list[Number] = []
+
         def round_(index: Tensor, values: list[Tensor]) -> Round:
-            again, *results = self._nested(body, [index, *values])
-            return again, results[: len(carried)], results[len(carried) :]
+            again, *results[:] = self._nested(body, [index, *regrouped(values, entering)])
+            return to_tensor(again), flattened(results[: len(carried)]), flattened(results[len(carried) :])
 
         start = True if condition is None else to_tensor(condition)
-        final, stacked = loop(count, [to_tensor(value) for value in carried], round_, start)
-        return [*final, *stacked]
+        final, stacked = loop(count, flattened(entering), round_, start)
+        return regrouped([*final, *stacked], results)
 
 
 class UnavailableError(Exception):
@@ -209,7 +230,11 @@ def to_tensor(value: Any) -> Tensor:
     return value if isinstance(value, Tensor) else as_tensor(value, SCALAR_DTYPES.get(type(value), INT64))
 
 
-def _require_fit(result: Tensor, out: TensorType) -> None:
+def to_number(value: Any) -> Number:
+    return value if isinstance(value, Complex) else to_tensor(value)
+
+
+def _require_fit(result: Number, out: TensorType) -> None:
     """ExecuTorch cannot resize an `out` of fixed shape, and what follows it was exported for that shape alone."""
     for size, fixed in zip(result.shape, out.shape, strict=False):
         if isinstance(size, SymInt) and isinstance(fixed, int):

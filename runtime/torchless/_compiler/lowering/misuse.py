@@ -14,8 +14,9 @@ from typing import Any
 from torchless._compiler.lowering.preconditions import violations
 from torchless._core.dtypes import INT64
 from torchless._core.errors import Error, InvalidProgramError, UnsupportedError, internal_error
+from torchless._ops.complex.rules import function_for, real_part
 from torchless._ops.support.registry import Lowering
-from torchless._trace import SymInt, Tensor, as_tensor
+from torchless._trace import Complex, SymInt, Tensor, as_tensor
 
 
 def call_lowering(op: str, lowering: Lowering, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -24,15 +25,18 @@ def call_lowering(op: str, lowering: Lowering, args: Sequence[Any], kwargs: Mapp
     An empty tensor is the exception. Some lowerings have no answer for one, and that is an UnsupportedError.
     """
     arguments = lowering.bind(args, kwargs)
+    function = function_for(op, lowering, arguments)
     try:
-        return lowering.function(**arguments)
+        return function(**arguments)
     except (Error, MemoryError):
         raise
     except Exception as error:
+        if function is not lowering.function:  # a rule for complex numbers takes what the lowering would
+            arguments = {name: real_part(value) for name, value in arguments.items()}
         problem = misuse(op, lowering, arguments)
         if problem is not None:
             raise InvalidProgramError(problem) from error
-        if any(isinstance(value, Tensor) and 0 in value.shape for value in arguments.values()):
+        if any(isinstance(value, Tensor | Complex) and 0 in value.shape for value in arguments.values()):
             raise UnsupportedError("it cannot take an empty tensor") from error
         raise internal_error(f"lowering {op}", error) from error
 
@@ -60,6 +64,8 @@ def _wrong_types(lowering: Lowering, arguments: Mapping[str, Any]) -> Iterator[s
 
 
 def _is_instance(value: Any, kind: Any) -> bool:
+    if isinstance(kind, typing.TypeVar):
+        return any(_is_instance(value, member) for member in kind.__constraints__)
     origin = typing.get_origin(kind) or kind
     if origin in (UnionType, typing.Union):
         return any(_is_instance(value, member) for member in typing.get_args(kind))
@@ -74,7 +80,7 @@ def _is_instance(value: Any, kind: Any) -> bool:
 
 
 def _described(value: Any) -> str:
-    if isinstance(value, Tensor):
+    if isinstance(value, Tensor | Complex):
         return f"{value.dtype}{list(value.shape)}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_described, value[:8]))}{', ...' if len(value) > 8 else ''}]"

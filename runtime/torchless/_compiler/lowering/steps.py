@@ -16,7 +16,7 @@ from torchless._compiler.weights import WeightStore
 from torchless._core.errors import refusal
 from torchless._engine.step_plan import Copy, Jump, Operation, Run, StepPlan
 from torchless._graph.ir import COND, LOOP, Argument, Instruction, Node, Region, TensorType, Value, values_in
-from torchless._trace import SymInt, Tensor
+from torchless._trace import Complex, SymInt, Tensor
 
 _SCALAR_TYPES = {dtype: kind for kind, dtype in SCALAR_DTYPES.items()}
 
@@ -156,14 +156,14 @@ def _spans_instructions(node: Node) -> bool:
 
 def _constant(found: Any) -> Any:
     """What was known at compile time stays so, because some lowerings need it to be."""
-    if isinstance(found, SymInt):
+    if isinstance(found, SymInt | Complex):
         return None
     return found.data if isinstance(found, Tensor) else found
 
 
 def _type_of(found: Any) -> Any:
-    if not isinstance(found, Tensor):
+    if not isinstance(found, Tensor | Complex):
         return int if isinstance(found, SymInt) else type(found)
-    if found.weak:
+    if isinstance(found, Tensor) and found.weak:
         return _SCALAR_TYPES[found.dtype]
     return TensorType(found.dtype, tuple(size.name if isinstance(size, SymInt) else size for size in found.shape))

@@ -58,6 +58,11 @@ class OptionalTensor(TypedDict, total=False):
     as_tensor: Named | str | None
 
 
+class Complex(TypedDict):
+    real: Float
+    imag: Float
+
+
 class Subgraph(TypedDict):
     graph: "Graph"
 
@@ -72,6 +77,7 @@ class Argument(TypedDict, total=False):
     as_int_lists: list[list[Int64]] | None
     as_float: Float | None
     as_floats: list[Float] | None
+    as_complex: Complex | None
     as_bool: bool | None
     as_bools: list[bool] | None
     as_string: str | None

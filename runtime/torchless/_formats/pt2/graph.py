@@ -224,6 +224,8 @@ class GraphReader:
                 return float(value)  # which also reads "Infinity" and "NaN"
             case "as_floats":
                 return [float(item) for item in value]
+            case "as_complex":
+                return complex(float(value["real"]), float(value["imag"]))
             case "as_scalar_type":
                 return dtype_of(value)
             case "as_graph":

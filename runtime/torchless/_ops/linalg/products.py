@@ -4,12 +4,10 @@ import functools
 from collections.abc import Hashable, Sequence
 
 from torchless._core.dtypes import INT64
-from torchless._core.errors import UnsupportedError
 from torchless._ops.linalg.einsum import Term, contract
 from torchless._ops.linalg.matmul import matmul, scaled_sum
 from torchless._ops.reduction.cumulative import cumprod
 from torchless._ops.reduction.reductions import sum as total
-from torchless._ops.shape.creation import eye
 from torchless._ops.support.arguments import axis_of
 from torchless._ops.support.promotion import common
 from torchless._ops.support.registry import lowers
@@ -101,16 +99,6 @@ def multi_dot(tensors: list[Tensor]) -> Tensor:
 @lowers("aten.chain_matmul")
 def chain_matmul(matrices: list[Tensor]) -> Tensor:
     return multi_dot(matrices)
-
-
-@lowers("aten.linalg_matrix_power", "aten.matrix_power")
-def matrix_power(self: Tensor, n: int) -> Tensor:
-    if n < 0:
-        raise UnsupportedError("a negative n needs a matrix inverse, which is not supported")
-    if n < 2:
-        return self if n else eye(self.shape[-1], self.shape[-1], self.dtype).expand(self.shape)
-    even = matrix_power(matmul(self, self), n // 2)
-    return matmul(self, even) if n % 2 else even
 
 
 @lowers("aten.bilinear", promote=common("input1", "input2", "weight", "bias"))

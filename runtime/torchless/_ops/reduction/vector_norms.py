@@ -1,16 +1,14 @@
-"""Vector norms, and the matrix norms that need no singular values."""
+"""Vector norms."""
 
 import math
-from collections.abc import Sequence
 
 from torchless._core.dtypes import BOOL, DType
-from torchless._core.errors import UnsupportedError
 from torchless._ops.reduction import reductions
 from torchless._ops.support.arguments import axes_of, axis_of
 from torchless._ops.support.lanes import Dims, lane_length, reduced_shape
 from torchless._ops.support.promotion import compute_dtype, floating
 from torchless._ops.support.registry import lowers
-from torchless._trace import Scalar, Tensor, as_tensor, full, op, where
+from torchless._trace import Scalar, Tensor, as_tensor, op, where
 
 
 @lowers("aten.linalg_vector_norm")
@@ -65,40 +63,6 @@ def frobenius_norm(self: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     return vector_norm(self, 2, dim, keepdim)
 
 
-@lowers("aten.linalg_matrix_norm", "aten.linalg_matrix_norm.str_ord")
-def matrix_norm(
-    self: Tensor,
-    ord: float | str = "fro",
-    dim: Sequence[int] = (-2, -1),
-    keepdim: bool = False,
-    dtype: DType | None = None,
-) -> Tensor:
-    if ord == "fro":
-        return vector_norm(self, 2, dim, keepdim, dtype)
-    if isinstance(ord, str) or abs(ord) not in (1, math.inf):
-        raise UnsupportedError(f"ord={ord!r} needs a singular value decomposition")
-    summed, compared = dim if abs(ord) == 1 else reversed(dim)
-    sums = vector_norm(self, 1, summed, True, dtype)
-    shape = reduced_shape(self, axes_of(dim, self.ndim), keepdim)
-    if ord > 0 and self.shape[compared] == 0:
-        return full(shape, 0, sums.dtype)
-    extreme = reductions.amax if ord > 0 else reductions.amin
-    return extreme(sums, compared, True).reshape(shape)
-
-
-@lowers("aten.linalg_norm", "aten.linalg_norm.ord_str")
-def linalg_norm(
-    self: Tensor,
-    ord: float | str | None = None,
-    dim: Sequence[int] | None = None,
-    keepdim: bool = False,
-    dtype: DType | None = None,
-) -> Tensor:
-    if isinstance(ord, str) or (ord is not None and len(dim or self.shape) == 2):
-        return matrix_norm(self, ord, dim or (0, 1), keepdim, dtype)
-    return norm(self, ord, dim, keepdim, dtype)
-
-
 @lowers("aten.norm_except_dim")
 def norm_except_dim(v: Tensor, pow: float = 2, dim: int = 0) -> Tensor:
     """A `dim` of -1 means that no dimension is left out."""
@@ -107,9 +71,13 @@ def norm_except_dim(v: Tensor, pow: float = 2, dim: int = 0) -> Tensor:
 
 @lowers("aten.renorm", promote=floating("self"))
 def renorm(self: Tensor, p: float, dim: int, maxnorm: Scalar) -> Tensor:
-    norms = _slice_norms(self, p, dim)
-    limit = as_tensor(maxnorm, self.dtype)
-    return self * where(norms > limit, limit / (norms + 1e-7), 1)
+    return self * renorm_factors(self, p, dim, maxnorm)
+
+
+def renorm_factors(tensor: Tensor, order: float, dim: int, maxnorm: Scalar) -> Tensor:
+    norms = _slice_norms(tensor, order, dim)
+    limit = as_tensor(maxnorm, tensor.dtype)
+    return where(norms > limit, limit / (norms + 1e-7), 1)
 
 
 @lowers("aten._weight_norm", promote=floating("v", "g"))

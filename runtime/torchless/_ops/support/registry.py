@@ -21,6 +21,8 @@ class Lowering:
     """The function that builds an operator's ONNX nodes, and how a call's arguments are bound to it."""
 
     function: Callable[..., Any]
+    takes_complex: bool = False
+    """The function was written for complex tensors too. Any other needs a rule in `_ops/complex` for them."""
 
     @functools.cached_property
     def parameters(self) -> dict[str, inspect.Parameter]:
@@ -55,7 +57,9 @@ class Lowering:
 LOWERINGS: dict[str, Lowering] = {}
 
 
-def lowers(*operators: str, promote: Promotion | None = None) -> Callable[[_Function], _Function]:
+def lowers(
+    *operators: str, promote: Promotion | None = None, takes_complex: bool = False
+) -> Callable[[_Function], _Function]:
     """Registers a function for operators such as `aten.add.Tensor`; `aten.relu` is short for `aten.relu.default`.
 
     In-place variants are derived, and are not registered. The function stays callable from other lowerings, with
@@ -68,7 +72,7 @@ def lowers(*operators: str, promote: Promotion | None = None) -> Callable[[_Func
             name = operator if operator.count(".") == 2 else f"{operator}.default"
             if name in LOWERINGS:
                 raise ValueError(f"{name} already has a lowering")
-            LOWERINGS[name] = Lowering(function)
+            LOWERINGS[name] = Lowering(function, takes_complex)
         return function
 
     return register
