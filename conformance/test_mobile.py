@@ -17,7 +17,7 @@ from conformance import mobile_models as models
 from conformance.exporting import assert_same, copied, to_values
 from conformance.test_schemas import schema_of
 from torchless._compiler.front_ends.mobile import count_arguments
-from torchless._formats.ptl.bytecode import Operator
+from torchless._formats.bytecode import Operator
 from torchless._ops import LOWERINGS
 from torchless._script.operators import RETURNS_LIST, link, lowered_name
 from torchless._script.registry import IMPLEMENTATIONS

@@ -83,7 +83,7 @@ def _open(entry: Path, target: Target, jobs: JobRunner, checked: Mapping[str, Ru
             # The interpreter is slow to import, and most programs do not need it.
             from torchless._script.executable import InterpretedProgram
 
-            return InterpretedProgram(entry, manifest, target, jobs)
+            return InterpretedProgram(entry, manifest, target, jobs, checked)
     except (Error, OSError):
         raise
     except Exception as error:

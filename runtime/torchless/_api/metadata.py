@@ -59,6 +59,8 @@ class MethodMeta(dict[str, Any]):
         meta.is_steppable = status.is_steppable
         if status.warnings:
             meta["warnings"] = [*meta.get("warnings", ()), *status.warnings]
+        if method.why_interpreted:
+            meta["why_interpreted"] = method.why_interpreted
         if method.deviation:
             meta["precision"] = msgspec.json.decode(msgspec.json.encode(method.deviation))  # with lists for tuples
         if method.decoding:

@@ -39,7 +39,7 @@ class Module:
 
     @property
     def format(self) -> str:
-        """`pt2`, `pte`, `ptl` or `onnx`."""
+        """`pt2`, `pte`, `ptl`, `torchscript` or `onnx`."""
         return self._executable.manifest.format
 
     @property
@@ -79,11 +79,11 @@ class Module:
     ) -> list[list[Value] | Error]:
         """What `run` would return or raise for each call. Those of a batchable method are joined, up to `max_rows`."""
         run = functools.partial(self._instance.run, method, options=stop and stop._options)
-        return run_batch(self._compiled(method), run, calls, max_rows)
+        return run_batch(self._compiled(method).as_whole(), run, calls, max_rows)
 
     def batch_key(self, method: str, inputs: Sequence[Value]) -> Hashable | None:
         """Calls with equal keys can be joined by `run_batch`. None for a call that can be joined with no other."""
-        return batch_key(self._compiled(method), inputs)
+        return batch_key(self._compiled(method).as_whole(), inputs)
 
     def get_attribute(self, name: str, method: str = "forward") -> Array:
         """A copy of a named buffer as it stands now."""

@@ -65,8 +65,13 @@ def finish(
 
 def _require_tunable(manifest: Manifest, samples: Samples) -> None:
     request = manifest.request
-    if request.precision != "float32" and manifest.is_interpreted:
-        raise UnsupportedError(f"a .ptl is compiled as it runs, so its {request.precision} cannot be measured at load")
+    methods = manifest.methods.values()
+    if request.precision != "float32" and manifest.is_interpreted and not any(method.graph.file for method in methods):
+        reason = next((method.why_interpreted for method in methods if method.why_interpreted), None)
+        raise UnsupportedError(
+            f"it is compiled as it runs, so its {request.precision} cannot be measured at load: "
+            + (reason or "the types of its inputs are not known; give it samples")
+        )
     unknown = samples.keys() - manifest.methods.keys()
     if unknown and must_be_usable(request) and request.methods is None:
         raise NotFoundError(f"there are samples for {sorted(unknown)}, but the methods are {list(manifest.methods)}")

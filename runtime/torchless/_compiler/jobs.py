@@ -14,6 +14,7 @@ from torchless._compiler.front_ends.exported import ExportedProgram
 from torchless._compiler.front_ends.mobile import MobileFile
 from torchless._compiler.front_ends.onnx_file import OnnxFile
 from torchless._compiler.front_ends.segments import compile_segment, infer_types
+from torchless._compiler.front_ends.wholes import compile_whole
 from torchless._compiler.weights import WeightStore
 from torchless._core.errors import NotFoundError, refusal
 from torchless._core.manifest import Decoding, Manifest, Request
@@ -26,9 +27,10 @@ from torchless._engine.jobs import Build, CutIntoSteps, Inspect, Inspection, Job
 from torchless._engine.runner import Runner
 from torchless._engine.verification import verify
 from torchless._formats.detect import format_of
+from torchless._formats.read import read_program
 from torchless._formats.source import Source, mapped
 from torchless._script.executable import InterpretedProgram
-from torchless._script.jobs import CompileSegment, InferTypes
+from torchless._script.jobs import CompileSegment, CompileWhole, InferTypes
 
 
 def perform(job: Job[Result]) -> Result:
@@ -46,6 +48,8 @@ def perform(job: Job[Result]) -> Result:
             result = infer_types(job)
         case CompileSegment():
             compile_segment(job)
+        case CompileWhole():
+            compile_whole(job, _AtOnce())
         case _:
             raise TypeError(f"{type(job).__name__} is not one of the compiler's jobs")
     return cast("Result", result)
@@ -89,11 +93,13 @@ def _build(job: Build) -> dict[str, Runner]:
     if front_end.missing:
         raise refusal(sorted(set(front_end.missing)))
     weights = WeightStore(folder / "weights", copies)
+    if isinstance(front_end, MobileFile):
+        front_end.find_wholes(job.samples)
     manifest = front_end.save(folder, weights, job.request)
 
     def fused(name: str) -> Fused:
         graph = manifest.methods[name].graph
-        return front_end.fused(name, graph, folder, weights) if isinstance(front_end, ExportedProgram) else Fused(graph)
+        return Fused(graph) if isinstance(front_end, OnnxFile) else front_end.fused(name, graph, folder, weights)
 
     def decoding(subject: Subject, runner: Runner) -> Decoding | None:
         if not isinstance(front_end, ExportedProgram):
@@ -101,6 +107,8 @@ def _build(job: Build) -> dict[str, Runner]:
         return decoding_of(job.request, subject, runner, front_end.for_one_token, weights)
 
     finished, runners = finish(job, manifest, fused, decoding)
+    if isinstance(front_end, MobileFile):
+        finished = front_end.published(finished)
     finished.write(folder)
     seal(folder / SEAL, [copied.get(path.name) or File.of(path) for path in folder.iterdir()])
     if job.try_out:
@@ -113,7 +121,7 @@ def _try_out(job: TryOut, checked: dict[str, Runner]) -> None:
     manifest = Manifest.read(job.folder)
     executable: Executable
     if manifest.is_interpreted:
-        executable = InterpretedProgram(job.folder, manifest, job.target, _AtOnce())
+        executable = InterpretedProgram(job.folder, manifest, job.target, _AtOnce(), checked)
     else:
         executable = CompiledProgram(job.folder, manifest, job.target, checked)
     verify(executable, _AtOnce())
@@ -124,7 +132,8 @@ def _cut_into_steps(job: CutIntoSteps) -> None:
     source, copies = _read_copies(job.folder, manifest.request)
     prefix = job.prefix
     weights = WeightStore(prefix.with_suffix(".weights"), copies)
-    plan = ExportedProgram(source).cut(job.method, prefix, weights, manifest.methods[job.method].graph.turned_off)
+    turned_off = manifest.methods[job.method].graph.turned_off
+    plan = ExportedProgram(read_program(source)).cut(job.method, prefix, weights, turned_off)
     prefix.write_bytes(msgspec.msgpack.encode(plan))
     seal_parts(prefix)
     prefix.replace(job.plan)
@@ -136,9 +145,9 @@ def _front_end(source: Source) -> ExportedProgram | OnnxFile | MobileFile:
         raise NotFoundError(f"there is no model {source.model_name!r}: only a .pt2 archive holds named models")
     if kind == "onnx":
         return OnnxFile(source)
-    if kind == "ptl":
+    if kind in ("ptl", "torchscript"):
         return MobileFile(source, _AtOnce())
-    return ExportedProgram(source)
+    return ExportedProgram(read_program(source))
 
 
 def _read_copies(folder: Path, request: Request, max_bytes: int | None = None) -> tuple[Source, dict[str, memoryview]]:

@@ -96,6 +96,8 @@ class Graph(msgspec.Struct, frozen=True):
     """The graph from before it was steered around the CPU provider's faults, if it had to be."""
     warning: str | None = None
     """For a code segment of a `.ptl`, what its check has to report."""
+    is_checked: bool = True
+    """False if its check reached no verdict, so that it runs without fusions."""
     timed_out: bool = False
     """For a code segment, that its check reached no verdict, so it should be compiled again when it is next needed."""
 
@@ -189,6 +191,14 @@ class CompiledMethod(msgspec.Struct, frozen=True):
     traits: Traits = Traits()
     deviation: Deviation | None = None
     decoding: Decoding | None = None
+    whole: Signature | None = None
+    """For bytecode, the inputs that `graph` takes. A call with others is compiled again, or is interpreted."""
+    why_interpreted: str | None = None
+    """For bytecode, why no graph can be made of the whole method."""
+
+    def as_whole(self) -> "CompiledMethod":
+        """The method as its graph takes it."""
+        return msgspec.structs.replace(self, signature=self.whole, whole=None) if self.whole else self
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -213,15 +223,15 @@ class Manifest(msgspec.Struct, frozen=True):
     methods: dict[str, CompiledMethod]
     state: tuple[Stored, ...] = ()
     """The start value of each tensor of state."""
-    lowered: dict[str, int] = {}
-    """For mobile bytecode, those of its operators that have a lowering, and how many arguments each takes."""
+    lowered: frozenset[str] = frozenset()
+    """For bytecode, those of its operators that have a lowering."""
     stateful: tuple[str, ...] = ()
-    """For mobile bytecode, the methods that set an attribute."""
+    """For bytecode, the methods that set an attribute."""
 
     @property
     def is_interpreted(self) -> bool:
         """Whether the methods are bytecode, and have no graphs until they are called."""
-        return self.format == "ptl"
+        return self.format in ("ptl", "torchscript")
 
     def bundled_inputs(self, folder: Path) -> dict[str, list[Bundle]]:
         """The sets of inputs that the program's file carries, for each method that has any."""

@@ -82,6 +82,14 @@ class CompiledProgram:
     def fresh_state(self) -> list[Array]:
         return start_state(self.manifest.state, self.folder, [runner.graph for runner in self.runners.values()])
 
+    def accepts(self, method: str, inputs: Sequence[Value]) -> bool:
+        """Whether the program has the method, and the inputs fit its signature."""
+        try:
+            self._input_checks[method].check(inputs)
+        except (KeyError, InvalidArgumentError):
+            return False
+        return True
+
     def run(self, method: str, inputs: Sequence[Value], state: list[Array], options: Any) -> list[Value]:
         try:
             self._input_checks[method].check(inputs)

@@ -24,6 +24,7 @@ Run: TypeAlias = Callable[[str, Sequence[Value], Any], list[Value]]
 HOW_TO_BUNDLE = {
     "pt2": "torch.export.save stores `example_inputs` if they are tensors in plain lists, tuples and dicts",
     "pte": "wrap it in `executorch.devtools.BundledProgram` with a MethodTestSuite for each method, and save a .bpte",
+    "torchscript": "call `torch.utils.bundled_inputs.augment_model_with_bundled_inputs(module, inputs)` before saving",
     "ptl": "call `torch.utils.bundled_inputs.augment_model_with_bundled_inputs(module, inputs)` before saving it",
     "onnx": "an .onnx file cannot hold any, so give `verify` your own inputs and expected outputs",
 }

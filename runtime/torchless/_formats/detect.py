@@ -8,18 +8,24 @@ from torchless._core.errors import InvalidProgramError
 from torchless._formats.archive import Archive
 
 _GIT_LFS = b"version https://git-lfs"
-_TORCHSCRIPT = re.compile(r"(.*/)?(bytecode\.pkl|code/__torch__(\.py|/.*))")
+_BYTECODE = re.compile(r"(.*/)?bytecode\.pkl")
+_SOURCE = re.compile(r"(.*/)?code/.*\.py")
 # An entry of a tensor's `external_data` in protobuf's encoding: the key, then the value's length.
 _ONNX_LOCATION = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x01-\x7f])")
+_SCRIPT_DATA = ("constants.pkl", "model.json")  # the second is from before PyTorch 1.3
 _CHUNK = 2**22
 _LONGEST_LOCATION = 2**15
 
 
 def format_of(program: memoryview) -> str:
-    """`pt2`, `pte`, `ptl` or `onnx`."""
+    """`pt2`, `pte`, `ptl`, `torchscript` or `onnx`."""
     head = bytes(program[:32])
     if head.startswith(b"PK\x03\x04"):
-        return "ptl" if any(map(_TORCHSCRIPT.fullmatch, Archive(program).entries)) else "pt2"
+        entries = Archive(program).entries
+        if any(map(_BYTECODE.fullmatch, entries)):
+            return "ptl"
+        is_script = any(map(_SOURCE.fullmatch, entries)) and any(name.endswith(_SCRIPT_DATA) for name in entries)
+        return "torchscript" if is_script else "pt2"
     if head[4:8] == b"PTMF":
         return "ptl"
     if head[4:6] in (b"ET", b"BP") and head[6:8].isdigit():
@@ -33,7 +39,7 @@ def format_of(program: memoryview) -> str:
     if head.startswith(_GIT_LFS):
         raise InvalidProgramError("this is a Git LFS pointer, not the file itself; run `git lfs pull`")
     found = f"it starts with {head[:8]!r}" if head else "it is empty"
-    raise InvalidProgramError(f"the file is not a .pt2, .pte, .ptl or .onnx program: {found}")
+    raise InvalidProgramError(f"the file is not a .pt2, .pte, .ptl, TorchScript or .onnx program: {found}")
 
 
 def onnx_companions(program: Path) -> list[Path]:

@@ -1,8 +1,11 @@
-"""The reader for each format that ends in the IR."""
+"""The reader for each format. It ends in the IR, or in bytecode."""
 
-from torchless._formats import pt2, pte
+from torchless._formats import pt2, pte, torchscript
+from torchless._formats.archive import Archive
+from torchless._formats.bytecode import Bytecode
 from torchless._formats.detect import format_of
 from torchless._formats.limits import require_tensors_within, require_within
+from torchless._formats.ptl import flat, zipped
 from torchless._formats.soundness import require_sound
 from torchless._formats.source import Source, well_typed
 from torchless._graph.ir import Program, values_in
@@ -18,6 +21,17 @@ def read_program(source: Source) -> Program:
         require_sound(method.body)
     _require_room(program, source.max_bytes)
     return program
+
+
+def read_bytecode(data: memoryview, max_bytes: int | None = None) -> Bytecode:
+    """A mobile file's bytecode, or that of a TorchScript file's source."""
+    if data[4:8] == flat.IDENTIFIER:
+        bytecode = flat.read(data)
+    else:
+        archive = Archive(data, max_bytes)
+        bytecode = zipped.read(archive) if archive.enter("bytecode.pkl") else torchscript.read(archive)
+    require_tensors_within(max_bytes, bytecode.weights)
+    return bytecode
 
 
 def _require_room(program: Program, max_bytes: int | None) -> None:

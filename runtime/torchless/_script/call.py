@@ -22,7 +22,7 @@ _STEPS_PER_NODE = 50
 _STEPS_PER_RUN = 200
 
 # A trace does its arithmetic on sizes with 0-d tensors. These are folded, as reading one would end the segment.
-_SIZE_ARITHMETIC = frozenset(
+SIZE_ARITHMETIC = frozenset(
     """add sub rsub mul div true_divide floor_divide remainder fmod neg abs ceil floor trunc round sqrt rsqrt reciprocal
     pow maximum minimum clamp eq ne lt le gt ge _to_copy clone""".split()
 )
@@ -45,12 +45,15 @@ class SharedStateError(Exception):
 class CallContext:
     """The running state of one call of a method. Every operator's implementation takes it as `call`."""
 
-    def __init__(self, graphs: Graphs, jobs: JobRunner, shared: Collection[int] | None, options: Any) -> None:
+    def __init__(
+        self, graphs: Graphs, jobs: JobRunner, shared: Collection[int] | None, options: Any, is_mobile: bool
+    ) -> None:
         """`shared` has the ids of the objects that other calls may be reading, or is None if the call has its own
         state.
 
         `options` are onnxruntime's RunOptions, or None.
         """
+        self.is_mobile = is_mobile
         self.steps = 0
         self._graphs = graphs
         self._jobs = jobs
@@ -94,7 +97,7 @@ class CallContext:
         """Records an operator that writes to no argument. Arithmetic on sizes is instead computed at once."""
         kernel, operands = self.kernel(op, args)
         namespace, name, _ = op.split(".")
-        if name in _SIZE_ARITHMETIC and all(t.memory.is_known and not t.recipe for t in operands):
+        if name in SIZE_ARITHMETIC and all(t.memory.is_known and not t.recipe for t in operands):
             folded = self._graphs.fold(kernel, self.read(*operands), self._jobs, self._options)
             return [Tensor.of(folded, is_known=True)]
         is_contiguous = namespace == "aten" and name not in _RESTRIDING and all(map(is_row_major, operands))

@@ -1,7 +1,7 @@
 """A program whose methods are mobile bytecode, which is interpreted, and compiled in segments as calls reach them."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,22 +18,28 @@ from torchless._engine.executable import Check, MethodStatus
 from torchless._engine.inputs import check_inputs
 from torchless._engine.jobs import JobRunner
 from torchless._engine.residency import Memory
+from torchless._engine.runner import Runner
 from torchless._engine.stepper import Stepper
 from torchless._engine.target import Target
 from torchless._script.call import SharedStateError
 from torchless._script.program import Program
 from torchless._script.state import State
+from torchless._script.wholes import Wholes
 
 
 class InterpretedProgram:
     """An `Executable`. `jobs` does the compiling that the module's `__setstate__` needs."""
 
-    def __init__(self, folder: Path, manifest: Manifest, target: Target, jobs: JobRunner) -> None:
+    def __init__(
+        self, folder: Path, manifest: Manifest, target: Target, jobs: JobRunner, checked: Mapping[str, Runner]
+    ) -> None:
         self.folder = folder
         self.manifest = manifest
         self._providers = target.names
         self._pin = cache.Pin(folder)
-        self.program = Program(cache.writable(folder), target, manifest.lowered, jobs)
+        writable = cache.writable(folder)
+        self.program = Program(writable, target, manifest.lowered, jobs)
+        self.wholes = Wholes(writable, manifest, target, checked)
         self.stateful = set(manifest.stateful)
         """The methods that set an attribute, and those that a call has shown to write to one."""
 
@@ -47,9 +53,13 @@ class InterpretedProgram:
     def sleep(self) -> None:
         if (self.folder / MANIFEST).exists():  # or else someone has deleted the entry, and it could not wake
             self.program.graphs.sleep()
+            for whole in self.wholes.programs:
+                whole.sleep()
 
     def wake(self) -> None:
         """Only a call shows which segments it needs."""
+        for whole in self.wholes.programs:
+            whole.wake()
 
     def instantiate(self, jobs: JobRunner) -> "InterpretedInstance":
         return InterpretedInstance(self, jobs)
@@ -69,6 +79,13 @@ class InterpretedInstance:
     def run(self, method: str, inputs: Sequence[Value], options: Any = None, check: Check | None = None) -> list[Value]:
         check_inputs(self._executable.manifest.methods[method].signature, inputs)
         if method not in self._executable.stateful:
+            # A whole graph has the attributes as they start among its constants.
+            is_fresh = self._open_state() is self._program.start
+            outputs = self._executable.wholes.run(method, inputs, self._jobs, options) if is_fresh else None
+            if outputs is not None:
+                if check is not None:
+                    check(outputs)
+                return outputs
             with suppress(SharedStateError):
                 return self._run_on_shared_state(method, inputs, options, check)
             self._executable.stateful.add(method)
@@ -94,7 +111,10 @@ class InterpretedInstance:
         start = self._program.start
         graphs = self._program.graphs
         state_bytes = state.nbytes if self._executable.stateful else 0
-        return Memory(graphs.nbytes + start.nbytes, state_bytes, 0, graphs.is_awake, id(self._executable))
+        wholes = self._executable.wholes.programs
+        nbytes = sum(whole.sessions.nbytes for whole in wholes) + (graphs.nbytes if graphs.is_awake or not wholes else 0)
+        is_awake = graphs.is_awake or any(whole.sessions.is_any_open for whole in wholes)
+        return Memory(nbytes + start.nbytes, state_bytes, 0, is_awake, id(self._executable))
 
     def reset(self) -> None:
         with self._lock:
@@ -138,4 +158,4 @@ class InterpretedInstance:
 
 
 def _refuse_stepping() -> NoReturn:
-    raise InvalidArgumentError("a .ptl cannot be stepped: its operators run in whole code segments", "NotSupported")
+    raise InvalidArgumentError("a .ptl or TorchScript method cannot be stepped", "NotSupported")

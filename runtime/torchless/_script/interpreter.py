@@ -4,16 +4,18 @@ An instruction is an opcode and two operands, which are called `x` and `n` here 
 """
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 from torchless._core.errors import InvalidArgumentError
-from torchless._formats.ptl.annotations import Annotation, parse
-from torchless._formats.ptl.bytecode import Bytecode, Function, Instruction, Operator
+from torchless._formats.annotations import Annotation, parse
+from torchless._formats.bytecode import Bytecode, Function, Instruction, Operator
 from torchless._script.call import CallContext, OperatorError
 from torchless._script.operators import Linked, link
 from torchless._script.scalars import require_room, widened
 from torchless._script.values import ScriptObject, Several, Tensor
+
+Relink: TypeAlias = Callable[[Operator, Linked], Linked]
 
 _MAX_DEPTH = 64
 
@@ -51,6 +53,8 @@ _CLASSES: dict[str, Any] = {
     "Tuple": tuple,
     "Dict": dict,
     "Any": object,
+    "Device": str,
+    "complex": complex,
     "number": int | float,
     "Scalar": int | float,
 }
@@ -59,9 +63,11 @@ _CLASSES: dict[str, Any] = {
 class Interpreter:
     """Runs a file's functions, whose operators it links to their implementations. It holds no module's state."""
 
-    def __init__(self, bytecode: Bytecode, lowered: Mapping[str, int]) -> None:
+    def __init__(self, bytecode: Bytecode, lowered: Collection[str], relink: Relink | None = None) -> None:
+        """`relink` may put another implementation in the place of each."""
+        self._relink = relink
         self.functions = bytecode.functions
-        self._version = bytecode.operator_version
+        self._bytecode = bytecode
         self._lowered = lowered
         self._linked: dict[Operator, Linked | None] = {}
         self._code = {
@@ -141,7 +147,8 @@ class Interpreter:
         else:
             return "UNSUPPORTED", f"the instruction {opcode}", 0
         if operator not in self._linked:
-            self._linked[operator] = link(operator, self._version, self._lowered)
+            found = link(operator, self._bytecode, self._lowered)
+            self._linked[operator] = self._relink(operator, found) if found and self._relink else found
         linked = self._linked[operator]
         if linked is None:
             return "UNSUPPORTED", str(operator), 0

@@ -33,3 +33,19 @@ class CompileSegment(Job[None]):
     """The inputs of the call that needs the graph, on which it is checked."""
     try_out: bool
     """Whether to make the provider's session too, so that a crash of onnxruntime happens in a child process."""
+
+
+@dataclass(frozen=True)
+class CompileWhole(Job[None]):
+    """Adds a method's graph for inputs like `feed` to a finished entry, and writes its manifest at `path`.
+
+    That has no methods if there can be no such graph. Nothing is written if that may be the fault of `feed`.
+    """
+
+    is_for_a_call = True
+
+    method: str
+    path: Path
+    target: Target
+    feed: Sequence[Array]
+    try_out: bool

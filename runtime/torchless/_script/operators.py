@@ -1,36 +1,24 @@
-"""Finds what carries out each operator of a `.ptl` file, and how many arguments it takes from the stack."""
+"""Finds what carries out each operator of the bytecode, and how many arguments it takes from the stack."""
 
-import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from torchless._core.dtypes import FLOATS
-from torchless._formats.ptl.bytecode import Operator
+from torchless._formats.bytecode import Bytecode, Operator
+from torchless._formats.schemas import Schema, schema_of
 from torchless._script import aten, packed, quantized, scalars, sequences, tensors  # noqa: F401  (they register)
 from torchless._script.call import CallContext
 from torchless._script.registry import IMPLEMENTATIONS
 from torchless._script.values import Several, Tensor, Varying
 
-RETURNS_LIST = re.compile(
-    r"aten\.((unsafe_|tensor_|[dhv])?split(_with_sizes)?(_copy)?|(unsafe_)?chunk|unbind(_copy)?|meshgrid|gradient"
-    r"|broadcast_tensors|nonzero_numpy|_histogramdd_bin_edges)\.\w+|aten\.(where\.default|atleast_\dd\.Sequence)"
-)
 # Overloads with these names may work on numbers, strings, lists or dicts, which `scalars` does in plain Python.
 _SCALAR_OVERLOAD = re.compile(
     r"(?!.*_out)(|t|Scalar|Tensor|Dict|default|self|left|right|int|float|bool|str|list|any|device|enum)(_\w*)?"
 )
-# Old files do not say how many arguments they give, so the Python function's parameters are counted. For these
-# overloads that count would be wrong, and the key is the right one.
-_SCALAR_ARITIES = {
-    0: r"aten::dict",
-    1: r"prim::(min|max)\.self_\w+",
-    2: r"aten::get\.(?!default)\w+|aten::log\.\w+_\w+",
-    3: r"aten::pop\.Dict_default_\w+",
-    4: r"aten::(count|index\.str)",
-}
+_WITHOUT_SCHEMA = {"prim::tolist": 3}
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,50 +35,49 @@ def lowered_name(operator: Operator) -> str:
     return f"{operator.name.replace('::', '.')}.{operator.overload or 'default'}"
 
 
-def link(operator: Operator, version: int, lowered: Mapping[str, int]) -> Linked | None:
-    """Finds the operator's implementation, if it has one.
-
-    `version` is the file's operator version. `lowered` has the number of arguments of each operator that has a
-    lowering.
-    """
+def link(operator: Operator, bytecode: Bytecode, lowered: Collection[str]) -> Linked | None:
+    """Finds the operator's implementation, if it has one. `lowered` has the operators that have a lowering."""
+    if not operator.is_resolved:
+        return None
     full_name = str(operator)
     op = lowered_name(operator)
-    name = operator.name.partition("::")[2]
+    schema = schema_of(operator.name, operator.overload)
+    # Bytecode 4 and 5 do not say how many arguments they give, which is all that the schema has.
+    arity = len(schema.arguments) if schema else _WITHOUT_SCHEMA.get(full_name, 0)
     is_scalar = operator.name.startswith(("aten::", "prim::")) and _SCALAR_OVERLOAD.fullmatch(operator.overload)
     function: Callable[..., Any]
-    old_version = _old_version(op, version)
+    old_version = _old_version(op, bytecode)
     scalar_function = scalars.function_of(full_name) if is_scalar else None
     if old_version is not None:
         function, arity = old_version
     elif full_name in IMPLEMENTATIONS:
         function = IMPLEMENTATIONS[full_name]
-        arity = lowered.get(op) or _arity(function) - 1  # the CallContext is not on the stack
     elif op in lowered:
-        function = _on_tensors(op)
-        arity = lowered[op]
-    elif scalar_function is not None:
-        function = partial(_on_scalars, scalar_function, name in scalars.MUTATING)
-        arity = next(
-            (count for count, names in _SCALAR_ARITIES.items() if re.fullmatch(names, full_name)),
-            _arity(scalar_function),
-        )
+        function = _on_tensors(op, returns_list(schema))
+    elif scalar_function is not None and not is_on_tensors(schema):
+        function = partial(_on_scalars, scalar_function, operator.name.partition("::")[2] in scalars.MUTATING)
     else:
         return None
     return Linked(full_name, arity if operator.given is None else operator.given, function)
 
 
-def _arity(function: Callable[..., Any]) -> int:
-    parameters = inspect.signature(function).parameters.values()
-    return sum(parameter.kind <= parameter.POSITIONAL_OR_KEYWORD for parameter in parameters)
+def returns_list(schema: Schema | None) -> bool:
+    return bool(schema and schema.returns and [kind.name for kind in schema.returns] == ["List"])
 
 
-def _on_tensors(op: str) -> Callable[..., Any]:
+def is_on_tensors(schema: Schema | None) -> bool:
+    """Whether the operator computes a tensor from a tensor, so that no function of Python's values can stand for it."""
+    if schema is None or not schema.returns or not schema.arguments:
+        return False
+    return schema.arguments[0].type.name == schema.returns[0].name == "Tensor"
+
+
+def _on_tensors(op: str, gives_list: bool = False) -> Callable[..., Any]:
     handler = aten.handler_of(op)
-    returns_list = RETURNS_LIST.fullmatch(op)
 
     def run(call: CallContext, *args: Any) -> Any:
         results = handler(call, op, args)
-        if returns_list:
+        if gives_list:
             return results
         return results[0] if len(results) == 1 else Several(results)
 
@@ -114,8 +101,16 @@ def _on_scalars(function: Callable[..., Any], mutates: bool, call: CallContext, 
     return result
 
 
-def _old_version(op: str, version: int) -> tuple[Callable[..., Any], int] | None:
+def has_changed(op: str, bytecode: Bytecode) -> bool:
+    """Whether the operator meant something else when the file was written. `gelu` has only gained an argument."""
+    return _old_version(op, bytecode) is not None and op != "aten.gelu.default"
+
+
+def _old_version(op: str, bytecode: Bytecode) -> tuple[Callable[..., Any], int] | None:
     """The function and arity that an operator had at this operator version, or None if they are still the same."""
+    version = bytecode.operator_version
+    if version < 5 and op == "aten.full.default" and not bytecode.is_mobile:
+        return _old_full, 6
     if version < 4 and re.fullmatch(r"aten\.div_?\.(Tensor|Scalar)", op):
         return partial(_old_division, op), 2
     if version < 8 and op == "aten.linspace.default":
@@ -133,6 +128,12 @@ def _old_division(op: str, call: CallContext, self: Tensor, other: Any) -> Tenso
     if self.dtype in FLOATS or other_is_float:
         return aten.apply(call, op, self, other)
     return aten.apply(call, f"{op}_mode", self, other, "trunc")
+
+
+def _old_full(call: CallContext, size: list[int], fill_value: float, *rest: Any) -> Tensor:
+    """Before operator version 5, `full` gave floats unless it was told a dtype. The lite interpreter ignores that."""
+    has_dtype = rest and rest[0] is not None
+    return call("aten.full.default", size, fill_value if has_dtype else float(fill_value), *rest)
 
 
 def _old_spacing(op: str, call: CallContext, start: float, end: float, steps: int | None = None, *rest: Any) -> Tensor:

@@ -37,13 +37,16 @@ class Convolution:
     high: float | None = None
 
     def apply(self, call: CallContext, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        result = self.convolve(call, input, weight, bias)
+        result.memory.is_contiguous = False  # XNNPACK and QNNPACK keep channels last
+        return result
+
+    def convolve(self, call: CallContext, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if len(input.shape) != len(weight.shape):
             raise ValueError(f"expected an input of {len(weight.shape)} dimensions, got {list(input.shape)}")
         is_transposed = self.output_padding is not None
         geometry = self.stride, self.padding, self.dilation, is_transposed, self.output_padding or [0]
-        result = call("aten.convolution.default", input, weight, bias, *geometry, self.groups)
-        result.memory.is_contiguous = False  # XNNPACK and QNNPACK keep channels last
-        return result
+        return call("aten.convolution.default", input, weight, bias, *geometry, self.groups)
 
 
 def unpacked(call: CallContext, kind: str, state: Any) -> Any:
@@ -119,15 +122,15 @@ implements("prepacked::conv2d_transpose_clamp_prepack")(
 
 @implements("prepacked::linear_clamp_run")
 def linear(call: CallContext, input: Tensor, packed: Linear) -> Tensor:
-    return _clamped(call, call("aten.linear.default", input, packed.weight, packed.bias), packed)
+    return clamped(call, call("aten.linear.default", input, packed.weight, packed.bias), packed)
 
 
 @implements("prepacked::conv2d_clamp_run", "prepacked::conv2d_transpose_clamp_run")
 def convolution(call: CallContext, input: Tensor, packed: Convolution) -> Tensor:
-    return _clamped(call, packed.apply(call, input, packed.weight, packed.bias), packed)
+    return clamped(call, packed.apply(call, input, packed.weight, packed.bias), packed)
 
 
-def _clamped(call: CallContext, result: Tensor, packed: Linear | Convolution) -> Tensor:
+def clamped(call: CallContext, result: Tensor, packed: Linear | Convolution) -> Tensor:
     low = -math.inf if packed.low is None else packed.low
     high = math.inf if packed.high is None else packed.high
     if (low, high) == (-math.inf, math.inf):

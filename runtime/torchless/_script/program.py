@@ -1,6 +1,6 @@
 """A mobile file, ready to be called."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ from torchless._core.errors import Error, InvalidArgumentError, LoadError, unfor
 from torchless._core.signature import Value
 from torchless._engine.jobs import JobRunner
 from torchless._engine.target import Target
-from torchless._formats import ptl
+from torchless._formats.read import read_bytecode
 from torchless._formats.source import mapped
 from torchless._script import schemas
 from torchless._script.call import CallContext, SharedStateError
@@ -21,12 +21,14 @@ from torchless._script.values import Tensor
 class Program:
     """A mobile file's bytecode and initial state. It is shared by all its modules, and is thread-safe.
 
-    `lowered` has the number of arguments of each operator that has a lowering.
+    `lowered` has those of its operators that have a lowering.
     """
 
-    def __init__(self, folder: Path, target: Target, lowered: Mapping[str, int], jobs: JobRunner) -> None:
-        bytecode = ptl.read(mapped(folder / "program"))
+    def __init__(self, folder: Path, target: Target, lowered: Collection[str], jobs: JobRunner) -> None:
+        bytecode = read_bytecode(mapped(folder / "program"))
         self.methods = bytecode.methods
+        self.lowered = lowered
+        self._is_mobile = bytecode.is_mobile
         self.graphs = Graphs(folder, target, bytecode.weights)
         try:
             self._interpreter = Interpreter(bytecode, lowered)
@@ -41,7 +43,7 @@ class Program:
 
     def call(self, shared: State | None, jobs: JobRunner, options: Any = None) -> CallContext:
         """Begins a call. `shared` is the state that it may only read, or None if it works on a copy of its own."""
-        return CallContext(self.graphs, jobs, None if shared is None else shared.ids, options)
+        return CallContext(self.graphs, jobs, None if shared is None else shared.ids, options, self._is_mobile)
 
     def evaluate(self, call: CallContext, state: State, method: str, inputs: Sequence[Value]) -> Any:
         """What the method returns, with its tensors yet to be computed."""

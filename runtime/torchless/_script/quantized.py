@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from torchless._core.dtypes import DTYPES, FLOAT16, FLOAT32, QUANTIZED_SCALAR_TYPES, limits, scalar_type
-from torchless._formats.ptl.bytecode import QuantizedWeight
+from torchless._formats.bytecode import QuantizedWeight
 from torchless._script.aten import apply
 from torchless._script.call import CallContext
 from torchless._script.packed import Convolution, Linear

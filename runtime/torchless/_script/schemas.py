@@ -7,8 +7,8 @@ import numpy as np
 
 from torchless._core.errors import InvalidArgumentError, InvalidProgramError
 from torchless._core.signature import SCALAR_TAGS, Spec, Value
-from torchless._formats.ptl.annotations import Annotation, parse
-from torchless._formats.ptl.bytecode import Function, Parameter, Weight
+from torchless._formats.annotations import Annotation, parse
+from torchless._formats.bytecode import Function, Parameter, Weight
 from torchless._script.scalars import narrowed, require_room, widened
 from torchless._script.values import Tensor, Varying
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
-from torchless._formats.ptl.bytecode import Bytecode, Object, QuantizedWeight, Weight
+from torchless._formats.bytecode import Bytecode, Object, QuantizedWeight, Weight
 from torchless._formats.source import require
 from torchless._script import packed
 from torchless._script.call import CallContext

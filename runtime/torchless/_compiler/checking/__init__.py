@@ -65,7 +65,7 @@ def _judged(variants: "_Variants", given: Sequence[Inputs], how_to_supply: str) 
 
 
 def _unchecked(variants: "_Variants", reason: str, timed_out: bool = False) -> Checked:
-    graph = variants.graph([*variants.fusions, *optimizers.REWRITING])
+    graph = replace(variants.graph([*variants.fusions, *optimizers.REWRITING]), is_checked=False)
     runner = Runner(graph, variants.subject.folder, variants.subject.target)
     return Checked(runner, f"it runs without fusions, because they could not be checked: {reason}", timed_out)
 

@@ -17,17 +17,15 @@ from torchless._core.errors import InvalidProgramError, Missing, UnsupportedErro
 from torchless._core.manifest import CompiledMethod, Graph, Manifest, Request, Stored
 from torchless._engine.step_plan import StepPlan
 from torchless._engine.target import CPU
-from torchless._formats.read import read_program
-from torchless._formats.source import Source
 from torchless._graph.functionalize import functionalize
-from torchless._graph.ir import Region, TensorType, Value, values_in
+from torchless._graph.ir import Program, Region, TensorType, Value, values_in
 
 
 class ExportedProgram:
-    """A `.pt2` or `.pte` as ONNX models in memory. It can be saved if nothing is missing."""
+    """A program as ONNX models in memory. It can be saved, in files that start with `stem`, if nothing is missing."""
 
-    def __init__(self, source: Source) -> None:
-        program = read_program(source)
+    def __init__(self, program: Program, stem: str = "method") -> None:
+        self._stem = stem
         self._program = program
         self.format = program.format
         self._fusions: dict[str, frozenset[str]] = {}
@@ -102,7 +100,7 @@ class ExportedProgram:
         fusions = frozenset(traced.fusions)
         if may_specialise and specialise(traced.model, traced.notes, traced.graph.updates):
             fusions |= {SINGLE_TOKENS}
-        graph = traced.save(folder / f"method-{next(self._file_numbers)}.onnx", weights)
+        graph = traced.save(folder / f"{self._stem}-{next(self._file_numbers)}.onnx", weights)
         fed = iter(graph.inputs)
         inputs = tuple(None if spec.frozen else next(fed) for spec in self.signatures[name].inputs)
         return msgspec.structs.replace(graph, inputs=inputs), fusions

@@ -11,7 +11,7 @@ import msgspec
 from torchless._compiler.checking import Fused, checked
 from torchless._compiler.checking.running import Subject
 from torchless._compiler.lowering.graphs import trace
-from torchless._compiler.lowering.lowerer import Lowerer, to_number
+from torchless._compiler.lowering.lowerer import Lowerer, as_list, to_number
 from torchless._compiler.lowering.misuse import call_lowering
 from torchless._compiler.tuning import for_providers
 from torchless._compiler.weights import WeightStore
@@ -21,8 +21,8 @@ from torchless._core.signature import Signature, Spec
 from torchless._engine.digests import seal_parts
 from torchless._engine.placement import session_for
 from torchless._engine.target import CPU
-from torchless._formats import ptl
-from torchless._formats.ptl.bytecode import Bytecode
+from torchless._formats.bytecode import Bytecode
+from torchless._formats.read import read_bytecode
 from torchless._formats.source import mapped
 from torchless._graph.aliasing import functional_form
 from torchless._graph.functionalize import functionalize
@@ -47,7 +47,7 @@ def infer_types(job: InferTypes) -> Kernel | str:
             lowerer = Lowerer(builder)
             operands = (lowerer.add_input(_value(kind), f"input_{index}") for index, kind in enumerate(types))
             found = call_lowering(name, LOWERINGS[name], filled(pattern, operands), {})
-            tensors = map(to_number, _as_list(found))
+            tensors = map(to_number, as_list(found))
             results = tuple(
                 Operand(tensor.dtype.name, tuple(size if isinstance(size, int) else None for size in tensor.shape))
                 for tensor in tensors
@@ -87,12 +87,6 @@ def compile_segment(job: CompileSegment) -> None:
     draft.replace(path)
 
 
-def _as_list(results: Any) -> list[Any]:
-    if results is None:
-        return []
-    return list(results) if isinstance(results, list | tuple) else [results]
-
-
 def _signature(plan: Plan) -> Signature:
     specs = []
     for index, (operand, weight) in enumerate(plan.inputs):
@@ -105,7 +99,7 @@ def _signature(plan: Plan) -> Signature:
 @functools.lru_cache(maxsize=2)
 def _opened(folder: Path) -> tuple[memoryview, Bytecode]:
     program = mapped(folder / "program")
-    return program, ptl.read(program)
+    return program, read_bytecode(program)
 
 
 def _value(kind: Operand) -> Value:

@@ -124,7 +124,7 @@ class Lowerer:
             self.builder.recorded_shapes = [getattr(output.type, "shape", ()) for output in node.outputs]
             result = call_lowering(node.op, lowering, call.args, call.kwargs)
             result = self._fused(result) if isinstance(result, Tensor) else result
-            results = _as_list(result)
+            results = as_list(result)
         if len(results) < len(node.outputs):
             raise UnsupportedError(f"gives {len(results)} results, but the file expects {len(node.outputs)}")
         for output, result in zip(node.outputs, results, strict=False):
@@ -241,7 +241,7 @@ def _require_fit(result: Number, out: TensorType) -> None:
             check(same_size(size, fixed), f"its result must have the shape {list(out.shape)}")
 
 
-def _as_list(result: Any) -> list[Any]:
+def as_list(result: Any) -> list[Any]:
     if result is None:
         return []
     return list(result) if isinstance(result, list | tuple) else [result]

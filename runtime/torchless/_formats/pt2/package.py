@@ -179,8 +179,6 @@ def _not_an_export(archive: Archive) -> UnsupportedError | InvalidProgramError:
     inner = [name for name in archive.entries if name.endswith((".pt2", ".pte", ".ptl", ".onnx"))]
     if inner:
         return InvalidProgramError(f"this is a zip file with {inner[0]!r} inside it; unzip it first")
-    if archive.enter("constants.pkl"):
-        return UnsupportedError(f"this is TorchScript, which is not supported; {export}")
     if archive.enter("data.pkl"):
         return InvalidProgramError(f"this is a `torch.save` checkpoint, which holds no graph; {export}")
     return InvalidProgramError(f"this zip file is not a .pt2 archive with an exported program in it; {export}")

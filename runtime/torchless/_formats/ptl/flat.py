@@ -6,7 +6,7 @@ from torchless._core.dtypes import QUANTIZED_SCALAR_TYPES, Array, from_scalar_ty
 from torchless._core.errors import InvalidProgramError, UnsupportedError
 from torchless._formats.flatbuffer import Table
 from torchless._formats.limits import MAX_DEPTH, Extent, max_unfolded
-from torchless._formats.ptl.bytecode import (
+from torchless._formats.bytecode import (
     Bytecode,
     Function,
     Instruction,

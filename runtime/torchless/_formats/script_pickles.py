@@ -1,25 +1,13 @@
-"""The zip form. Its pickles are read as data: a class in them is only a name, and no other global is looked up."""
+"""The pickles of a TorchScript or mobile archive, as data: a class is only a name, and no other global is looked up."""
 
-from collections.abc import Callable
-from typing import Annotated, Any
-
-import msgspec
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from torchless._core.dtypes import Array
 from torchless._core.errors import InvalidProgramError, UnsupportedError
 from torchless._formats.archive import Archive
-from torchless._formats.ptl.bytecode import (
-    Bytecode,
-    Function,
-    Instruction,
-    Object,
-    Operator,
-    Parameter,
-    QuantizedWeight,
-    Weight,
-    require_version,
-)
-from torchless._formats.source import Int64, malformed_as, require, typed
+from torchless._formats.bytecode import Object, QuantizedWeight, Weight
+from torchless._formats.source import malformed_as, require
 from torchless._formats.torch_save import QUANTIZED_STORAGES, STORAGES, Storage, rebuild_tensor, storage_named
 from torchless._formats.unpickling import Unpickler, fresh
 
@@ -29,83 +17,51 @@ _NAMES = {name: dtype.name for name, dtype in (STORAGES | QUANTIZED_STORAGES).it
 _NAMES |= {scheme: scheme for scheme in _SCHEMES}
 _CONTAINERS: dict[tuple[str, str], Callable[..., Any]] = {
     ("collections", "OrderedDict"): dict,
+    ("builtins", "complex"): complex,
     ("torch", "device"): str,
     ("torch.jit._pickle", "restore_type_tag"): lambda value, _type: value,
     **{("torch.jit._pickle", f"build_{kind}list"): list for kind in ("int", "double", "bool", "tensor")},
 }
 
-_NotEmpty = Annotated[list[Any], msgspec.Meta(min_length=1)]
-_Table = list[tuple[str, Any]]
-"""The bytecode has pairs of a name and a value where it might have had a dict."""
+
+def load(archive: Archive, name: str, weights: list[Array]) -> Any:
+    """The value in `name.pkl`. Its tensors are appended to `weights`."""
+    return _Unpickler(archive, name, weights).load()
 
 
-class _Function(msgspec.Struct, array_like=True):
-    name: str
-    code: _Table
-    schema: _Table = []
-
-
-class _Operator(msgspec.Struct, array_like=True):
-    name: str
-    overload: str
-    given: Int64 = -1
-
-
-class _Code(msgspec.Struct):
-    instructions: list[tuple[str, Int64, Int64]]
-    operators: list[_Operator]
-    constants: list[Any]
-    types: list[str]
-
-
-class _Schema(msgspec.Struct):
-    arguments: list[_Table]
-    returns: tuple[_Table]
-
-
-class _Parameter(msgspec.Struct):
-    name: str
-    type: str
-    default_value: Any = None
-
-
-def read(archive: Archive) -> Bytecode:
-    if not archive.enter("bytecode.pkl"):
-        raise UnsupportedError(
-            "this is full TorchScript, which has no mobile bytecode; convert it with "
-            'torch.jit.load("model.pt")._save_for_lite_interpreter("model.ptl")'
-        )
-    weights: list[Array] = []
-    version, *functions = typed(_Unpickler(archive, "bytecode", weights).load(), _NotEmpty, "the bytecode")
-    require_version(version if isinstance(version, int) else 3)  # bytecode 3 does not start with its version
-    module = _Unpickler(archive, "data", weights).load()
+def module_in(archive: Archive, weights: list[Array]) -> Object:
+    module = load(archive, "data", weights)
     if not isinstance(module, Object):
         raise InvalidProgramError("the file's data.pkl holds no module")
-    version_text = bytes(archive.read(".data/version" if ".data/version" in archive.entries else "version"))
+    return module
+
+
+def operator_version(archive: Archive) -> int:
+    text = bytes(archive.read(".data/version" if ".data/version" in archive.entries else "version"))
     with malformed_as("the file's operator version", ValueError):
-        operator_version = int(version_text)
-    by_name = {function.name: function for function in map(_function, functions)}
-    return Bytecode(by_name, module, weights, operator_version)
+        return int(text)
 
 
-def _function(parts: Any) -> Function:
-    pickled = typed(parts, _Function, "a function")
-    if not pickled.schema:
-        raise UnsupportedError(f"{pickled.name} has no schema; save the model again with PyTorch 1.8 or later")
-    code = typed(dict(pickled.code), _Code, pickled.name, strict=False)
-    schema = typed(dict(pickled.schema), _Schema, pickled.name)
-    *arguments, returned = (
-        typed(dict(item), _Parameter, pickled.name) for item in (*schema.arguments, *schema.returns)
-    )
-    return Function(
-        pickled.name,
-        [Instruction(*instruction) for instruction in code.instructions],
-        [Operator(op.name, op.overload, None if op.given < 0 else op.given) for op in code.operators],
-        code.constants,
-        code.types,
-        [Parameter(argument.name, argument.type, argument.default_value) for argument in arguments],
-        returned.type,
-    )
+def traced_inputs(archive: Archive) -> dict[str, Sequence[Array]]:
+    """The tensors that each method was traced with, which `torch.jit.trace` has stored since PyTorch 2.0."""
+    if "traced_inputs.pkl" not in archive.entries:
+        return {}
+    found = load(archive, "traced_inputs", [])
+    examples: dict[str, Sequence[Array]] = {}
+    for name, given in found.items() if isinstance(found, dict) else ():
+        if isinstance(given, list | tuple) and all(isinstance(value, Weight) for value in given):
+            examples[name] = [value.data for value in given]
+    return examples
+
+
+def objects_in(value: Any) -> Iterator[Object]:
+    """Every object that a pickled value holds, at any depth."""
+    if isinstance(value, Object):
+        yield value
+        yield from objects_in(value.state)
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from objects_in(item)
 
 
 class _Pickled(Object):

@@ -1,7 +1,7 @@
-"""What a mobile file holds. Its values are Python's scalars and containers, and the classes here."""
+"""What a mobile or TorchScript file holds. Its values are Python's scalars and containers, and the classes here."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from torchless._core.dtypes import Array
@@ -50,6 +50,8 @@ class Operator:
     overload: str
     given: int | None = None
     """How many arguments are on the stack; the others take their defaults. None for all of them."""
+    is_resolved: bool = True
+    """False for a call in source text that fits none of the operator's schemas."""
 
     def __str__(self) -> str:
         return f"{self.name}.{self.overload}" if self.overload else self.name
@@ -87,6 +89,9 @@ class Bytecode:
     module: Object
     weights: Sequence[Array]
     operator_version: int
+    traced_inputs: Mapping[str, Sequence[Array]] = field(default_factory=dict)
+    is_mobile: bool = True
+    """It is for the lite interpreter, and its quantised layers for QNNPACK. Otherwise they are for x86's engines."""
 
     @property
     def methods(self) -> dict[str, Function]:
