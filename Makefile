@@ -6,7 +6,7 @@ PINNED = --quiet --constraint deploy/requirements/cpu.txt
 LOCK = $(UV) pip compile --quiet --upgrade --universal --python-version 3.11 --fork-strategy fewest \
 	--no-annotate --custom-compile-command 'make lock' pyproject.toml
 
-.PHONY: serve test lint soak fuzz fuzz-programs test-gpu-build test-openvino test-image test-ray test-pretrained lock operator-list operator-store conformance benchmark fixtures demo-model
+.PHONY: serve test lint soak fuzz fuzz-programs test-gpu-build test-openvino test-image test-ray test-pretrained lock operator-list operator-store schemas conformance benchmark fixtures demo-model
 
 serve: .venv/installed
 	.venv/bin/torchless serve --demo
@@ -55,6 +55,9 @@ operator-list: .venv/ready
 
 operator-store: .oracle/ready
 	.oracle/bin/python -m conformance.recording
+
+schemas: .oracle/ready
+	.oracle/bin/python -m scripts.list_schemas > runtime/torchless/_formats/schemas.txt
 
 conformance: .oracle/ready
 	.oracle/bin/pytest --numprocesses auto --dist worksteal conformance

@@ -1,7 +1,4 @@
-"""Prints PyTorch's operator schemas in the form that `torchless._formats.schemas` reads.
-
-    python -m scripts.list_schemas > runtime/torchless/_formats/schemas.txt
-"""
+"""Prints PyTorch's operator schemas in the form that `torchless._formats.schemas` reads. `make schemas` runs it."""
 
 import keyword
 import re
@@ -10,7 +7,9 @@ import torch
 
 NAMESPACES = ("aten::", "prim::", "quantized::", "prepacked::")
 # No program that is saved for inference on dense tensors calls these.
-LEFT_OUT = re.compile(r"backward|_foreach_|_fused_(adam|sgd|adagrad)|_test_|sparse|_jvp|_amp_|cufft|cudnn|miopen|mkldnn")
+LEFT_OUT = re.compile(
+    r"backward|_foreach_|_fused_(adam|sgd|adagrad)|_test_|sparse|_jvp|_amp_|cufft|cudnn|miopen|mkldnn"
+)
 KEPT = ("prim::is_sparse", "prim::is_sparse_csr", "prim::is_mkldnn")
 
 

@@ -164,7 +164,7 @@ def _largest_difference(
         same = (found == wanted) | (np.isnan(found) & np.isnan(wanted))
         close = same | np.isclose(found, wanted, relative if rtol is None else rtol, absolute if atol is None else atol)
     with np.errstate(all="ignore"):
-        gap = np.nan_to_num(abs(found.astype(wide) - wanted.astype(wide)), nan=math.inf, posinf=math.inf)
+        gap = np.nan_to_num(np.abs(found.astype(wide) - wanted.astype(wide)), nan=math.inf, posinf=math.inf)
     gap = np.where(same, 0.0, np.maximum(gap, 1.0) if is_exact else gap)
     at = np.unravel_index(np.argmax(gap if close.all() else np.where(close, -1.0, gap)), found.shape)
     largest = {"error": float(gap[at]), "at": [*map(int, at)], "got": _plain(found[at]), "expected": _plain(wanted[at])}

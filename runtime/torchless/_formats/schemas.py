@@ -1,4 +1,4 @@
-"""PyTorch's operator schemas, which no file stores. They say which overload a call means, and what it takes and gives."""
+"""PyTorch's operator schemas, which no file stores. They say which overload a call means, and its types."""
 
 import ast
 import functools
@@ -59,7 +59,9 @@ def _schema(name: str, line: str) -> Schema:
     given = function.args
     defaults = [*[None] * (len(given.args) - len(given.defaults)), *given.defaults]
     arguments = [_argument(*pair, is_keyword_only=False) for pair in zip(given.args, defaults, strict=True)]
-    arguments += [_argument(*pair, is_keyword_only=True) for pair in zip(given.kwonlyargs, given.kw_defaults, strict=True)]
+    arguments += [
+        _argument(*pair, is_keyword_only=True) for pair in zip(given.kwonlyargs, given.kw_defaults, strict=True)
+    ]
     returns = None
     if isinstance(function.returns, ast.List):
         returns = tuple(_type(item)[0] for item in function.returns.elts)

@@ -7,7 +7,7 @@ from torchless._core.dtypes import Array
 from torchless._core.errors import InvalidProgramError, UnsupportedError
 from torchless._formats.archive import Archive
 from torchless._formats.bytecode import Object, QuantizedWeight, Weight
-from torchless._formats.source import malformed_as, require
+from torchless._formats.source import malformed_as, require, typed
 from torchless._formats.torch_save import QUANTIZED_STORAGES, STORAGES, Storage, rebuild_tensor, storage_named
 from torchless._formats.unpickling import Unpickler, fresh
 
@@ -43,10 +43,13 @@ def operator_version(archive: Archive) -> int:
 
 
 def traced_inputs(archive: Archive) -> dict[str, Sequence[Array]]:
-    """The tensors that each method was traced with, which `torch.jit.trace` has stored since PyTorch 2.0."""
+    """The tensors that each method was traced with, which `torch.jit.trace` has stored since PyTorch 2.0.
+
+    Only their dtypes and shapes are in the file, so here they are zeros that take no memory.
+    """
     if "traced_inputs.pkl" not in archive.entries:
         return {}
-    found = load(archive, "traced_inputs", [])
+    found = _ShapeUnpickler(archive, "traced_inputs", []).load()
     examples: dict[str, Sequence[Array]] = {}
     for name, given in found.items() if isinstance(found, dict) else ():
         if isinstance(given, list | tuple) and all(isinstance(value, Weight) for value in given):
@@ -104,3 +107,12 @@ class _Unpickler(Unpickler):
     def _quantized(self, storage: Any, offset: Any, sizes: Any, strides: Any, scheme: Any, *_: Any) -> QuantizedWeight:
         require(isinstance(scheme, tuple) and len(scheme) in (3, 4), "a quantised tensor has no scale and zero point")
         return QuantizedWeight(self._tensor(storage, offset, sizes, strides), *scheme[1:])
+
+
+class _ShapeUnpickler(_Unpickler):
+    def persistent_load(self, identity: Any) -> Storage:
+        dtype, _ = storage_named(identity)
+        return Storage(dtype, memoryview(bytes(dtype.itemsize)))
+
+    def _tensor(self, storage: Any, offset: Any, sizes: Any, strides: Any, *rest: Any) -> Weight:
+        return super()._tensor(storage, 0, sizes, [0] * len(typed(sizes, list[int], "a traced input")))

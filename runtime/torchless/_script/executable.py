@@ -112,7 +112,9 @@ class InterpretedInstance:
         graphs = self._program.graphs
         state_bytes = state.nbytes if self._executable.stateful else 0
         wholes = self._executable.wholes.programs
-        nbytes = sum(whole.sessions.nbytes for whole in wholes) + (graphs.nbytes if graphs.is_awake or not wholes else 0)
+        nbytes = sum(whole.sessions.nbytes for whole in wholes) + (
+            graphs.nbytes if graphs.is_awake or not wholes else 0
+        )
         is_awake = graphs.is_awake or any(whole.sessions.is_any_open for whole in wholes)
         return Memory(nbytes + start.nbytes, state_bytes, 0, is_awake, id(self._executable))
 

@@ -24,6 +24,19 @@ class Linear:
 
 
 @dataclass(frozen=True, eq=False)
+class Cell:
+    """One direction of one quantised recurrent layer."""
+
+    from_input: Linear
+    from_state: Linear
+    reduce_range: bool = False
+
+    @property
+    def linears(self) -> tuple[Linear, Linear]:
+        return self.from_input, self.from_state
+
+
+@dataclass(frozen=True, eq=False)
 class Convolution:
     weight: Any
     bias: Tensor | None
@@ -62,8 +75,8 @@ def unpacked(call: CallContext, kind: str, state: Any) -> Any:
             return _quantized_convolution(call, state)
         case "quantized.EmbeddingPackedParamsBase", [_, [weight, *_], *_]:
             return weight
-        case "rnn.CellParamsBase", ["quantized_dynamic" | "quantized_fp16", _, _, _, [*weights], *_]:
-            return tuple(weights)
+        case "rnn.CellParamsBase", ["quantized_dynamic" | "quantized_fp16", _, _, [*flags], [from_input, from_state], *_]:
+            return Cell(from_input, from_state, reduce_range=flags == [1])
     require(not _KNOWN.fullmatch(kind.removeprefix(CLASSES)), f"an object of {kind} lacks its parameters")
     return state  # only operators that are not supported can use it
 

@@ -1,4 +1,4 @@
-"""The `quantized::` operators, as QNNPACK, the engine on phones, computes them."""
+"""The `quantized::` operators, as the engine of a file's kind computes them: QNNPACK on phones, and FBGEMM on x86."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -144,10 +144,14 @@ def _convolve_old(
 def _linear_dynamic(
     call: CallContext, input: Tensor, packed: Linear, reduce_range: bool = False, *, relu: bool
 ) -> Tensor:
-    """QNNPACK ignores `reduce_range`."""
-    weight = packed.weight
-    result = call("qnnpack.linear_dynamic.default", input, weight.levels, weight.scale, weight.zero_point, packed.bias)
+    result = call("qnnpack.linear_dynamic.default", input, *dynamic_parameters(call, packed, reduce_range))
     return call("aten.relu.default", result) if relu else result
+
+
+def dynamic_parameters(call: CallContext, packed: Linear, reduce_range: bool) -> list[Any]:
+    """What `qnnpack.linear_dynamic` takes after its input. QNNPACK ignores `reduce_range`."""
+    weight = packed.weight
+    return [weight.levels, weight.scale, weight.zero_point, packed.bias, bool(reduce_range) and not call.is_mobile]
 
 
 def as_half(call: CallContext, weight: Tensor) -> Tensor:

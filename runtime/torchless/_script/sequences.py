@@ -10,17 +10,17 @@ import numpy as np
 from torchless._core.dtypes import Array, DType
 from torchless._script.aten import apply
 from torchless._script.call import CallContext
-from torchless._script.packed import Linear
-from torchless._script.quantized import as_half
+from torchless._script.packed import Cell, Linear
+from torchless._script.quantized import as_half, dynamic_parameters
 from torchless._script.registry import implements
 from torchless._script.values import Several, Tensor
 
 _PADDING_MASK = 1
 
 implements("quantized::make_quantized_cell_params_dynamic")(
-    lambda call, w_ih, w_hh, b_ih, b_hh, reduce_range=False: (w_ih, w_hh)
+    lambda call, w_ih, w_hh, b_ih, b_hh, reduce_range=False: Cell(w_ih, w_hh, reduce_range)
 )
-implements("quantized::make_quantized_cell_params_fp16")(lambda call, w_ih, w_hh: (w_ih, w_hh))
+implements("quantized::make_quantized_cell_params_fp16")(lambda call, w_ih, w_hh: Cell(w_ih, w_hh))
 
 
 def _quantized_layers(
@@ -28,7 +28,7 @@ def _quantized_layers(
     call: CallContext,
     input: Tensor,
     hx: Any,
-    params: Sequence[tuple[Linear, Linear]],
+    params: Sequence[Cell],
     has_biases: bool,
     num_layers: int,
     dropout: float,
@@ -36,14 +36,14 @@ def _quantized_layers(
     bidirectional: bool,
     batch_first: bool,
 ) -> Several:
-    if isinstance(params[0][0].weight, Tensor):
+    if isinstance(params[0].from_input.weight, Tensor):
         weights: list[Tensor | None] = []
-        for pair in params:
-            weights += [as_half(call, linear.weight) for linear in pair]
-            weights += [linear.bias for linear in pair]
+        for cell in params:
+            weights += [as_half(call, linear.weight) for linear in cell.linears]
+            weights += [linear.bias for linear in cell.linears]
         options = True, num_layers, dropout, train, bidirectional, batch_first
         return Several(call.compute(f"aten.{kind}.input", [input, hx, weights, *options]))
-    layers = [[[p.weight.levels, p.weight.scale, p.weight.zero_point, p.bias] for p in pair] for pair in params]
+    layers = [[dynamic_parameters(call, linear, cell.reduce_range) for linear in cell.linears] for cell in params]
     state = hx if isinstance(hx, list) else [hx]
     return Several(call.compute("qnnpack.recurrent.default", [kind, input, state, layers, bidirectional, batch_first]))
 
@@ -62,7 +62,7 @@ def _quantized_cell(
     state = [apply(call, "aten.unsqueeze.default", part, 0) for part in (hx if kind == "lstm" else [hx])]
     sequence = apply(call, "aten.unsqueeze.default", input, 0)
     start = state if kind == "lstm" else state[0]
-    _, *final = _quantized_layers(kind, call, sequence, start, [(w_ih, w_hh)], True, 1, 0.0, False, False, False)
+    _, *final = _quantized_layers(kind, call, sequence, start, [Cell(w_ih, w_hh)], True, 1, 0.0, False, False, False)
     return Several(apply(call, "aten.squeeze.dim", part, 0) for part in final)
 
 

@@ -26,14 +26,16 @@ _MAX_VARIANTS = 16
 
 
 class Wholes:
-    """Those that the load compiled, and a variant for each other set of dtypes and ranks that calls bring. Thread-safe."""
+    """Those that the load compiled, and one for each other set of dtypes and ranks that calls bring. Thread-safe."""
 
     def __init__(self, folder: Path, manifest: Manifest, target: Target, checked: Mapping[str, Runner]) -> None:
         self._folder = folder
         self._manifest = manifest
         self._target = target
         methods = {name: method.as_whole() for name, method in manifest.methods.items() if method.whole}
-        self.programs = [CompiledProgram(folder, replace(manifest, methods=methods), target, checked)] if methods else []
+        self.programs = (
+            [CompiledProgram(folder, replace(manifest, methods=methods), target, checked)] if methods else []
+        )
         self._tried: set[object] = set()
         self._compiling = threading.Lock()
         forks.watch(self)

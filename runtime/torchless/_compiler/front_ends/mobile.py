@@ -1,4 +1,4 @@
-"""A `.ptl` or TorchScript file. A method that cannot be one graph is only described, and is compiled as it is called."""
+"""A `.ptl` or TorchScript file. A method that cannot be one graph is compiled in segments, as it is called."""
 
 import re
 import tempfile
@@ -25,8 +25,8 @@ from torchless._engine.inputs import check_inputs
 from torchless._engine.jobs import JobRunner
 from torchless._engine.samples import Samples
 from torchless._engine.target import Target
-from torchless._formats.limits import require_tensors_within
 from torchless._formats.bytecode import Function
+from torchless._formats.limits import require_tensors_within
 from torchless._formats.read import read_bytecode
 from torchless._formats.source import Source, well_typed
 from torchless._graph.aliasing import functional_form
@@ -221,9 +221,7 @@ def _with_samples(signature: Signature, bundles: list[Bundle]) -> tuple[Spec, ..
     specs = list(signature.inputs)
     for index, value in enumerate(bundles[0].inputs if bundles else ()):
         if isinstance(value, np.ndarray):
-            specs[index] = replace(
-                specs[index], sample_dtype=value.dtype.name, sample_shape=value.shape
-            )
+            specs[index] = replace(specs[index], sample_dtype=value.dtype.name, sample_shape=value.shape)
         elif not specs[index].has_default:
             specs[index] = replace(specs[index], value=value)
     return tuple(specs)

@@ -1,4 +1,4 @@
-"""Compiles the methods of a mobile or TorchScript file that can be one graph: at load, or when a call brings new types."""
+"""Compiles the methods of a mobile or TorchScript file that can be one graph: at load, or for a call's new types."""
 
 import secrets
 from collections.abc import Sequence

@@ -3,7 +3,7 @@
 The interpreter runs the method on symbols. Every traced method qualifies, and so does a scripted one that tests only
 ranks, dtypes and attributes. The result is compiled as a `.pt2` is: once, with sizes that vary.
 
-What the symbols take for granted is guarded, or asserted in the graph. A call for which it does not hold is interpreted.
+What the symbols take for granted is guarded, or asserted in the graph. A call that breaks it is interpreted.
 """
 
 from collections.abc import Iterator, Sequence

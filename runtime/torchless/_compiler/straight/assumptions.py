@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from torchless._core.dtypes import DType
-from torchless._core.expressions import Expression, Size, equal
+from torchless._core.expressions import Call, Expression, Size
 from torchless._core.signature import Spec
 from torchless._graph.ir import Dim
 
@@ -39,7 +39,7 @@ class Assumptions:
         return tuple(dim for place, dim in self.dims.items() if place.input == index)
 
     def equate(self, name: str, other: Dim, unless_guessed: bool = False) -> None:
-        """Raises RevisedError with `name` fixed at a number or tied to another name, unless the examples differ there."""
+        """Fixes `name` at a number or ties it to another name, and raises RevisedError, if the examples agree."""
         if (self._is_guess and not unless_guessed) or self._example_size(name) == self._example_size(other):
             self.dims = {place: other if dim == name else dim for place, dim in self.dims.items()}
             raise RevisedError
@@ -64,7 +64,7 @@ class Assumptions:
     def guards(self) -> tuple[Expression, ...]:
         firsts: dict[Dim, Size] = {}
         pairs = [(firsts.setdefault(dim, place), place) for place, dim in self.dims.items() if isinstance(dim, str)]
-        return tuple(equal(place, first) for first, place in pairs if first != place)
+        return tuple(Call("==", (place, first)) for first, place in pairs if first != place)
 
     def _example_size(self, dim: Dim) -> int:
         if isinstance(dim, int):

@@ -66,7 +66,9 @@ class Conditions:
                 self._require_fit(tensors[0], tensors[1:])
             else:
                 self._broadcast(tensors)
-        elif name not in _CHECK_THEMSELVES and any(isinstance(size, SymInt) for t in tensors for size in t.traced.shape):
+        elif name not in _CHECK_THEMSELVES and any(
+            isinstance(size, SymInt) for t in tensors for size in t.traced.shape
+        ):
             raise UnsupportedError(f"{op} is not compiled for sizes that vary")
 
     def after(self, op: str, args: Sequence[Any], results: Sequence[SymbolicTensor]) -> None:
@@ -77,7 +79,9 @@ class Conditions:
         """Two sizes that have been asserted to be equal broadcast to the simpler of them."""
         broadcasts = current().broadcasts
         shape = [
-            min(broadcasts[size], key=lambda member: len(repr(member))) if broadcasts.get(size) in self._asserted else size
+            min(broadcasts[size], key=lambda member: len(repr(member)))
+            if broadcasts.get(size) in self._asserted
+            else size
             for size in result.shape
         ]
         return result if tuple(shape) == result.shape else result.with_shape(shape)
@@ -177,7 +181,9 @@ def _gather(given: _Arguments) -> _Pairs:
 
 def _einsum(given: _Arguments) -> _Pairs:
     sizes: dict[str, _Integer] = {}
-    for labels, tensor in zip(given["equation"].replace(" ", "").partition("->")[0].split(","), given["tensors"], strict=False):
+    for labels, tensor in zip(
+        given["equation"].replace(" ", "").partition("->")[0].split(","), given["tensors"], strict=False
+    ):
         before, _, after = labels.partition("...")
         hidden = [str(number) for number in range(tensor.traced.ndim - len(before + after), 0, -1)]
         for label, size in zip([*before, *hidden, *after], tensor.shape, strict=False):

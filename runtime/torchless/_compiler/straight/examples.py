@@ -28,7 +28,7 @@ def of_call(inputs: Sequence[Value]) -> list[Example] | None:
 
 
 def guessed(signature: Signature) -> list[Example] | None:
-    """What the method's first layer takes. A wrong guess costs only time, since a call of other types compiles again."""
+    """What the method's first layer takes. A wrong guess costs only time, since other types compile again."""
     layers = (name.partition(".")[0] for name in signature.operators)  # in the order in which they are first called
     example = next((_FIRST_LAYERS[name] for name in layers if name in _FIRST_LAYERS), None)
     if example is None or (len(signature.inputs) > 1 and example is not _TOKENS):

@@ -23,7 +23,7 @@ _MAX_NODES = 50_000
 
 
 class Recorder:
-    """Each operator is also lowered as it comes, into a graph that is thrown away, to learn the types of its results."""
+    """Each operator is also lowered as it comes, into a graph that is thrown away, to learn its results' types."""
 
     def __init__(self, builder: Builder, call: CallContext, bytecode: Bytecode, assumptions: Assumptions) -> None:
         self.concrete = call
@@ -56,7 +56,9 @@ class Recorder:
         """Records any operator that has a lowering and gives tensors."""
         in_place = aliasing.functional_form(op)
         functional = in_place[0] if in_place else op
-        if in_place and (not isinstance(args[0], SymbolicTensor) or aliasing.name_of(functional) in aliasing.RESTRIDING):
+        if in_place and (
+            not isinstance(args[0], SymbolicTensor) or aliasing.name_of(functional) in aliasing.RESTRIDING
+        ):
             raise NotStraightError(f"{op} changes the module's state, or a tensor's shape")
         given = [self.symbolic(argument) for argument in args]
         lowering = LOWERINGS[functional]

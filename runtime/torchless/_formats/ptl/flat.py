@@ -4,8 +4,6 @@ from typing import Any
 
 from torchless._core.dtypes import QUANTIZED_SCALAR_TYPES, Array, from_scalar_type
 from torchless._core.errors import InvalidProgramError, UnsupportedError
-from torchless._formats.flatbuffer import Table
-from torchless._formats.limits import MAX_DEPTH, Extent, max_unfolded
 from torchless._formats.bytecode import (
     Bytecode,
     Function,
@@ -17,6 +15,8 @@ from torchless._formats.bytecode import (
     Weight,
     require_version,
 )
+from torchless._formats.flatbuffer import Table
+from torchless._formats.limits import MAX_DEPTH, Extent, max_unfolded
 from torchless._formats.source import entry, malformed_as, require, strided
 
 IDENTIFIER = b"PTMF"

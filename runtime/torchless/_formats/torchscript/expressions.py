@@ -57,7 +57,8 @@ class Scope:
                 return self._subscript(node)
             case ast.Call():
                 return self._call(node)
-        refuse(node)
+            case _:
+                refuse(node)
 
     def attribute(self, owner: ast.expr, name: str) -> Annotation:
         kind = self.expression(owner)

@@ -79,7 +79,9 @@ class Library:
         if isinstance(node, ast.Subscript):
             name = dotted(node.value) or refuse(node)
             items = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
-            require(len(items) == _GENERIC.get(name, len(items)), f"the type {name[:200]} has too many or too few parts")
+            require(
+                len(items) == _GENERIC.get(name, len(items)), f"the type {name[:200]} has too many or too few parts"
+            )
             kinds = tuple(map(self._type, items))
             return kinds[0] if name == "Future" else Annotation(name, kinds)  # a fork runs to its end at once
         name = dotted(node) or refuse(node)

@@ -48,7 +48,11 @@ def resolve(name: str, positional: Types, keywords: Keywords) -> Match | None:
     for converts in (False, True):
         for schema in overloads(name):
             # A dtype is an int to TorchScript, so it never takes `view(x, 3)` for a view as another dtype.
-            found = None if (name, schema.overload) == ("aten::view", "dtype") else _match(schema, positional, keywords, converts)
+            found = (
+                None
+                if (name, schema.overload) == ("aten::view", "dtype")
+                else _match(schema, positional, keywords, converts)
+            )
             if found:
                 return found
     return None

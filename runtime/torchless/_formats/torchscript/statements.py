@@ -49,7 +49,10 @@ def _default(library: Library, node: ast.expr) -> Any:
             return tuple(_default(library, item) for item in items)
         case ast.Dict(keys=keys, values=values):
             return {literal(key): _default(library, value) for key, value in zip(keys, values, strict=True) if key}
-        case ast.Call(func=ast.Name(id="annotate"), args=[_, value]) | ast.Call(func=ast.Attribute(attr="device"), args=[value]):
+        case (
+            ast.Call(func=ast.Name(id="annotate"), args=[_, value])
+            | ast.Call(func=ast.Attribute(attr="device"), args=[value])
+        ):
             return _default(library, value)
         case ast.Call(args=items):  # a named tuple
             return tuple(_default(library, item) for item in items)

@@ -1,1 +1,1 @@
-"""Rewrites operators on complex tensors as operators on pairs of real ones, so that no lowering needs to know of them."""
+"""Rewrites operators on complex tensors as operators on pairs of real ones, so that no lowering needs to know."""

@@ -128,7 +128,9 @@ def ldexp(self: Any, other: Any) -> Complex:
 @formula("logspace")
 def logspace(start: Any, end: Any, steps: Size, base: float = 10.0, dtype: Any = None) -> Complex:
     first, last = (as_complex(end_point, FLOAT64) for end_point in (start, end))
-    exponents = Complex(linspace(first.real, last.real, steps, FLOAT64), linspace(first.imag, last.imag, steps, FLOAT64))
+    exponents = Complex(
+        linspace(first.real, last.real, steps, FLOAT64), linspace(first.imag, last.imag, steps, FLOAT64)
+    )
     return in_precision(power(base, exponents), dtype or COMPLEX64)
 
 

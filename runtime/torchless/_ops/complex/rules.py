@@ -40,7 +40,7 @@ def add_rule(names: str, rule: Rule) -> None:
 
 
 def formula(names: str, promote: str = "") -> Callable[[_Function], _Function]:
-    """Registers a function with the operator's parameters. Those in `promote` arrive as complex tensors of one dtype."""
+    """Registers a function with the operator's parameters. Those in `promote` arrive complex, with one dtype."""
 
     def register(function: Any) -> Any:
         signature = inspect.signature(function)

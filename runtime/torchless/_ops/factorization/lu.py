@@ -69,7 +69,7 @@ class Factors(Generic[N]):
 
     def solve(self, right: N) -> N:
         require_same(self.packed.shape[-1], right.shape[-2], "the matrix and the right-hand side do not fit")
-        batch = broadcast_shapes(self.packed.shape[:-2], right.shape[:-2])
+        batch: tuple[Size, ...] = broadcast_shapes(self.packed.shape[:-2], right.shape[:-2])
         ordered = rows_in_order(right.expand([*batch, *right.shape[-2:]]), self.order)
         return substitute(self.packed, substitute(self.packed, ordered, upper=False, unit=True), upper=True)
 
@@ -117,7 +117,7 @@ def _exchange(rows: Tensor, first: Tensor, second: Tensor) -> Tensor:
 
 
 def _without_rounding(packed: N) -> N:
-    """Sets the pivots of a singular matrix to 0, so that it fails wherever float32's rounding would make PyTorch fail."""
+    """Sets the pivots of a singular matrix to 0, so that it fails where PyTorch's float32 would."""
     steps = smaller(*packed.shape[-2:])
     corner = magnitude(packed.narrow(-2, 0, steps).narrow(-1, 0, steps))
     cancelled = total(lower_triangle(corner, -1) * corner.transpose(-1, -2), -1, keepdim=True)

@@ -3,6 +3,7 @@
 from torchless._core.dtypes import FLOAT64
 from torchless._ops.factorization.matrices import (
     column,
+    column_numbers,
     diagonal,
     first_failure,
     identity,
@@ -11,7 +12,6 @@ from torchless._ops.factorization.matrices import (
     require_same,
     row,
     row_numbers,
-    column_numbers,
     square,
     upper_triangle,
     widened,
@@ -48,7 +48,9 @@ def solve_triangular(self: N, B: N, upper: bool, left: bool = True, unitriangula
 
 
 @lowers("aten.triangular_solve", takes_complex=True)
-def triangular_solve(self: N, A: N, upper: bool = True, transpose: bool = False, unitriangular: bool = False) -> list[N]:
+def triangular_solve(
+    self: N, A: N, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> list[N]:
     solution = solve_triangular(A.transpose(-1, -2) if transpose else A, self, upper != transpose, True, unitriangular)
     return [solution, A.expand([*solution.shape[:-2], *A.shape[-2:]])]
 

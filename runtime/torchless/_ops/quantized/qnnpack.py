@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from torchless._core.dtypes import FLOAT32, INT32
+from torchless._core.dtypes import FLOAT32, FLOAT64, INT32, UINT8
 from torchless._ops.nn.recurrent import CELLS
 from torchless._ops.quantized.affine import without_saturation
 from torchless._ops.support.registry import lowers
-from torchless._trace import Tensor, arange, as_tensor, check, concat, loop, op, stack
+from torchless._trace import Tensor, arange, as_tensor, check, concat, loop, op, stack, where
 from torchless._trace.control import Round
+
+_LEAST_SCALE = 6.1e-5
 
 
 @lowers("qnnpack.round_bias")
@@ -20,17 +22,36 @@ def round_bias(bias: Tensor, input_scale: float, weight_scales: Tensor | float) 
 
 @lowers("qnnpack.linear_dynamic")
 def linear_dynamic(
-    input: Tensor, weight: Tensor, scales: Tensor | float, zero_points: Tensor | int, bias: Tensor | None
+    input: Tensor,
+    weight: Tensor,
+    scales: Tensor | float,
+    zero_points: Tensor | int,
+    bias: Tensor | None,
+    reduce_range: bool = False,
 ) -> Tensor:
-    """int8 weights of `[out, in]`, times an input that is quantised as a whole."""
+    """int8 weights of `[out, in]`, times an input that is quantised as a whole, to 7 bits with `reduce_range`."""
     matrix, weight_zero_point = without_saturation(weight.transpose(0, 1), 0)
     offsets = as_tensor(zero_points, INT32)
     if offsets.data is None or offsets.data.any():
         weight_zero_point = (offsets + weight_zero_point.to(INT32)).to(weight_zero_point.dtype)
-    levels, scale, zero_point = op.several("DynamicQuantizeLinear", input, shapes=[input.shape, [], []])
+    if reduce_range:
+        levels, scale, zero_point = _in_seven_bits(input)
+    else:
+        levels, scale, zero_point = op.several("DynamicQuantizeLinear", input, shapes=[input.shape, [], []])
     product = op.MatMulInteger(levels, matrix, zero_point, weight_zero_point)
     result = product.to(FLOAT32) * (scale * as_tensor(scales, FLOAT32))
     return result if bias is None else result + bias
+
+
+def _in_seven_bits(input: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The levels, the scale and the zero point, as FBGEMM chooses them."""
+    low = op.Min(op.ReduceMin(input, keepdims=0), 0.0).to(FLOAT64)
+    high = op.Max(op.ReduceMax(input, keepdims=0), 0.0).to(FLOAT64)
+    exact = where(low.eq(high), 0.1, (high - low) / 127)
+    zero_point = op.Round(-low / exact).to(FLOAT32)
+    scale = op.Max(exact, _LEAST_SCALE).to(FLOAT32)
+    levels = op.Clip(op.Round(input * (1 / scale) + zero_point), 0.0, 255.0)
+    return levels.to(UINT8), scale, zero_point.to(UINT8)
 
 
 @lowers("qnnpack.recurrent")

@@ -10,7 +10,7 @@ import numpy as np
 
 from torchless._core.dtypes import FLOAT64, INT64, DType
 from torchless._ops.support.numbers import Number, in_precision, padded, parts, product, real
-from torchless._trace import Complex, Size, Tensor, arange, as_tensor, bounds, branch, larger, matmul, op, stack, where
+from torchless._trace import Complex, Size, arange, as_tensor, bounds, branch, larger, matmul, op, where
 
 MAX_BY_MATRIX = 1024
 
@@ -60,7 +60,7 @@ def _by_matrix(signal: Number, length: Size, count: Size, sign: int) -> Complex:
 
 
 def _in_two_steps(signal: Number, rows: int, columns: int, sign: int) -> Complex:
-    """Cooley and Tukey's split: the signal as a matrix is transformed along one side, turned, and then along the other."""
+    """Cooley and Tukey's split: the signal as a matrix is transformed along one side, turned, and along the other."""
     batch = signal.shape[:-1]
     grid = _padded_to(signal, rows * columns).reshape([*batch, rows, columns]).transpose(-1, -2)
     turned = dft(grid, rows, rows, sign) * roots_of_unity(columns, rows, rows * columns, sign, real(signal).dtype)
@@ -77,5 +77,4 @@ def _by_kernel(signal: Number, length: Size, count: Size, sign: int) -> Complex:
 
 
 def _padded_to(signal: Number, length: Size) -> Number:
-    missing = length - signal.shape[-1]
-    return padded(signal, -1, 0, missing) if isinstance(signal, Complex) else padded(signal, -1, 0, missing)
+    return padded(signal, -1, 0, length - signal.shape[-1])

@@ -1,7 +1,7 @@
 """Functions that take real and complex tensors alike, so that a routine is written once for both."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar, cast
 
 from torchless._core.dtypes import FLOAT32, FLOAT64, DType, real_dtype
 from torchless._ops.support.lanes import reduce
@@ -10,6 +10,7 @@ from torchless._trace import Complex, Size, Tensor, concat, matmul, op, pad, whe
 Number: TypeAlias = Tensor | Complex
 N = TypeVar("N", Tensor, Complex)
 """Real throughout a call, or complex throughout."""
+_Either = TypeVar("_Either", bound=Number)
 
 
 def parts(value: Number) -> list[Tensor]:
@@ -31,11 +32,10 @@ def regrouped(tensors: Sequence[Tensor], models: Sequence[Number]) -> list[Numbe
     return values
 
 
-def partwise(function: Callable[..., Tensor], first: N, *others: N) -> N:
+def partwise(function: Callable[..., Tensor], first: _Either, *others: _Either) -> _Either:
     """Applies a function to the real parts, and then to the imaginary parts if there are any."""
-    if isinstance(first, Complex):
-        return Complex(*map(function, parts(first), *map(parts, others)))
-    return function(first, *others)
+    results = list(map(function, parts(first), *map(parts, others)))
+    return cast(_Either, Complex(*results) if isinstance(first, Complex) else results[0])
 
 
 def like(real: Tensor, model: N) -> N:
@@ -44,7 +44,7 @@ def like(real: Tensor, model: N) -> N:
     return Complex.of(converted) if isinstance(model, Complex) else converted
 
 
-def in_precision(value: N, dtype: DType) -> N:
+def in_precision(value: _Either, dtype: DType) -> _Either:
     """`value` with the precision of `dtype`. It stays real or complex."""
     return partwise(lambda part: part.to(real_dtype(dtype)), value)
 
@@ -108,7 +108,7 @@ def joined(values: Sequence[N], dim: int) -> N:
     return partwise(lambda *pieces: concat(pieces, dim), *values)
 
 
-def padded(value: N, dim: int, before: Size, after: Size) -> N:
+def padded(value: _Either, dim: int, before: Size, after: Size) -> _Either:
     """`value` with zeros around one dimension."""
     amounts = [[amount if axis == dim % value.ndim else 0 for axis in range(value.ndim)] for amount in (before, after)]
     return partwise(lambda part: pad(part, amounts[0], amounts[1]), value)
