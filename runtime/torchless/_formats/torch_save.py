@@ -1,5 +1,6 @@
 """Reads what `torch.save` wrote, as data: the only globals that a pickle may name are the ones in the tables here."""
 
+import re
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -36,6 +37,22 @@ class Storage(NamedTuple):
     data: memoryview
 
 
+class Wrapper(NamedTuple):
+    """A tensor subclass that only holds other values, such as integers and their scales."""
+
+    parts: dict[str, Any]
+
+
+class _Setting:
+    """Stands for an object of any of torchao's classes. What it says has been traced into the graph."""
+
+    def __init__(self, *_: object) -> None:
+        pass
+
+    def __setstate__(self, _: object) -> None:
+        pass
+
+
 def storage_named(identity: Any) -> tuple[DType, str]:
     """The dtype and the key in a pickle's persistent id."""
     match identity:
@@ -52,10 +69,11 @@ def rebuild_tensor(storage: Any, offset: Any, sizes: Any, strides: Any, *rest: A
     return strided(storage.data, storage.dtype, sizes, strides, offset, "a saved tensor")
 
 
-def _rebuild_from_type(rebuild: Any, _type: Any, arguments: Any, _state: Any) -> Any:
-    """A plain tensor with Python attributes. A subclass would have to name its class, which is refused."""
+def _rebuild_from_type(rebuild: Any, _type: Any, arguments: Any, state: Any) -> Any:
+    """A plain tensor with Python attributes, or one of torchao's wrappers. The name of any other class is refused."""
     require(callable(rebuild) and isinstance(arguments, tuple), "a saved tensor does not say how to rebuild it")
-    return rebuild(*arguments)
+    tensor = rebuild(*arguments)
+    return Wrapper(typed(state, dict[str, Any], "a tensor subclass")) if isinstance(tensor, Wrapper) else tensor
 
 
 _CALLABLES: dict[tuple[str, str], Callable[..., Any]] = {
@@ -64,8 +82,13 @@ _CALLABLES: dict[tuple[str, str], Callable[..., Any]] = {
     ("torch._utils", "_rebuild_parameter"): lambda tensor, *_: tensor,
     ("torch._utils", "_rebuild_parameter_with_state"): lambda tensor, *_: tensor,
     ("torch._tensor", "_rebuild_from_type_v2"): _rebuild_from_type,
+    ("torch._utils", "_rebuild_wrapper_subclass"): lambda *_: Wrapper({}),
+    ("torch.serialization", "_get_layout"): str,
+    ("torch", "device"): lambda *_: None,
+    ("torch", "Size"): tuple,
     ("torch", "Tensor"): lambda: None,
 }
+_DTYPE = re.compile(r"u?int\d+|b?float\d+\w*")
 
 
 def load(archive: Archive) -> Any:
@@ -83,6 +106,10 @@ class _Unpickler(Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module == "torch" and name in STORAGES:
             return STORAGES[name].name
+        if module == "torch" and _DTYPE.fullmatch(name):
+            return None
+        if module.partition(".")[0] == "torchao":
+            return type("Setting", (_Setting,), {})  # a new class, since a pickle may set its attributes
         if (module, name) not in _CALLABLES:
             raise UnsupportedError(f"a pickle names {module}.{name}, and only plain tensors are read from pickles")
         return fresh(_CALLABLES[module, name])

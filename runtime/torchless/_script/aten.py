@@ -27,7 +27,9 @@ def handler_of(op: str) -> Handler:
     form = aliasing.functional_form(op)
     if form is not None:
         return _restride if aliasing.name_of(form[0]) in aliasing.RESTRIDING else _write
-    if name in ("batch_norm", "native_batch_norm", "instance_norm") or op == "aten._native_batch_norm_legit.default":
+    if name in ("batch_norm", "native_batch_norm", "instance_norm", "_batch_norm_with_update"):
+        return _normalize
+    if op == "aten._native_batch_norm_legit.default":
         return _normalize
     if name in ("einsum", "meshgrid", "broadcast_tensors", "sum_to_size") or op.endswith(".Sequence"):
         return _maybe_views
@@ -181,5 +183,5 @@ def _dropout(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:
 
 def _normalize(call: CallContext, op: str, args: Sequence[Any]) -> list[Tensor]:
     statistics = [tensor for tensor in args[3:5] if tensor is not None]
-    updates_statistics = args[5]
+    updates_statistics = "with_update" in op or args[5]
     return call.write(op, args, statistics) if updates_statistics and statistics else call.compute(op, args)

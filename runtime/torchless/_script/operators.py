@@ -53,7 +53,7 @@ def link(operator: Operator, bytecode: Bytecode, lowered: Collection[str]) -> Li
     elif full_name in IMPLEMENTATIONS:
         function = IMPLEMENTATIONS[full_name]
     elif op in lowered:
-        function = _on_tensors(op, returns_list(schema))
+        function = _on_tensors(op, schema)
     elif scalar_function is not None and not is_on_tensors(schema):
         function = partial(_on_scalars, scalar_function, operator.name.partition("::")[2] in scalars.MUTATING)
     else:
@@ -61,8 +61,12 @@ def link(operator: Operator, bytecode: Bytecode, lowered: Collection[str]) -> Li
     return Linked(full_name, arity if operator.given is None else operator.given, function)
 
 
-def returns_list(schema: Schema | None) -> bool:
-    return bool(schema and schema.returns and [kind.name for kind in schema.returns] == ["List"])
+def as_returned(results: list[Any], schema: Schema | None) -> Any:
+    """A lowering's tensors as the schema returns them. A list comes last, and has all that are left."""
+    if schema and schema.returns:
+        count = len(schema.returns)
+        results = [*results[: count - 1], results[count - 1 :]] if schema.returns[-1].name == "List" else results[:count]
+    return results[0] if len(results) == 1 else Several(results)
 
 
 def is_on_tensors(schema: Schema | None) -> bool:
@@ -72,16 +76,9 @@ def is_on_tensors(schema: Schema | None) -> bool:
     return schema.arguments[0].type.name == schema.returns[0].name == "Tensor"
 
 
-def _on_tensors(op: str, gives_list: bool = False) -> Callable[..., Any]:
+def _on_tensors(op: str, schema: Schema | None = None) -> Callable[..., Any]:
     handler = aten.handler_of(op)
-
-    def run(call: CallContext, *args: Any) -> Any:
-        results = handler(call, op, args)
-        if gives_list:
-            return results
-        return results[0] if len(results) == 1 else Several(results)
-
-    return run
+    return lambda call, *args: as_returned(handler(call, op, args), schema)
 
 
 def _on_scalars(function: Callable[..., Any], mutates: bool, call: CallContext, *args: Any) -> Any:

@@ -75,7 +75,14 @@ def unpacked(call: CallContext, kind: str, state: Any) -> Any:
             return _quantized_convolution(call, state)
         case "quantized.EmbeddingPackedParamsBase", [_, [weight, *_], *_]:
             return weight
-        case "rnn.CellParamsBase", ["quantized_dynamic" | "quantized_fp16", _, _, [*flags], [from_input, from_state], *_]:
+        case "rnn.CellParamsBase", [
+            "quantized_dynamic" | "quantized_fp16",
+            _,
+            _,
+            [*flags],
+            [from_input, from_state],
+            *_,
+        ]:
             return Cell(from_input, from_state, reduce_range=flags == [1])
     require(not _KNOWN.fullmatch(kind.removeprefix(CLASSES)), f"an object of {kind} lacks its parameters")
     return state  # only operators that are not supported can use it

@@ -10,6 +10,7 @@ from torchless._compiler.fusions.attention import attention
 from torchless._compiler.fusions.caches import cached_attention
 from torchless._compiler.fusions.convolutions import fold_into_convolutions
 from torchless._compiler.fusions.gelu import gelu
+from torchless._compiler.fusions.integers import integer_product, packed_product
 from torchless._compiler.fusions.norms import bare_norm, shifted_norm, weighted_norm
 from torchless._compiler.fusions.prefixes import attention_over_prefix, slice_of_fixed_length
 from torchless._compiler.fusions.projections import merge_projections
@@ -22,13 +23,15 @@ CACHES = "caches"
 SINGLE_TOKENS = "single tokens"
 PORTABLE = frozenset({"attention", "convolutions", "gelu", "norms", "rotary", "selections"})
 """The fusions that end in standard ONNX operators."""
-ON_CPU = PORTABLE | {CACHES, SINGLE_TOKENS, "cache prefixes", "projections"}
+ON_CPU = PORTABLE | {CACHES, SINGLE_TOKENS, "cache prefixes", "integers", "projections"}
 FOR_DECODING = ON_CPU - {SINGLE_TOKENS, "cache prefixes", "selections"} | {"slices"}
 """For the graph of one token, from which `decoding` makes that of many conversations."""
 
 _RECOGNISERS: Sequence[tuple[str, Callable[[Tensor], Tensor | None]]] = [
     ("attention", attention),
     ("gelu", gelu),
+    ("integers", packed_product),
+    ("integers", integer_product),
     ("norms", bare_norm),
     ("norms", weighted_norm),
     ("norms", shifted_norm),

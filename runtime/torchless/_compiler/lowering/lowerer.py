@@ -129,8 +129,7 @@ class Lowerer:
             raise UnsupportedError(f"gives {len(results)} results, but the file expects {len(node.outputs)}")
         for output, result in zip(node.outputs, results, strict=False):
             if node.casts and isinstance(output.type, TensorType):
-                dtype = output.type.dtype
-                result = as_complex(result, real_dtype(dtype)) if dtype in COMPLEXES else as_tensor(result, dtype)
+                result = _cast(result, output.type.dtype)
                 _require_fit(result, output.type)
             self._bind(output, self._checked(output, result))
 
@@ -232,6 +231,10 @@ def to_tensor(value: Any) -> Tensor:
 
 def to_number(value: Any) -> Number:
     return value if isinstance(value, Complex) else to_tensor(value)
+
+
+def _cast(result: Any, dtype: DType) -> Number:
+    return as_complex(result, real_dtype(dtype)) if dtype in COMPLEXES else as_tensor(result, dtype)
 
 
 def _require_fit(result: Number, out: TensorType) -> None:

@@ -10,14 +10,14 @@ from torchless._compiler.straight.recorder import Recorder
 from torchless._compiler.straight.symbols import NotStraightError, SizeTensor, Symbol, SymbolicTensor
 from torchless._core.dtypes import INT64, INTEGERS
 from torchless._formats.bytecode import Operator
-from torchless._formats.schemas import schema_of
+from torchless._formats.schemas import Schema, schema_of
 from torchless._graph import aliasing
 from torchless._ops import LOWERINGS
 from torchless._script import packed
 from torchless._script.call import SIZE_ARITHMETIC
-from torchless._script.operators import Linked, has_changed, lowered_name, returns_list
+from torchless._script.operators import Linked, as_returned, has_changed, lowered_name
 from torchless._script.registry import IMPLEMENTATIONS
-from torchless._script.values import Several, Tensor
+from torchless._script.values import Tensor
 from torchless._trace import bounds
 
 # The interpreter's own implementations of these ask nothing of a tensor that a symbol cannot tell.
@@ -71,20 +71,17 @@ def _carry_out(called: Operator, interpreted: Callable[..., Any], call: Recorder
     if is_implemented and name in _AS_INTERPRETED:
         return interpreted(call, *args)
     if functional in LOWERINGS and (not is_implemented or name == "contiguous"):
-        return _recorded(call, op, args, returns_list(schema_of(called.name, called.overload)))
+        return _recorded(call, op, args, schema_of(called.name, called.overload))
     if is_implemented:
         raise NotStraightError(f"it uses {called}, which needs a tensor's elements or its exact sizes")
     return interpreted(call, *args)  # an operator on numbers or containers
 
 
-def _recorded(call: Recorder, op: str, args: Sequence[Any], gives_list: bool) -> Any:
+def _recorded(call: Recorder, op: str, args: Sequence[Any], schema: Schema | None) -> Any:
     name = aliasing.name_of(op).removesuffix("_")
     if name in aliasing.DROPOUTS and not (args[1] and args[2]):
         return args[0]
-    results = call.compute(op, args)
-    if gives_list:
-        return results
-    return results[0] if len(results) == 1 else Several(results)
+    return as_returned(call.compute(op, args), schema)
 
 
 def _number_in(call: Recorder, value: Any) -> Any:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torchless._core.errors import InvalidProgramError, Missing, UnsupportedError
+from torchless._formats.pt2 import subclasses
 from torchless._formats.pt2.autocast import Autocast
 from torchless._formats.pt2.constraints import is_contiguous
 from torchless._formats.pt2.schema import STRIDED, Json, dtype_of, member, tensor_type
@@ -82,7 +83,10 @@ class GraphReader:
             results.pop()
         if op.startswith("higher_order.wrap_with_") or op == "higher_order.invoke_subgraph.default":
             outputs = self._wrapped(op, args)
+        elif op == subclasses.ACCESS:
+            outputs = [subclasses.inner_tensor(args, [self.declare(result) for result in results])]
         else:
+            subclasses.require_plain(args)
             self.tally.operators[op.rpartition(".")[0].replace(".", "::")] += 1
             self._instruction = Instruction(self.parent.index if self.parent else self.tally.instructions, op)
             if self.parent is None:

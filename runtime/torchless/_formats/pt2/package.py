@@ -16,16 +16,19 @@ from torchless._formats.archive import Archive
 from torchless._formats.pt2 import documents
 from torchless._formats.pt2.schema import Json, tensor_type
 from torchless._formats.source import malformed_as, require, strided, typed
+from torchless._formats.torch_save import Wrapper
 from torchless._graph.ir import Layout
 
 _SCHEMAS = range(5, 9)
 _FLAT_GRAPH = "serialized_exported_program.json"
 
+Tensors = dict[str, Array | Wrapper | UnsupportedError]
+
 
 @dataclass(frozen=True)
 class Package:
     program: Json
-    tensors: dict[str, Array | UnsupportedError]
+    tensors: Tensors
     """Parameters, buffers and constants by name. One that cannot be read matters only if the graph takes it."""
     samples: Any
     """The example `(args, kwargs)`, or None."""
@@ -96,12 +99,12 @@ def _graph(archive: Archive, entry: str) -> Json:
     return program
 
 
-def _tensors(archive: Archive, kind: str, model: str) -> dict[str, Array | UnsupportedError]:
+def _tensors(archive: Archive, kind: str, model: str) -> Tensors:
     config = f"data/{kind}/{model}_{kind}_config.json"
     if config not in archive.entries:  # torch 2.8
         return _saved(archive, f"data/{kind}/{model}.pt")
     payloads = _json(archive, config, documents.Payloads)["config"]
-    tensors: dict[str, Array | UnsupportedError] = {}
+    tensors: Tensors = {}
     sharing: dict[str, list[Json]] = defaultdict(list)
     for payload in payloads.values():
         sharing[payload["path_name"]].append(payload.get("tensor_meta"))
@@ -114,11 +117,11 @@ def _tensors(archive: Archive, kind: str, model: str) -> dict[str, Array | Unsup
     return tensors
 
 
-def _payload(name: str, payload: Json, archive: Archive, entry: str, is_alone: bool) -> Array:
+def _payload(name: str, payload: Json, archive: Archive, entry: str, is_alone: bool) -> Array | Wrapper:
     """Reads one weight. `is_alone` says that no other view of the same storage is read from `entry`."""
     if payload["use_pickle"]:
         tensor = None if payload.get("tensor_meta") is None else torch_save.load(archive.inside(entry))
-        if not isinstance(tensor, np.ndarray):
+        if not isinstance(tensor, np.ndarray | Wrapper):
             raise UnsupportedError("it is a pickled object, not a tensor")
         return tensor
     require(payload.get("tensor_meta"), f"the weight {name} has no type")
@@ -166,10 +169,10 @@ def _samples(archive: Archive, entry: str) -> Any:
         return None
 
 
-def _saved(archive: Archive, entry: str) -> dict[str, Array | UnsupportedError]:
+def _saved(archive: Archive, entry: str) -> Tensors:
     saved = torch_save.load(archive.inside(entry)) if _has(archive, entry) else {}
     require(isinstance(saved, dict), f"{entry} holds no tensors by name")
-    return {name: tensor for name, tensor in saved.items() if isinstance(tensor, np.ndarray)}
+    return {name: tensor for name, tensor in saved.items() if isinstance(tensor, np.ndarray | Wrapper)}
 
 
 def _not_an_export(archive: Archive) -> UnsupportedError | InvalidProgramError:

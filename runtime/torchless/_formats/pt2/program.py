@@ -15,7 +15,9 @@ from torchless._formats.pt2.graph import GraphReader, Tally, argument_name
 from torchless._formats.pt2.package import Package, open_package
 from torchless._formats.pt2.samples import read_samples
 from torchless._formats.pt2.schema import Json, hint_of, member, text_of
+from torchless._formats.pt2.subclasses import Subclass
 from torchless._formats.source import Source, entry, require
+from torchless._formats.torch_save import Wrapper
 from torchless._graph.ir import Argument, Instruction, Method, Node, Program, Region, TensorType, Value
 
 _WEIGHT_NAMES = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_constant": "tensor_constant_name"}
@@ -78,6 +80,8 @@ class _Reader:
         if isinstance(data, UnsupportedError):
             self._graph.tally.missing.append(Missing("data", name, str(data)))
             return Value(name)
+        if isinstance(data, Wrapper):
+            return Subclass(name, wrapper=data)
         recorded = self._graph.declare(given).type
         if not isinstance(recorded, TensorType) or (recorded.dtype, recorded.shape) != (data.dtype, data.shape):
             raise InvalidProgramError(f"the weight {name} is {data.dtype}{list(data.shape)}, unlike the graph's")

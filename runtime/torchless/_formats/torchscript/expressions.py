@@ -57,8 +57,7 @@ class Scope:
                 return self._subscript(node)
             case ast.Call():
                 return self._call(node)
-            case _:
-                refuse(node)
+        return refuse(node)
 
     def attribute(self, owner: ast.expr, name: str) -> Annotation:
         kind = self.expression(owner)

@@ -69,7 +69,7 @@ class Factors(Generic[N]):
 
     def solve(self, right: N) -> N:
         require_same(self.packed.shape[-1], right.shape[-2], "the matrix and the right-hand side do not fit")
-        batch: tuple[Size, ...] = broadcast_shapes(self.packed.shape[:-2], right.shape[:-2])
+        batch: list[Size] = broadcast_shapes(self.packed.shape[:-2], right.shape[:-2])
         ordered = rows_in_order(right.expand([*batch, *right.shape[-2:]]), self.order)
         return substitute(self.packed, substitute(self.packed, ordered, upper=False, unit=True), upper=True)
 

@@ -1,6 +1,6 @@
 """Matrix multiplication: `matmul`, `mm`, `addmm` and `linear`."""
 
-from torchless._core.dtypes import FLOAT32, INT8, INT32
+from torchless._core.dtypes import FLOAT32, INT8, INT32, UINT8
 from torchless._ops.support.promotion import common
 from torchless._ops.support.registry import lowers
 from torchless._trace import Scalar, Tensor, as_tensor, op
@@ -46,7 +46,7 @@ def addmm(self: Tensor, mat1: Tensor, mat2: Tensor, beta: Scalar = 1, alpha: Sca
 
 @lowers("aten._int_mm")
 def int_mm(self: Tensor, mat2: Tensor) -> Tensor:
-    return op.MatMulInteger(self, mat2) if self.dtype == INT8 else matmul(self.to(INT32), mat2.to(INT32))
+    return op.MatMulInteger(self, mat2) if self.dtype in (INT8, UINT8) else matmul(self.to(INT32), mat2.to(INT32))
 
 
 def scaled_sum(self: Tensor, product: Tensor, beta: Scalar, alpha: Scalar) -> Tensor:

@@ -23,6 +23,8 @@ def topk(self: Tensor, k: Size, dim: int = -1, largest: bool = True, sorted: boo
     if IS_OLD_ONNXRUNTIME and lanes.is_float:
         check(~op.IsNaN(lanes), "this release of onnxruntime cannot order NaN")
     shape = [*lanes.shape[:axis], k, *lanes.shape[axis + 1 :]]
+    if k == 0:
+        return full(shape, 0, lanes.dtype), full(shape, 0, INT64)
     values, indices = op.several("TopK", lanes, [k], axis=axis, largest=largest, shapes=[shape, shape])
     return values, indices
 
