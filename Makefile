@@ -24,7 +24,7 @@ soak: .venv/ready
 
 # Every parser gets its turn, whatever the earlier ones found.
 fuzz: .fuzz/ready
-	status=0; for parser in pt2 pte xnnpack ptl onnx requests; do \
+	status=0; for parser in pt2 pte xnnpack ptl torchscript onnx requests; do \
 		OPENBLAS_NUM_THREADS=1 .fuzz/bin/python -m scripts.fuzz $$parser build/fuzz --minutes 10 || status=1; \
 	done; exit $$status
 
@@ -82,6 +82,7 @@ fixtures: .oracle/ready
 	.oracle/bin/python -m scripts.make_task_fixtures
 	.oracle/bin/python -m scripts.make_task_settings
 	.oracle/bin/python -m scripts.make_memory_fixtures
+	.oracle/bin/python -m scripts.make_script_fixtures
 
 demo-model: .oracle/ready
 	.oracle/bin/python -m scripts.train_demo

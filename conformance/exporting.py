@@ -62,7 +62,7 @@ def to_values(tree):
 
 
 def to_numpy(tensor):
-    tensor = tensor.detach().resolve_neg().clone(memory_format=torch.contiguous_format)
+    tensor = tensor.detach().resolve_neg().resolve_conj().clone(memory_format=torch.contiguous_format)
     return tensor.float().numpy().astype(ml_dtypes.bfloat16) if tensor.dtype == torch.bfloat16 else tensor.numpy()
 
 

@@ -25,9 +25,6 @@ from torchless._ops.support.registry import PLACEMENT
 UNSUPPORTED = {
     "preprocess::tile_crop.out": "image preprocessing of one model family",
     "llama::sdpa_with_kv_cache.out": "the functionalize pass splits it into three",
-    "aten::_fft_c2r.out": "complex",
-    "aten::_fft_r2c.out": "complex",
-    "aten::view_as_real_copy.out": "complex",
     "aten::convolution_backward.out": "training",
     "aten::max_pool2d_with_indices_backward.grad_input": "training",
 }

@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from importlib import resources
 
 import numpy as np
 import pytest
@@ -15,12 +16,7 @@ from torch.utils import bundled_inputs
 import torchless
 from conformance import mobile_models as models
 from conformance.exporting import assert_same, copied, to_values
-from conformance.test_schemas import schema_of
-from torchless._compiler.front_ends.mobile import count_arguments
-from torchless._formats.bytecode import Operator
-from torchless._ops import LOWERINGS
-from torchless._script.operators import RETURNS_LIST, link, lowered_name
-from torchless._script.registry import IMPLEMENTATIONS
+from scripts import list_schemas
 
 LENGTHS = torch.tensor([3, 5, 3])
 CASES = {
@@ -78,15 +74,14 @@ def test_scripted(name, version, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["convolutional", "recurrent", "attending"])
-def test_a_trace_is_one_segment_however_it_reads_sizes(name, tmp_path):
+def test_a_trace_is_one_graph_however_it_reads_sizes(name, tmp_path):
     model, calls = CASES[name]
     model, inputs = model().eval(), calls()[0]
     model = model.layer if name == "attending" else model
     with torch.enable_grad():  # which keeps attention off its fast path
         script = torch.jit.freeze(torch.jit.trace(model, inputs[:1], check_trace=False))
     assert_runs_alike(saved(script, tmp_path), [inputs[:1]])
-    graphs = [path.read_bytes() for path in tmp_path.glob("cache/*/segment-*.onnx")]
-    assert sum(any(op in graph for op in (b"Conv", b"Gemm", b"MatMul", b"LSTM", b"GRU")) for graph in graphs) == 1
+    assert not list(tmp_path.glob("cache/*/segment-*.onnx"))
 
 
 def test_packed_sequences(tmp_path):
@@ -201,20 +196,6 @@ def test_bundled_scalars_and_compressed_tensors(tmp_path):
     assert_same(bundle.inputs, to_values(inputs))
 
 
-def test_arguments_and_lists_are_as_in_the_schemas():
-    for name in (name for name in LOWERINGS if name.startswith("aten.") and "assert_tensor" not in name):
-        schema = schema_of(name)
-        assert count_arguments(name) == len(schema.arguments), name
-        assert bool(RETURNS_LIST.fullmatch(name)) == ([str(r.type) for r in schema.returns] == ["List[Tensor]"]), name
-
-
-def test_implementations_take_their_schemas_arguments():
-    wrong = []
-    for spelled in IMPLEMENTATIONS:
-        name, _, overload = spelled.partition(".")
-        for schema in torch._C._jit_get_schemas_for_operator(name):
-            if schema.overload_name == overload and schema.arguments:
-                operator = Operator(name, overload)
-                lowered = {lowered_name(operator): count_arguments(lowered_name(operator))}
-                wrong += [spelled] * (link(operator, 10, lowered).arity != len(schema.arguments))
-    assert wrong == []
+def test_the_stored_schemas_are_those_of_this_pytorch(capsys):
+    list_schemas.main()
+    assert capsys.readouterr().out == resources.files("torchless._formats").joinpath("schemas.txt").read_text()

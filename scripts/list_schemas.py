@@ -5,7 +5,8 @@ import re
 
 import torch
 
-NAMESPACES = ("aten::", "prim::", "quantized::", "prepacked::")
+from torchless._formats.schemas import NAMESPACES
+
 # No program that is saved for inference on dense tensors calls these.
 LEFT_OUT = re.compile(
     r"backward|_foreach_|_fused_(adam|sgd|adagrad)|_test_|sparse|_jvp|_amp_|cufft|cudnn|miopen|mkldnn"

@@ -163,7 +163,6 @@ def main():
     (FOLDER / "answers.json").write_text(json.dumps(answers) + "\n")
     renamed = pickled(b"prepacked::conv2d_clamp_run"), pickled(b"metal_prepack::conv2d_run")
     write("metal.ptl", prepacked._save_to_buffer_for_lite_interpreter(), lambda data: data.replace(*renamed))
-    write("torchscript.pt", torch.jit.script(Counter()).save_to_buffer())
     torch.jit.script(Counter())._save_for_lite_interpreter(str(FOLDER / "counter-flatbuffer.ptl"), _use_flatbuffer=True)
 
 

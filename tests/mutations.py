@@ -24,6 +24,7 @@ SEEDS = {
     "pte": "*-pte/*.pte *-bpte/*.bpte *-ptd/*.pte *-unplanned/*.pte",
     "xnnpack": "*-xnnpack/*.pte",
     "ptl": "mobile/*.ptl",
+    "torchscript": "torchscript/*.pt",
     "onnx": "*-onnx/*.onnx",
 }
 
@@ -44,7 +45,9 @@ class Part:
         """`data`, which is this part's or an earlier mutation of it, with one more change."""
         suffix = str(self.route[-1]).rpartition(".")[2]
         with suppress(ValueError, IndexError, DecodeError, RecursionError):  # an earlier change broke its syntax
-            return {"json": mutated_json, "pkl": _pickle, "onnx": _protobuf}.get(suffix, mutated_word)(data, random)
+            return {"json": mutated_json, "pkl": _pickle, "onnx": _protobuf, "py": _source}.get(suffix, mutated_word)(
+                data, random
+            )
         return data[: random.randrange(len(data) + 1)]
 
 
@@ -157,6 +160,14 @@ def _pickle(data, random):
     fitting = [number, namesake] if opcodes[at][:1] in b"JKM" else [namesake]
     opcodes[at] = random.choice([*fitting * 4, number, b"N", b"]", b"", random.choice(opcodes)])
     return b"".join(opcodes)
+
+
+def _source(data, random):
+    """Changes one word of TorchScript's source, so that it mostly still parses."""
+    pieces = re.split(rb"(\w+)", data)
+    words = pieces[1::2]
+    pieces[random.randrange(len(words)) * 2 + 1] = random.choice([*words, b"None", b"-1", b"[]", b"2.5", b"''", b"()"])
+    return b"".join(pieces)
 
 
 def _protobuf(data, random):

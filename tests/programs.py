@@ -38,6 +38,21 @@ def calls(name):
     return [(call["method"], plain(call["inputs"]), plain(call["outputs"])) for call in tagged_calls(name)]
 
 
+def stored_calls(path):
+    """(inputs, outputs) of each call in the JSON beside a program."""
+    return [
+        (plain(call["inputs"]), plain(call["outputs"])) for call in json.loads(path.with_suffix(".json").read_text())
+    ]
+
+
+def assert_stored_answers(path, **options):
+    """Returns the module."""
+    module = torchless.load(path, **options)
+    for inputs, outputs in stored_calls(path):
+        assert_same(module.forward(*inputs), outputs)
+    return module
+
+
 def plain(tagged):
     def one(value):
         if value["tag"] != "Tensor":

@@ -20,6 +20,7 @@ from torchless._core.errors import (
     TooLargeError,
 )
 from torchless._core.machine import available_cpus, available_memory, available_providers
+from torchless._core.plugins import import_plugin, operator, ops
 from torchless._core.signature import Bundle, Value
 from torchless._engine.arena import Arena
 from torchless._engine.crowds import share_cpus
@@ -52,8 +53,11 @@ __all__ = [
     "available_memory",
     "available_providers",
     "companions",
+    "import_plugin",
     "inspect",
     "load",
+    "operator",
+    "ops",
     "share_cpus",
     "share_threads",
 ]

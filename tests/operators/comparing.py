@@ -5,6 +5,8 @@ import numpy as np
 TOLERANCES = {
     "float64": (1e-9, 1e-10),
     "float32": (1e-4, 1e-5),
+    "complex128": (1e-9, 1e-10),
+    "complex64": (1e-4, 1e-5),
     "float16": (5e-3, 5e-3),
     "bfloat16": (3e-2, 3e-2),
 }
@@ -23,7 +25,8 @@ def assert_same(got, want):
             raise AssertionError(f"{found.dtype}{found.shape} is not {wanted.dtype}{wanted.shape} {place}")
         if wanted.dtype.name in TOLERANCES:
             relative, absolute = TOLERANCES[wanted.dtype.name]
-            np.testing.assert_allclose(found.astype(float), wanted.astype(float), relative, absolute, err_msg=place)
+            wide = complex if wanted.dtype.kind == "c" else float
+            np.testing.assert_allclose(found.astype(wide), wanted.astype(wide), relative, absolute, err_msg=place)
         else:
             np.testing.assert_array_equal(found, wanted, place)
 

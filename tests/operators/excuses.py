@@ -12,6 +12,8 @@ EXCUSES = {
         aten.sym_constrain_range_for_size.default prims.copy_strided.default python.xor.default
         python.sym_int.default python.sqrt.default python.not.default python.floor.default python.ceil.default
         python.round.default python.abs.default python.pos.default prims.device_put.default aten.baddbmm.dtype""",
+    "torch.export fails on them; conformance/test_torchscript.py has them in traces": """
+        aten.linalg_lstsq.default aten.cov.default aten.corrcoef.default""",
     "They stand for an in-place overload, whose name their functional form lacks": """
         aten.floor_divide.Tensor aten.pow.Tensor aten.float_power.Tensor""",
     "They need a package that the exporting environment lacks": """

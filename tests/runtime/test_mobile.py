@@ -41,11 +41,12 @@ def test_gives_the_lite_interpreters_answers(name):
         assert_same(module.run(call["method"], *plain(call["inputs"])), plain(call["outputs"]))
 
 
-def test_a_traced_network_is_one_graph_for_each_shape(empty_cache):
+def test_a_traced_network_is_one_graph_for_all_shapes(empty_cache):
     module = load("prepacked")
     for batch in (1, 1, 3, 1, 3):
         module.forward(np.ones((batch, 2, 4, 4), np.float32))
-    assert segments(empty_cache) == 2
+    assert segments(empty_cache) == 0
+    assert module.method_meta()["batchable"]
 
 
 def test_a_damaged_graph_is_compiled_again(empty_cache):
@@ -157,11 +158,6 @@ def test_metal_is_flagged_and_refused_by_name():
     ]
     with pytest.raises(torchless.LoadError, match=r"metal_prepack::conv2d_run .*Metal"):
         load("metal")
-
-
-def test_full_torchscript_is_refused_with_the_line_that_converts_it():
-    with pytest.raises(torchless.LoadError, match="_save_for_lite_interpreter"):
-        torchless.load(MOBILE / "torchscript.pt")
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,7 @@ def test_bare_nan_goes_in_and_strict_json_comes_out(client, served):
         ({"json": {"inputs": [{"dtype": "uint8", "data": [300]}]}}, "expected uint8 data, but element 0 is 300"),
         ({"json": {"inputs": [{"dtype": "bool", "data": [2]}]}}, "element 0 is 2"),
         ({"json": {"inputs": [TENSOR | {"dtype": "float64"}]}}, "expected float32[-1, 3], got float64[2, 3]"),
-        ({"json": {"inputs": [TENSOR | {"dtype": "complex64"}]}}, "complex64"),
+        ({"json": {"inputs": [TENSOR | {"dtype": "complex32"}]}}, "complex32"),
         ({"json": {"inputs": [TENSOR | {"shape": [3, 3]}]}}, "has 9 elements, but data has 6"),
         ({"json": {"inputs": [TENSOR | {"shape": [-1, 3]}]}}, "none negative"),
         ({"json": {"inputs": [TENSOR | {"data": X.T.tolist()}]}}, "nested as [3, 2]"),

@@ -1,12 +1,13 @@
 """Where compiling happens: in this process, or in a child that may crash without taking it along."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 from torchless._core import forks
+from torchless._core.plugins import Reference
 from torchless._engine.compiler_pool import CompilerPool
 from torchless._engine.compiler_process import CompilerProcess
-from torchless._engine.jobs import Job, JobRunner, Result, job_errors
+from torchless._engine.jobs import Job, JobRunner, Result, WithPlugins, job_errors
 
 _WORKER = "torchless._compiler.worker"
 
@@ -33,9 +34,20 @@ class Compiler:
         self.close()
 
 
-def job_runner(compiler: Compiler | None, program: Hashable = None) -> JobRunner:
+def job_runner(compiler: Compiler | None, plugins: Sequence[Reference], program: Hashable = None) -> JobRunner:
     """What the calls of one `program` need is compiled by one child at a time."""
-    return _InThisProcess() if compiler is None else _InChildren(compiler._children, program)
+    runner: JobRunner = _InThisProcess() if compiler is None else _InChildren(compiler._children, program)
+    return _UsingPlugins(runner, plugins) if plugins else runner
+
+
+class _UsingPlugins:
+    def __init__(self, runner: JobRunner, plugins: Sequence[Reference]) -> None:
+        self.is_isolated = runner.is_isolated
+        self._runner = runner
+        self._plugins = plugins
+
+    def run(self, job: Job[Result], options: Any = None) -> Result:
+        return self._runner.run(WithPlugins(job, self._plugins), options)
 
 
 class _Children:

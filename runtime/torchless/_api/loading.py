@@ -11,6 +11,7 @@ from torchless._api.metadata import MethodMeta
 from torchless._api.module import Module
 from torchless._core.errors import InvalidArgumentError, NotFoundError, UnsupportedError, unavailable
 from torchless._core.manifest import Request
+from torchless._core.plugins import Reference, import_plugin
 from torchless._core.signature import Bundle
 from torchless._engine.jobs import Inspect
 from torchless._engine.samples import must_be_usable, sample_files, samples_for
@@ -41,8 +42,11 @@ def load(
     samples: Mapping[str, Sequence[Bundle]] | None = None,
     max_bytes: int | None = None,
     compiler: Compiler | None = None,
+    plugins: Sequence[StrPath] = (),
 ) -> Module:
-    """Compiles a `.pt2`, `.pte`, `.ptl` or `.onnx` file, or finds it in the cache. The module has fresh state.
+    """Compiles a `.pt2`, `.pte`, `.ptl`, TorchScript, `.mar` or `.onnx` file, or finds it in the cache.
+
+    The module has fresh state.
 
     Args:
         data: The files that hold its external weights. Those of an `.onnx` are also looked for beside it.
@@ -57,6 +61,7 @@ def load(
             in the folder `STEM.samples` beside the file, then those bundled in it, then made-up ones.
         max_bytes: The most memory that the files may inflate to, and that their state and tensors may declare.
         compiler: Compile in its child process instead of this one.
+        plugins: Names of modules, or paths of `.py` files, that define custom operators. They are imported.
 
     Raises:
         NotFoundError: A file, model or method does not exist.
@@ -70,10 +75,11 @@ def load(
     if precision in ("int8", "int4") and target.names != (CPU,):
         raise UnsupportedError(f"{precision} runs on the provider cpu only, and not on {target.names[0]}")
     data_names = tuple(item.name for item in paths[1:])
-    request = Request(data_names, model_name, _names(methods), target.names, precision, threshold)
+    request = Request(data_names, model_name, _names(methods), target.names, precision, threshold, _references(plugins))
     try:
         supplied = samples_for(paths[0], samples, strict=must_be_usable(request))
-        executable = executable_for(paths, request, target, supplied, max_bytes, job_runner(compiler))
+        jobs = job_runner(compiler, request.plugins)
+        executable = executable_for(paths, request, target, supplied, max_bytes, jobs)
         executable.manifest.require_within(max_bytes)  # it may have been compiled under another limit
         return Module(executable, compiler)
     except OSError as error:
@@ -81,7 +87,12 @@ def load(
 
 
 def inspect(
-    path: StrPath, data: Sequence[StrPath] = (), model_name: str | None = None, *, methods: Sequence[str] | None = None
+    path: StrPath,
+    data: Sequence[StrPath] = (),
+    model_name: str | None = None,
+    *,
+    methods: Sequence[str] | None = None,
+    plugins: Sequence[StrPath] = (),
 ) -> dict[str, Any]:
     """Says what a program is and whether it will run, without making a session or touching the compiled cache.
 
@@ -90,7 +101,7 @@ def inspect(
     Raises as `load` does if the file cannot be read at all.
     """
     program, *rest = _paths(path, data)
-    found = job_runner(None).run(Inspect(program, rest, model_name, _names(methods)))
+    found = job_runner(None, _references(plugins)).run(Inspect(program, rest, model_name, _names(methods)))
     return {
         "format": found.format,
         "runnable": not found.missing,
@@ -136,6 +147,13 @@ def _threshold(precision: str, min_similarity: float | None) -> float | None:
     if not 0 <= min_similarity <= 1:
         raise InvalidArgumentError(f"min_similarity must be from 0 to 1, not {min_similarity}")
     return None if precision == "float32" else min_similarity
+
+
+def _references(plugins: Sequence[StrPath]) -> tuple[Reference, ...]:
+    """Those that have no operators are left out, so that they do not change the cache's key."""
+    names = [plugins] if isinstance(plugins, str | os.PathLike) else plugins
+    imported = [import_plugin(os.fspath(name)) for name in names]
+    return tuple(dict.fromkeys(plugin._reference for plugin in imported if plugin.operators))
 
 
 def _names(methods: Sequence[str] | None) -> tuple[str, ...] | None:

@@ -15,6 +15,7 @@ from torchless._compiler.front_ends.mobile import MobileFile
 from torchless._compiler.front_ends.onnx_file import OnnxFile
 from torchless._compiler.front_ends.segments import compile_segment, infer_types
 from torchless._compiler.front_ends.wholes import compile_whole
+from torchless._compiler.lowering.custom import custom_operators
 from torchless._compiler.weights import WeightStore
 from torchless._core.errors import NotFoundError, refusal
 from torchless._core.manifest import Decoding, Manifest, Request
@@ -23,10 +24,11 @@ from torchless._engine.compiled import CompiledProgram
 from torchless._engine.digests import SEAL, File, seal, seal_parts
 from torchless._engine.executable import Executable
 from torchless._engine.inputs import described
-from torchless._engine.jobs import Build, CutIntoSteps, Inspect, Inspection, Job, Result, TryOut
+from torchless._engine.jobs import Build, CutIntoSteps, Inspect, Inspection, Job, Result, TryOut, WithPlugins
 from torchless._engine.runner import Runner
 from torchless._engine.verification import verify
 from torchless._formats.detect import format_of
+from torchless._formats.mar import program_inside
 from torchless._formats.read import read_program
 from torchless._formats.source import Source, mapped
 from torchless._script.executable import InterpretedProgram
@@ -36,6 +38,9 @@ from torchless._script.jobs import CompileSegment, CompileWhole, InferTypes
 def perform(job: Job[Result]) -> Result:
     result: object = None
     match job:
+        case WithPlugins():
+            with custom_operators(job.plugins):
+                result = perform(job.job)
         case Inspect():
             result = _inspect(job)
         case Build():
@@ -66,7 +71,8 @@ class _AtOnce:
 
 def _inspect(job: Inspect) -> Inspection:
     data = {path.name: mapped(path) for path in job.data}
-    front_end = _front_end(Source(mapped(job.program), data, job.model_name, job.methods))
+    program = mapped(job.program)
+    front_end = _front_end(Source(program_inside(program) or program, data, job.model_name, job.methods))
     return Inspection(
         front_end.format,
         sorted(set(front_end.missing)),
@@ -88,6 +94,11 @@ def _build(job: Build) -> dict[str, Runner]:
         name: file.copied_to(shutil.copyfile(path, folder / name), path)
         for name, (path, file) in zip(job.request.files, job.files, strict=True)
     }
+    inner = program_inside(mapped(folder / "program"), job.max_bytes)
+    if inner is not None:
+        (folder / "program").unlink()  # `inner` may be a view of it, so it must not be overwritten
+        (folder / "program").write_bytes(inner)
+        del copied["program"], inner
     source, copies = _read_copies(folder, job.request, job.max_bytes)
     front_end = _front_end(source)
     if front_end.missing:

@@ -113,11 +113,20 @@ class UnsupportedError(LoadError):
     missing: tuple[Missing, ...] = ()
 
 
+_DEFINE_OPERATORS = (
+    "Define each operator from others with @torchless.operator in a plug-in, and name that with --plugin or "
+    "load(plugins=); or write that part of the model without it"
+)
+
+
 def refusal(missing: Sequence[Missing]) -> UnsupportedError:
     """The error that names everything in `missing` at once."""
     kinds = {item.kind for item in missing}
     codes = {"operator": "OperatorMissing", "delegate": "NotFound", "data": "InvalidExternalData"}
     code = next((code for kind, code in codes.items() if kind in kinds), None)
-    error = UnsupportedError("cannot run this program; missing: " + "; ".join(map(str, missing)), code)
+    message = "cannot run this program; missing: " + "; ".join(map(str, missing))
+    if any(item.kind == "operator" and not item.reason for item in missing):
+        message += f". {_DEFINE_OPERATORS}"
+    error = UnsupportedError(message, code)
     error.missing = tuple(missing)
     return error

@@ -10,6 +10,7 @@ import numpy as np
 
 from torchless._core.dtypes import BFLOAT16, DTYPES, FLOAT32, Array, DType, real_dtype
 from torchless._core.errors import InvalidStateError, TooLargeError, unavailable
+from torchless._core.plugins import Reference
 from torchless._core.signature import Bundle, Literal, Signature, Value
 
 MANIFEST = "manifest"
@@ -210,6 +211,7 @@ class Request(msgspec.Struct, frozen=True):
     providers: tuple[str, ...]
     precision: str = "float32"
     min_similarity: float | None = None
+    plugins: tuple[Reference, ...] = ()
 
     @property
     def files(self) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from torchless._core.errors import Error, LoadError, Missing, internal_error
 from torchless._core.manifest import Request
+from torchless._core.plugins import Reference
 from torchless._core.signature import Signature
 from torchless._engine.digests import File
 from torchless._engine.runner import Runner
@@ -102,6 +103,19 @@ class CutIntoSteps(Job[None]):
         if not Path(f"{self.prefix}.seal").exists():
             for file in self.folder.glob(f"{self.prefix.name}*"):
                 file.unlink()
+
+
+class WithPlugins(Job[Result]):
+    """Another job, which may use the custom operators of these plug-ins."""
+
+    def __init__(self, job: Job[Result], plugins: Sequence[Reference]) -> None:
+        self.job = job
+        self.plugins = plugins
+        self.max_bytes = job.max_bytes
+        self.is_for_a_call = job.is_for_a_call
+
+    def remove_partial_files(self) -> None:
+        self.job.remove_partial_files()
 
 
 @contextmanager

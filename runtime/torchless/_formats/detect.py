@@ -39,7 +39,7 @@ def format_of(program: memoryview) -> str:
     if head.startswith(_GIT_LFS):
         raise InvalidProgramError("this is a Git LFS pointer, not the file itself; run `git lfs pull`")
     found = f"it starts with {head[:8]!r}" if head else "it is empty"
-    raise InvalidProgramError(f"the file is not a .pt2, .pte, .ptl, TorchScript or .onnx program: {found}")
+    raise InvalidProgramError(f"the file is not a .pt2, .pte, .ptl, TorchScript, .mar or .onnx program: {found}")
 
 
 def onnx_companions(program: Path) -> list[Path]:

@@ -9,6 +9,9 @@ from typing import Any
 
 from torchless._formats.annotations import Annotation, parse
 
+NAMESPACES = ("aten::", "prim::", "quantized::", "prepacked::")
+"""Those whose schemas are known."""
+
 
 @dataclass(frozen=True)
 class Argument:

@@ -6,6 +6,7 @@ import pickle
 import pickletools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from torchless._core.errors import InvalidProgramError
@@ -59,9 +60,11 @@ class _Item(Extent):
 
     is_shared: bool = False
     """The value has been fetched from the memo, so changing it now could make it contain itself."""
+    is_literal: bool = False
+    """It is a number or a string."""
 
 
-def _checked(data: bytes) -> bytearray:
+def _checked(data: bytes) -> bytes:
     """Simulates the pickle, tracking only the size and depth of each value, and returns bytes that are safe to load.
 
     `levels` is the pickle's stack, split at each MARK.
@@ -70,6 +73,7 @@ def _checked(data: bytes) -> bytearray:
     max_size = max_unfolded(len(data))
     levels: list[list[_Item]] = [[]]
     memo: dict[Any, _Item] = {}
+    bare_calls = []
     for opcode, argument, position in _opcodes(data):
         name = opcode.name
         if name in _PUTS:
@@ -91,12 +95,15 @@ def _checked(data: bytes) -> bytearray:
         elif name in _UNUSED:
             raise InvalidProgramError(f"a pickle has the opcode {name}, which torch never writes")
         elif opcode.stack_before:
+            if name == "REDUCE" and levels[-1] and levels[-1][-1].is_literal:
+                bare_calls.append(position or 0)
             _combine(opcode, levels, max_size)
         elif opcode.stack_after:
             content = _encoded(argument) if isinstance(argument, str) else argument
             size = 1 + len(content) // 64 if isinstance(content, bytes) else 1  # 64 bytes count as one more value
-            levels[-1].append(_Item(size))
-    return checked
+            levels[-1].append(_Item(size, is_literal=argument is not None and name != "GLOBAL"))
+    # TorchScript calls an enum's class with a bare value, where Python's unpickler needs a tuple.
+    return pickle.TUPLE1.join(checked[start:stop] for start, stop in pairwise([0, *bare_calls, len(data)]))
 
 
 def _opcodes(data: bytes) -> Iterator[tuple[pickletools.OpcodeInfo, Any, int | None]]:

@@ -18,7 +18,7 @@ from torchless._script.values import Several, Tensor, Varying
 _SCALAR_OVERLOAD = re.compile(
     r"(?!.*_out)(|t|Scalar|Tensor|Dict|default|self|left|right|int|float|bool|str|list|any|device|enum)(_\w*)?"
 )
-_WITHOUT_SCHEMA = {"prim::tolist": 3}
+_UNLIKE_THE_SCHEMA = {"prim::tolist": 3}
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +43,7 @@ def link(operator: Operator, bytecode: Bytecode, lowered: Collection[str]) -> Li
     op = lowered_name(operator)
     schema = schema_of(operator.name, operator.overload)
     # Bytecode 4 and 5 do not say how many arguments they give, which is all that the schema has.
-    arity = len(schema.arguments) if schema else _WITHOUT_SCHEMA.get(full_name, 0)
+    arity = _UNLIKE_THE_SCHEMA.get(full_name, len(schema.arguments) if schema else 0)
     is_scalar = operator.name.startswith(("aten::", "prim::")) and _SCALAR_OVERLOAD.fullmatch(operator.overload)
     function: Callable[..., Any]
     old_version = _old_version(op, bytecode)
@@ -53,7 +53,7 @@ def link(operator: Operator, bytecode: Bytecode, lowered: Collection[str]) -> Li
     elif full_name in IMPLEMENTATIONS:
         function = IMPLEMENTATIONS[full_name]
     elif op in lowered:
-        function = _on_tensors(op, schema)
+        function = _on_tensors(op, schema) if schema or bytecode.is_mobile else partial(_custom, op)
     elif scalar_function is not None and not is_on_tensors(schema):
         function = partial(_on_scalars, scalar_function, operator.name.partition("::")[2] in scalars.MUTATING)
     else:
@@ -65,7 +65,9 @@ def as_returned(results: list[Any], schema: Schema | None) -> Any:
     """A lowering's tensors as the schema returns them. A list comes last, and has all that are left."""
     if schema and schema.returns:
         count = len(schema.returns)
-        results = [*results[: count - 1], results[count - 1 :]] if schema.returns[-1].name == "List" else results[:count]
+        results = (
+            [*results[: count - 1], results[count - 1 :]] if schema.returns[-1].name == "List" else results[:count]
+        )
     return results[0] if len(results) == 1 else Several(results)
 
 
@@ -79,6 +81,12 @@ def is_on_tensors(schema: Schema | None) -> bool:
 def _on_tensors(op: str, schema: Schema | None = None) -> Callable[..., Any]:
     handler = aten.handler_of(op)
     return lambda call, *args: as_returned(handler(call, op, args), schema)
+
+
+def _custom(op: str, call: CallContext, *args: Any) -> Any:
+    """TorchScript's source takes the results of a custom operator as one value."""
+    results = call.compute(op, args)
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def _on_scalars(function: Callable[..., Any], mutates: bool, call: CallContext, *args: Any) -> Any:

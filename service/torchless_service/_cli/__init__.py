@@ -17,7 +17,6 @@ from torchless_service._cli.verify import verify
 
 _INTERRUPTED = 130
 _NEXT_STEPS = {
-    "OperatorMissing": "Export the model without these operators; run_decompositions() removes many.",
     "InvalidExternalData": "Name each file of weights with --data.",
     "InvalidProgram": "Copy or export the file again.",
 }
@@ -51,4 +50,4 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="torchless")
 def main() -> None:
-    """Runs PyTorch's exported programs (.pt2, .pte, .ptl, .onnx) without PyTorch."""
+    """Runs PyTorch's exported programs (.pt2, .pte, .ptl, TorchScript, .mar, .onnx) without PyTorch."""

@@ -18,6 +18,7 @@ from torchless_service._cli.options import (
     THREADS,
     load,
     min_similarity_option,
+    plugins_option,
     program_options,
     provider_options_option,
     providers_of,
@@ -48,6 +49,7 @@ class _Setting:
 @provider_options_option
 @click.option("--precision", "precisions", multiple=True, type=PRECISIONS, help="Repeatable; by default, all but int4.")
 @min_similarity_option
+@plugins_option
 @click.option("--threads", multiple=True, type=THREADS, help="Repeatable; by default 1, 2, 4... up to all CPUs.")
 @click.option("--seconds", default=1.5, show_default=True, type=click.FloatRange(0, 3600), help="For each setting.")
 def bench(
@@ -63,6 +65,7 @@ def bench(
     min_similarity: float | None,
     threads: Sequence[int],
     seconds: float,
+    plugins: Sequence[str],
 ) -> None:
     """Find the fastest provider, precision and thread count.
 
@@ -76,7 +79,12 @@ def bench(
     combinations = itertools.product(precisions or _USUAL_PRECISIONS, providers, thread_counts)
     settings = [_Setting(*combination) for combination in combinations]
     with torchless.Compiler() as compiler:
-        load_options: dict[str, Any] = {"methods": [method], "compiler": compiler, "min_similarity": min_similarity}
+        load_options: dict[str, Any] = {
+            "methods": [method],
+            "compiler": compiler,
+            "min_similarity": min_similarity,
+            "plugins": plugins,
+        }
         with working(f"Loading {program.name}"), load(source, **load_options) as module, advising_on_inputs():
             values = _inputs(module, method, inputs)
             module.run(method, *values)

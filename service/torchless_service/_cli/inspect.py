@@ -8,20 +8,21 @@ from typing import Any
 import click
 
 import torchless
-from torchless_service._cli.options import program_options, source_of
+from torchless_service._cli.options import plugins_option, program_options, source_of
 from torchless_service._cli.text import echo, print_json, print_table, working
 
 
 @click.command()
 @program_options
-def inspect(program: Path, data: Sequence[Path], model_name: str | None, as_json: bool) -> None:
+@plugins_option
+def inspect(program: Path, data: Sequence[Path], model_name: str | None, as_json: bool, plugins: Sequence[str]) -> None:
     """Show a program's methods, and whether it will run.
 
     The exit status is 1 if it will not.
     """
     source = source_of(program, data, model_name)
     with working(f"Reading {program.name}"):
-        report = torchless.inspect(source.path, source.data, source.options.model_name)
+        report = torchless.inspect(source.path, source.data, source.options.model_name, plugins=plugins)
     if as_json:
         print_json(report)
     else:

@@ -44,6 +44,9 @@ model_repository_option = option(
 provider_options_option = option(
     "--provider-option", "provider_options", multiple=True, metavar="KEY=VALUE", help="For the provider."
 )
+plugins_option = option(
+    "--plugin", "plugins", multiple=True, metavar="MODULE", help="A module or .py file with handlers or operators."
+)
 
 
 def _none_unless_given(context: click.Context, parameter: click.Parameter, value: float) -> float | None:
@@ -77,6 +80,7 @@ def program_options(command: _Command) -> _Command:
 def engine_options(command: _Command) -> _Command:
     for add in (
         option("--threads", type=THREADS, help="For each call. By default a lone call has every CPU that is allowed."),
+        plugins_option,
         provider_options_option,
         option("--provider", default="cpu", help="Such as cuda or openvino, or a plug-in provider's library."),
     ):

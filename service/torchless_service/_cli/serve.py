@@ -51,7 +51,6 @@ def _key(_: click.Context, __: click.Parameter, given: str | None) -> str | None
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="A folder that requests may load from.",
 )
-@option("--plugin", "plugins", multiple=True, metavar="MODULE", help="A Python module or .py file with handlers.")
 @option("--state-dir", type=click.Path(file_okay=False, path_type=Path), help="Keep handles here across restarts.")
 @_setting("--workers", "workers", click.IntRange(1, 1024), "Processes. With several, programs must be stateless.")
 @option("--verify", is_flag=True, help="Refuse any program that fails on its bundled inputs.")

@@ -27,7 +27,8 @@ NAMES = (
     "index_to_name.json",
 )
 
-_MAX_MB = 100
+MAX_BYTES = 100 * 10**6
+TOO_LARGE = f"is larger than {MAX_BYTES // 10**6} MB"
 
 
 class AssetError(Exception):
@@ -97,6 +98,6 @@ def _fault_of(path: Path) -> str | None:
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):  # noqa: PTH113  (pathlib raises on some failures)
         return "is not a file that can be read"
     size = path.stat().st_size
-    if size > _MAX_MB * 10**6:
-        return f"is larger than {_MAX_MB} MB"
+    if size > MAX_BYTES:
+        return TOO_LARGE
     return None if size else "is empty"

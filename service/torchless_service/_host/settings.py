@@ -10,7 +10,6 @@ import msgspec
 from torchless_service._host.assets import Assets
 
 MB = 10**6
-SUFFIXES = (".pt2", ".pte", ".bpte", ".ptl", ".onnx")
 
 
 class LoadOptions(msgspec.Struct, frozen=True, kw_only=True):

@@ -61,6 +61,7 @@ class Loader:
             min_similarity=settings.min_similarity,
             max_bytes=int(settings.max_memory_mb * MB),
             compiler=self._compiler,
+            plugins=settings.plugins,
         )
         with ExitStack() as on_failure:
             on_failure.callback(module.close)

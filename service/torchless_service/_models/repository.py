@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from torchless_service._host.settings import SUFFIXES, Source
+from torchless_service._host.settings import Source
+from torchless_service._models.programs import SUFFIXES, is_from_torchserve, programs_among
 
 _MAX_HANDLE = 128
 _ONNX_FOLDER = "onnx"
@@ -40,9 +41,9 @@ def list_repositories(repositories: Sequence[Path], taken: Sequence[str] = ()) -
     return listing
 
 
-def programs_in(folder: Path) -> list[Path]:
+def programs_in(folder: Path, one_model: bool = False) -> list[Path]:
     """Those that lie directly in it."""
-    return [path for path in _visible(folder) if _is_program(path)]
+    return programs_among(_visible(folder), one_model)
 
 
 def data_beside(program: Path) -> list[Path]:
@@ -59,9 +60,10 @@ def data_beside(program: Path) -> list[Path]:
 def _models_in(repository: Path, passed_over: dict[Path, str]) -> dict[Path, Source]:
     """By the file or folder that stands for each."""
     found = {}
+    files = programs_in(repository)
     for entry in _visible(repository):
         try:
-            program = entry if _is_program(entry) else _program_of_model(entry)
+            program = entry if entry in files else _program_of_model(entry)
             if program:
                 found[entry] = Source(program, data_beside(program) or _linked_data(program), is_optional=True)
         except _UnclearError as error:
@@ -88,9 +90,9 @@ def _program_of_model(folder: Path) -> Path | None:
 
 
 def _program_of_version(folder: Path) -> Path | None:
-    programs = programs_in(folder)
-    if not programs and (folder / _ONNX_FOLDER).is_dir():
-        programs = programs_in(folder / _ONNX_FOLDER)
+    programs = programs_in(folder, one_model=True)
+    if all(map(is_from_torchserve, programs)) and (folder / _ONNX_FOLDER).is_dir():
+        programs = programs_in(folder / _ONNX_FOLDER, one_model=True) or programs
     # The hub keeps variants such as `model_quantized.onnx` beside `model.onnx`.
     if all(path.match("model*.onnx") for path in programs):
         programs = [path for path in programs if path.stem == "model"] or programs
@@ -110,11 +112,6 @@ def _linked_data(program: Path) -> list[Path]:
 
 def _visible(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-
-
-def _is_program(path: Path) -> bool:
-    """A link that leads nowhere counts, so that it is reported."""
-    return path.suffix.lower() in SUFFIXES and (path.is_file() or not path.exists())
 
 
 def _identifier(path: Path) -> bytes:

@@ -8,7 +8,8 @@ from pathlib import Path
 from torchless import InvalidArgumentError, NotFoundError
 from torchless_service._errors import ForbiddenError
 from torchless_service._host.assets import Assets
-from torchless_service._host.settings import SUFFIXES, Source
+from torchless_service._host.settings import Source
+from torchless_service._models.programs import SUFFIXES, programs_among
 
 
 def under_root(given: str, roots: Sequence[Path]) -> Path:
@@ -45,7 +46,8 @@ def find_by_name(name: str, roots: Sequence[Path]) -> Source:
             versions = [path for path in under_root(str(folder), roots).iterdir() if path.name.isdecimal()]
             folder = max(filter(Path.is_dir, versions), key=lambda path: int(path.name), default=folder)
             files = list(under_root(str(folder), roots).iterdir())
-        files = [path for path in sorted(files) if path.suffix.lower() in (*SUFFIXES, ".ptd")]
+        programs = programs_among(files, one_model=True)
+        files = [path for path in sorted(files) if path in programs or path.suffix.lower() == ".ptd"]
         if files:
             source = source_among([under_root(str(path), roots) for path in files])
             return dataclasses.replace(source, assets=assets_under_root(source.path, roots))
@@ -54,7 +56,7 @@ def find_by_name(name: str, roots: Sequence[Path]) -> Source:
 
 def source_among(files: Sequence[Path]) -> Source:
     """The one program among the files, with the rest as its data."""
-    programs = [path for path in files if path.suffix.lower() in SUFFIXES or len(files) == 1]
+    programs = files if len(files) == 1 else programs_among(files, one_model=True)
     if len(programs) != 1:
         names = [path.name[:80] for path in files[:8]]
         raise InvalidArgumentError(f"exactly one of {names} must end in {', '.join(SUFFIXES)}")

@@ -5,6 +5,7 @@ import logging
 import torchless
 from torchless_service._host.assets import AssetError, Assets
 from torchless_service._host.logs import log
+from torchless_service._host.model_archives import ModelArchive, is_model_archive, unpacked
 from torchless_service._host.settings import Source
 from torchless_service._models.loaded import LoadedModule
 from torchless_service._tasks.config import ModelConfig
@@ -17,14 +18,26 @@ _TEXT_ASSETS = ("tokenizer.json", "tokenizer_config.json", "modules.json")
 
 def attach_tasks(loaded: LoadedModule, source: Source) -> None:
     """Fills in the module's `tasks`, or its `warnings`. It runs on the thread that loads."""
-    assets = source.find_assets()
-    if not (assets or loaded.options.task):
-        return
     try:
-        loaded.tasks |= _tasks_of(loaded, assets, loaded.options.task)
+        if is_model_archive(source.path):
+            with unpacked(source.path) as archive:
+                loaded.tasks |= _tasks_of_archive(loaded, archive)
+        elif (assets := source.find_assets()) or loaded.options.task:
+            loaded.tasks |= _tasks_of(loaded, assets, loaded.options.task)
     except (AssetError, torchless.InvalidArgumentError) as error:
         loaded.warnings.append(f"the module has no task, since {error}")
         log("The module has no task, and serves tensors only", logging.WARNING, file=source.path.name, reason=error)
+
+
+def _tasks_of_archive(loaded: LoadedModule, archive: ModelArchive) -> dict[str, object]:
+    if archive.handler == "image_classifier" and loaded.options.task in (None, "classify-image"):
+        return {"classify-image": build_image_classifier(loaded, archive.assets, as_torchserve=True)}
+    if loaded.options.task:
+        return _tasks_of(loaded, archive.assets, loaded.options.task)
+    raise AssetError(
+        f"its handler {archive.handler[:80]!r} is never run; move its preprocess and postprocess into a function "
+        "marked with torchless_service.handler that calls this module, and name that file with --plugin"
+    )
 
 
 def _tasks_of(loaded: LoadedModule, assets: Assets, name: str | None) -> dict[str, object]:

@@ -30,7 +30,7 @@ from torchless._formats.limits import require_tensors_within
 from torchless._formats.read import read_bytecode
 from torchless._formats.source import Source, well_typed
 from torchless._graph.aliasing import functional_form
-from torchless._ops import LOWERINGS
+from torchless._ops import lowering_of
 from torchless._script import schemas
 from torchless._script.interpreter import Interpreter
 from torchless._script.operators import lowered_name
@@ -229,4 +229,4 @@ def _with_samples(signature: Signature, bundles: list[Bundle]) -> tuple[Spec, ..
 
 def _has_lowering(op: str) -> bool:
     functional, _ = functional_form(op) or (op, 0)
-    return functional in LOWERINGS
+    return lowering_of(functional) is not None

@@ -120,7 +120,9 @@ class OnnxFile:
             domain = "" if node.domain == "ai.onnx" else node.domain
             reason = _REFUSED.get(_name(node)) or _REFUSED.get(node.domain)
             if (domain, node.op_type) not in known:
-                self.missing.append(Missing("operator", _name(node)))
+                self.missing.append(
+                    Missing("operator", _name(node), "onnxruntime lacks it; export the model without it")
+                )
             elif reason:
                 self.missing.append(Missing("operator", _name(node), reason))
             elif node.op_type == "StringNormalizer" and any(map(_may_be_a_path, node.attribute)):

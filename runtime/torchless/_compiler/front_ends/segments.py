@@ -27,7 +27,7 @@ from torchless._formats.source import mapped
 from torchless._graph.aliasing import functional_form
 from torchless._graph.functionalize import functionalize
 from torchless._graph.ir import Instruction, Node, Region, TensorType, Value
-from torchless._ops import LOWERINGS
+from torchless._ops import lowering_of
 from torchless._script.jobs import CompileSegment, InferTypes
 from torchless._script.plans import Kernel, Operand, Plan, filled, operands_in
 from torchless._trace import Builder
@@ -42,11 +42,14 @@ def infer_types(job: InferTypes) -> Kernel | str:
     pattern = job.pattern
     types = list(operands_in(pattern))
     name, _ = functional_form(op) or (op, 0)
+    lowering = lowering_of(name)
+    if lowering is None:
+        return f"it needs {name}, which is not supported"
     try:
         with Builder() as builder:
             lowerer = Lowerer(builder)
             operands = (lowerer.add_input(_value(kind), f"input_{index}") for index, kind in enumerate(types))
-            found = call_lowering(name, LOWERINGS[name], filled(pattern, operands), {})
+            found = call_lowering(name, lowering, filled(pattern, operands), {})
             tensors = map(to_number, as_list(found))
             results = tuple(
                 Operand(tensor.dtype.name, tuple(size if isinstance(size, int) else None for size in tensor.shape))

@@ -1,6 +1,5 @@
 """Products with integer weights, as torchao spells them, on kernels that read those integers."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +51,9 @@ def _dequantized(matrix: Tensor, is_by_rows: bool) -> _Weight | None:
         if levels is None or zero_points is None or scales.data is None or levels.ndim not in (2, 3):
             continue
         each_group = (*levels.shape[:-1], 1)
-        is_grouped = all(np.broadcast_shapes(part.shape, each_group) == each_group for part in (zero_points, scales.data))
+        is_grouped = all(
+            np.broadcast_shapes(part.shape, each_group) == each_group for part in (zero_points, scales.data)
+        )
         if is_grouped and len(levels) == matrix.shape[0] and np.isfinite(scales.data).all():
             parts = levels, np.broadcast_to(zero_points, each_group), np.broadcast_to(scales.data, each_group)
             return _Weight(*(part.reshape(len(levels), -1, part.shape[-1]) for part in parts))
@@ -144,12 +145,11 @@ def _signed_operands(product: Tensor) -> tuple[Tensor, Tensor] | None:
 
 
 def _is_offset_share(correction: Tensor, weight: Tensor) -> bool:
-    for sums, offset in either_way(correction, "Mul"):
-        reduced = made_by(sums, "ReduceSum")
-        summed = made_by(reduced[0], "Cast") if reduced else []
-        if number(offset) == _OFFSET and summed and summed[0].value is weight.value:
-            return sums.dtype == INT32 and sums.shape == (1, weight.shape[1]) and math.prod(reduced[1].shape) == 1
-    return False
+    sums = np.asarray(weight.data).sum(axis=0, dtype=INT32, keepdims=True)
+    return any(
+        number(offset) == _OFFSET and factor.data is not None and np.array_equal(factor.data, sums)
+        for factor, offset in either_way(correction, "Mul")
+    )
 
 
 def _unsigned(levels: Tensor) -> Tensor:

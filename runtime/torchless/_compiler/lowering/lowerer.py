@@ -27,7 +27,7 @@ from torchless._graph.ir import (
     map_values,
     values_in,
 )
-from torchless._ops import LOWERINGS
+from torchless._ops import lowering_of
 from torchless._ops.complex.rules import as_complex
 from torchless._ops.support.numbers import Number, flattened, regrouped
 from torchless._trace import Builder, Complex, Size, SymInt, Tensor, as_tensor, branch, check, loop, same_size
@@ -37,8 +37,8 @@ SCALAR_DTYPES: dict[Any, DType] = {bool: BOOL, int: INT64, float: FLOAT64}
 
 
 def unknown_operators(region: Region) -> list[Missing]:
-    known = LOWERINGS.keys() | {COND, LOOP, MARK, REFUSED}
-    return [Missing("operator", op) for op in sorted({node.op for node in region.walk()} - known)]
+    used = {node.op for node in region.walk()} - {COND, LOOP, MARK, REFUSED}
+    return [Missing("operator", op) for op in sorted(used) if not lowering_of(op)]
 
 
 class Lowerer:
@@ -110,7 +110,8 @@ class Lowerer:
             return
         if node.op == REFUSED:
             self.missing.append(Missing("feature", "aliasing", node.args[0]))
-        if node.op not in LOWERINGS and node.op not in (COND, LOOP):
+        lowering = lowering_of(node.op)
+        if lowering is None and node.op not in (COND, LOOP):
             raise UnavailableError
         call = node.mapped(self._value)
         if node.op == COND:
@@ -120,7 +121,7 @@ class Lowerer:
         elif node.outputs and all(_is_empty(output) for output in node.outputs):
             results = [self._zeros(output) for output in node.outputs]
         else:
-            lowering = LOWERINGS[node.op]
+            assert lowering is not None
             self.builder.recorded_shapes = [getattr(output.type, "shape", ()) for output in node.outputs]
             result = call_lowering(node.op, lowering, call.args, call.kwargs)
             result = self._fused(result) if isinstance(result, Tensor) else result

@@ -10,9 +10,9 @@ from torchless._compiler.straight.recorder import Recorder
 from torchless._compiler.straight.symbols import NotStraightError, SizeTensor, Symbol, SymbolicTensor
 from torchless._core.dtypes import INT64, INTEGERS
 from torchless._formats.bytecode import Operator
-from torchless._formats.schemas import Schema, schema_of
+from torchless._formats.schemas import NAMESPACES, Schema, schema_of
 from torchless._graph import aliasing
-from torchless._ops import LOWERINGS
+from torchless._ops import lowering_of
 from torchless._script import packed
 from torchless._script.call import SIZE_ARITHMETIC
 from torchless._script.operators import Linked, as_returned, has_changed, lowered_name
@@ -51,7 +51,7 @@ def _carry_out(called: Operator, interpreted: Callable[..., Any], call: Recorder
     tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
     if not any(isinstance(leaf, Symbol | SizeTensor | SymbolicTensor) for leaf in leaves):
         is_size_arithmetic = name.removesuffix("_") in SIZE_ARITHMETIC and all(t.memory.is_known for t in tensors)
-        if is_size_arithmetic or name in _READS_A_NUMBER or functional not in LOWERINGS or name == "to":
+        if is_size_arithmetic or name in _READS_A_NUMBER or not lowering_of(functional) or name == "to":
             return interpreted(call.concrete, *args)
     if has_changed(op, call.bytecode):
         raise NotStraightError(f"it has an old version of {called}")
@@ -70,7 +70,9 @@ def _carry_out(called: Operator, interpreted: Callable[..., Any], call: Recorder
         return packed.clamped(call, args[1].convolve(call, args[0], args[1].weight, args[1].bias), args[1])  # type: ignore[arg-type]
     if is_implemented and name in _AS_INTERPRETED:
         return interpreted(call, *args)
-    if functional in LOWERINGS and (not is_implemented or name == "contiguous"):
+    if not called.name.startswith(NAMESPACES) and not call.bytecode.is_mobile:
+        return interpreted(call, *args)  # a custom operator, which calls `compute`
+    if lowering_of(functional) and (not is_implemented or name == "contiguous"):
         return _recorded(call, op, args, schema_of(called.name, called.overload))
     if is_implemented:
         raise NotStraightError(f"it uses {called}, which needs a tensor's elements or its exact sizes")

@@ -14,7 +14,7 @@ from torchless._core.dtypes import INT64, scalar_type
 from torchless._formats.bytecode import Bytecode
 from torchless._graph import aliasing
 from torchless._graph.ir import Argument, Instruction, Node, TensorType, Value
-from torchless._ops import LOWERINGS
+from torchless._ops import lowering_of
 from torchless._script.call import CallContext
 from torchless._script.values import Tensor, Varying
 from torchless._trace import Builder, Size, SymInt
@@ -61,7 +61,9 @@ class Recorder:
         ):
             raise NotStraightError(f"{op} changes the module's state, or a tensor's shape")
         given = [self.symbolic(argument) for argument in args]
-        lowering = LOWERINGS[functional]
+        lowering = lowering_of(functional)
+        if lowering is None:
+            raise NotStraightError(f"it uses {op}, which is not supported")
         self._conditions.before(functional, lowering, lowering.bind(given, {}), is_in_place=bool(in_place))
         found = call_lowering(functional, lowering, [self._traced(argument) for argument in given], {})
         results = as_list(found)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from torchless._core.errors import InvalidProgramError
 from torchless._formats.annotations import Annotation
+from torchless._formats.schemas import NAMESPACES
 from torchless._formats.source import entry, require
 from torchless._formats.torchscript import overloads, types
 from torchless._formats.torchscript.code import Code, Variable
@@ -220,6 +221,9 @@ class Scope:
         """Calls an operator whose arguments are on the stack. Several results become a tuple, and none becomes None."""
         code = self.code
         found = overloads.resolve(name, positional, keywords)
+        if found is None and not keywords and not name.startswith(NAMESPACES):
+            code.operate(name, "", len(positional))  # a custom operator, whose schema the file does not have
+            return types.TENSOR
         if found is None:
             return self.unsupported(name)
         if any(step.source != index or step.conversion for index, step in enumerate(found.steps)):

@@ -41,7 +41,7 @@ from torchless._ops.support.numbers import (
     total,
 )
 from torchless._ops.support.registry import lowers
-from torchless._trace import Tensor, arange, as_tensor, broadcast_shapes, check, full, op, smaller, where
+from torchless._trace import Size, Tensor, arange, as_tensor, broadcast_shapes, check, full, op, smaller, where
 
 _ROUNDING = 1e-14
 """A pivot that is this small beside the terms that cancelled in it is only float64's rounding error."""
@@ -89,7 +89,7 @@ class Factors(Generic[N]):
 
 
 def factorize(argument: N) -> Factors[N]:
-    matrix = widened(argument)
+    matrix: N = widened(argument)
     steps = smaller(*matrix.shape[-2:])
     rows = row_numbers(matrix)
     columns = column_numbers(matrix)
@@ -129,7 +129,7 @@ def _without_rounding(packed: N) -> N:
 def _given(packed: N, lapack_pivots: Tensor) -> Factors[N]:
     """The factors that an earlier operator gave."""
     matrix = widened(packed)
-    pivots = checked_indices(lapack_pivots.to(INT64) - 1, matrix.shape[-2])
+    pivots: Tensor = checked_indices(lapack_pivots.to(INT64) - 1, matrix.shape[-2])
     rows = row_numbers(matrix)
 
     def exchange(index: Tensor, order: Tensor) -> list[Tensor]:
@@ -178,7 +178,7 @@ def lu(A: N, pivot: bool = True) -> list[N]:
 
 @lowers("aten.lu_unpack", takes_complex=True)
 def lu_unpack(LU_data: N, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True) -> list[N]:
-    nothing = like(full([0], 0, FLOAT64), LU_data)
+    nothing: N = like(full([0], 0, FLOAT64), LU_data)
     pivots = LU_pivots if unpack_pivots else full([*LU_data.shape[:-2], 0], 0, INT32)
     permutation, *triangles = _unpacked(_given(LU_data, pivots), LU_data.dtype)
     return [permutation if unpack_pivots else nothing, *(triangles if unpack_data else [nothing, nothing])]

@@ -31,7 +31,7 @@ def matrix_norm(
     if ord not in ("nuc", 1, -1, 2, -2, math.inf, -math.inf):
         raise InvalidProgramError(f"there is no matrix norm of order {ord!r}")
     if isinstance(ord, str) or abs(ord) == 2:
-        axes = [axis_of(each, self.ndim) for each in dim]
+        axes: list[int] = [axis_of(each, self.ndim) for each in dim]
         values = svdvals(matrix.permute([*(axis for axis in range(self.ndim) if axis not in axes), *axes]))
         compared = -1
     else:

@@ -68,7 +68,7 @@ def tensorinv(self: N, ind: int = 2) -> N:
 
 @lowers("aten.linalg_tensorsolve", takes_complex=True)
 def tensorsolve(self: N, other: N, dims: Sequence[int] | None = None) -> N:
-    last = [axis_of(dim, self.ndim) for dim in dims or ()]
+    last: list[int] = [axis_of(dim, self.ndim) for dim in dims or ()]
     tensor = self.permute([*(axis for axis in range(self.ndim) if axis not in last), *last])
     shape = tensor.shape[other.ndim :]
     size = math.prod(other.shape)

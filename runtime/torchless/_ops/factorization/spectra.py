@@ -34,7 +34,7 @@ from torchless._ops.support.numbers import (
     total,
 )
 from torchless._ops.support.registry import lowers
-from torchless._trace import Scalar, Tensor, arange, as_tensor, check, full, larger, op, smaller, where
+from torchless._trace import Scalar, Size, Tensor, arange, as_tensor, check, full, larger, op, smaller, where
 
 
 def _decomposed(matrix: N, full_matrices: bool = False) -> tuple[N, Tensor, N]:
@@ -179,7 +179,7 @@ def lstsq(self: N, b: N, rcond: float | None = None, driver: str | None = None) 
     if driver == "gels":
         check(rank.eq(smaller(rows, columns)), "the matrix does not have full rank")
     solution = product(inverse, right)
-    batch = solution.shape[:-2]
+    batch: tuple[Size, ...] = solution.shape[:-2]
 
     nothing = full([0], 0, real_dtype(self.dtype))
     residuals = nothing

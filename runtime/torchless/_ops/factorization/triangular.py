@@ -51,7 +51,9 @@ def solve_triangular(self: N, B: N, upper: bool, left: bool = True, unitriangula
 def triangular_solve(
     self: N, A: N, upper: bool = True, transpose: bool = False, unitriangular: bool = False
 ) -> list[N]:
-    solution = solve_triangular(A.transpose(-1, -2) if transpose else A, self, upper != transpose, True, unitriangular)
+    solution: N = solve_triangular(
+        A.transpose(-1, -2) if transpose else A, self, upper != transpose, True, unitriangular
+    )
     return [solution, A.expand([*solution.shape[:-2], *A.shape[-2:]])]
 
 

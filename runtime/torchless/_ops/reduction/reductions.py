@@ -3,13 +3,15 @@
 import math
 from collections.abc import Sequence
 
-from torchless._core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8, DType
+import numpy as np
+
+from torchless._core.dtypes import BOOL, FLOAT32, FLOAT64, INT8, INT64, UINT8, DType
 from torchless._ops.shape.copies import convert
 from torchless._ops.support.arguments import axes_of
 from torchless._ops.support.lanes import Dims, as_rows, lane_length, reduce, reduced_shape, require_elements, scan
 from torchless._ops.support.promotion import compute_dtype, floating
 from torchless._ops.support.registry import lowers
-from torchless._trace import Size, Tensor, bounds, full, matmul, op, pad, where
+from torchless._trace import Size, Tensor, as_tensor, bounds, full, matmul, op, pad, where
 
 _LONG_LANE = 2**15
 """onnxruntime adds in order, where PyTorch adds pairwise. Beyond this many float32 terms the difference shows."""
@@ -27,6 +29,8 @@ def summands(tensor: Tensor, dtype: DType | None) -> tuple[Tensor, DType]:
 def sum(self: Tensor, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None) -> Tensor:
     terms, dtype = summands(self, dtype)
     axes = axes_of(dim, self.ndim)
+    if self.data is not None and self.dtype == INT8 and dtype.kind == "i":  # torchao sums its weights in every call
+        return as_tensor(np.asarray(self.data.sum(tuple(axes), dtype, keepdims=keepdim)), dtype)
     if terms.is_float or not axes:
         return reduce("ReduceSum", _precise(terms, axes), axes, keepdim).to(dtype)
     # onnxruntime's integer ReduceSum goes through float64. Its MatMul is exact, wraps, and is faster too.

@@ -4,13 +4,13 @@ All of it is onnxruntime's TopK, which orders as PyTorch does: NaN above everyth
 Its ArgMax skips NaN, and is used for integers only.
 """
 
-from torchless._core.dtypes import BOOL, UINT8
+from torchless._core.dtypes import BOOL, INT64, UINT8
 from torchless._core.machine import IS_OLD_ONNXRUNTIME
 from torchless._ops.reduction.reductions import amax, amin
 from torchless._ops.support.arguments import axes_of
 from torchless._ops.support.lanes import reduced_shape, require_elements, with_axis
 from torchless._ops.support.registry import lowers
-from torchless._trace import Size, Tensor, check, op
+from torchless._trace import Size, Tensor, check, full, op
 
 
 @lowers("aten.topk")

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -55,6 +56,13 @@ class Lowering:
 
 
 LOWERINGS: dict[str, Lowering] = {}
+CUSTOM_LOWERINGS: ContextVar[Mapping[str, Lowering]] = ContextVar("custom_lowerings")
+"""Those from the plug-ins of the program that is being compiled."""
+
+
+def lowering_of(op: str) -> Lowering | None:
+    """A plug-in's comes first, so that it goes on working when torchless gains the same operator."""
+    return CUSTOM_LOWERINGS.get({}).get(op) or LOWERINGS.get(op)
 
 
 def lowers(

@@ -1,16 +1,9 @@
 """Imports the modules that `--plugin` names, and collects their handlers. No request can reach this."""
 
 import functools
-import importlib
-import importlib.util
 import inspect
 import re
-import sys
-import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from types import ModuleType
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar, overload
 
 import torchless
@@ -50,7 +43,7 @@ def handler(target: Any, /) -> Any:
 
 
 def handlers_of(plugins: Sequence[str]) -> dict[str, Function]:
-    """By name. Raises LoadError if a plug-in cannot be imported or has no handler, or if two handlers share a name."""
+    """By name. Raises LoadError if a plug-in cannot be imported or defines nothing, or if two handlers share a name."""
     handlers: dict[str, Function] = {}
     for plugin in plugins:
         for name, function in _registered_by(plugin):
@@ -75,47 +68,15 @@ def _register(name: str, function: _Function) -> _Function:
 @functools.cache
 def _registered_by(plugin: str) -> list[_Registration]:
     earlier = list(_registrations)
-    try:
-        module = _import_file(Path(plugin)) if plugin.endswith(".py") else _import_by_name(plugin)
-    except (Exception, SystemExit) as error:
-        raise _refusal(plugin, _describe(error)) from error
+    imported = torchless.import_plugin(plugin)
+    module = imported.module
     # Another plug-in, or the host of `create_app`, may have imported the module before.
     found = [item for item in earlier if item.function.__module__ == module.__name__] + _registrations[len(earlier) :]
-    if not found:
-        raise _refusal(plugin, f"{module!r} has no function marked with torchless_service.handler")
+    if not (found or imported.operators):
+        raise _refusal(
+            plugin, f"{module!r} has no function marked with torchless_service.handler or torchless.operator"
+        )
     return found
-
-
-def _import_by_name(name: str) -> ModuleType:
-    with _on_path(Path.cwd()):
-        return importlib.import_module(name)
-
-
-def _import_file(path: Path) -> ModuleType:
-    name = f"torchless_plugin_{path.stem}"  # a file called wave.py must not take the place of the standard module
-    spec: Any = importlib.util.spec_from_file_location(name, path)
-    module = importlib.util.module_from_spec(spec)
-    sys.modules[name] = module
-    with _on_path(path.absolute().parent):
-        spec.loader.exec_module(module)
-    return module
-
-
-@contextmanager
-def _on_path(folder: Path) -> Iterator[None]:
-    """Last and only for a moment, so that no file which lies among models is ever imported by the server itself."""
-    sys.path.append(str(folder))
-    try:
-        yield
-    finally:
-        sys.path.remove(str(folder))
-
-
-def _describe(error: BaseException) -> str:
-    """With the line of the plug-in's own code that failed."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
-    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {error}{place}"
 
 
 def _refusal(plugin: str, reason: str) -> torchless.LoadError:

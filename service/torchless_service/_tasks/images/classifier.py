@@ -18,6 +18,9 @@ from torchless_service._tasks.images.timm import read_pretrained_cfg
 from torchless_service._tasks.labels import Labels, label_names
 from torchless_service._tasks.signature import Array, Input, Signature, is_float
 
+_TORCHSERVE = read_pretrained_cfg({"interpolation": "bilinear"}, channels=3, program_height=None)
+"""The shorter side goes to 256, the middle 224 by 224 are kept, and ImageNet's means and deviations apply."""
+
 
 @dataclass(frozen=True, eq=False)
 class ImageModel:
@@ -47,12 +50,12 @@ class ImageClassifier:
     labels: Labels
 
 
-def build_image_classifier(loaded: LoadedModule, assets: Assets) -> ImageClassifier:
-    """Raises AssetError."""
-    config = ModelConfig.of(assets)
+def build_image_classifier(loaded: LoadedModule, assets: Assets, as_torchserve: bool = False) -> ImageClassifier:
+    """Raises AssetError. With `as_torchserve`, it is TorchServe's `image_classifier`, which reads only the labels."""
+    config = ModelConfig() if as_torchserve else ModelConfig.of(assets)
     signature = Signature.of(loaded)
     pixels = _pixel_input(signature)
-    preprocessing = _preprocessing(assets, config, pixels)
+    preprocessing = _TORCHSERVE if as_torchserve else _preprocessing(assets, config, pixels)
     is_batchable = loaded.meta(signature.method)["batchable"] and preprocessing.extent is not None
     max_rows = min(loaded.max_batch, pixels.max_size(0) or loaded.max_batch) if is_batchable else 1
     model = ImageModel(signature, pixels, preprocessing, Limits(max_rows))
@@ -66,6 +69,8 @@ def build_image_classifier(loaded: LoadedModule, assets: Assets) -> ImageClassif
     if is_other_model and not (label_names(assets, config) or loaded.options.task):
         raise AssetError("config.json names no labels and no classifier; if it is one, set the load option `task`")
     prepare_decoders()
+    if as_torchserve:
+        config = ModelConfig(label_names=[str(index) for index in range(logits.shape[1])])
     return ImageClassifier(dataclasses.replace(model, output=output), Labels.of(assets, config, logits.shape[1]))
 
 

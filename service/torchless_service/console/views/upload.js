@@ -25,7 +25,7 @@ export const uploadCard = card(
   el(
     "div.dropzone",
     el("strong", "Drop a program anywhere on this page"),
-    el("p", ".pt2, .pte, .ptl or .onnx, together with its data files"),
+    el("p", ".pt2, .pte, .ptl, .pt, .mar or .onnx, together with its data files"),
     button("Choose files", chooseFiles, { class: "primary" }),
     picker,
   ),
