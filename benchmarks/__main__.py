@@ -11,7 +11,7 @@ from benchmarks.timing import Options
 
 PARTS = (
     *("embeddings", "generation", "engines", "servers", "sharing"),
-    *("start", "memory", "attention", "mobile", "decoding"),
+    *("start", "memory", "attention", "formats", "mobile", "decoding"),
 )
 
 

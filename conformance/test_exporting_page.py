@@ -82,7 +82,6 @@ def test_each_refusal_is_worded_as_the_page_says(page, tmp_path):
         "delegate": fixtures / "custom-pte/model.pte",
         "a .ptd file": fixtures / "custom-pte/model.pte",
         "holds several models": fixtures / "archive-pt2/model.pt2",
-        "full TorchScript": fixtures / "mobile/torchscript.pt",
         "torch.save": tmp_path / "checkpoint.pt",
         "Git LFS pointer": tmp_path / "pointer.pt2",
         "dimension 0 must be": page.folder / "classifier.pt2",

@@ -16,4 +16,5 @@ KERNELS = {
 def test_quantised_weights_stay_integers_and_give_pytorchs_answers(name, form):
     module = assert_stored_answers(FIXTURES / f"torchao/{name}{form}.pt2")
     assert "warnings" not in module.method_meta()
+    assert module.method_meta()["batchable"]
     assert KERNELS[name] in operator_counts(module)

@@ -74,9 +74,14 @@ def _levels(tensor: Tensor) -> Array | None:
 def _multiplied(input: Tensor, weight: _Weight) -> Tensor | None:
     outputs, groups, group_size = weight.levels.shape
     block = next((size for size in _BLOCKS if group_size % size == 0), None)
-    bits = next((bits for bits in (4, 8) if _fits(weight.levels, bits) and _fits(weight.zero_points, bits)), None)
-    if block is None or bits is None:
+    if block is None or not _fits(weight.zero_points, bits=8):
         return None
+    if not (_fits(weight.levels, bits=4) and _fits(weight.zero_points, bits=4)):
+        # The kernel for 8 bits is many times slower in float32, so the high and the low 4 bits get one product each.
+        levels, zero_points = weight.levels, weight.zero_points.astype(INT8)
+        high = _multiplied(input, _Weight(levels >> 4, zero_points >> 4, weight.scales * 16))
+        low = _multiplied(input, _Weight((levels & 15) - 8, (zero_points & 15) - 8, weight.scales))
+        return None if high is None or low is None else high + low
 
     def by_block(part: Array) -> Array:
         return np.repeat(part.reshape(outputs, groups), group_size // block, axis=1)
@@ -84,14 +89,14 @@ def _multiplied(input: Tensor, weight: _Weight) -> Tensor | None:
     return op.microsoft(
         "MatMulNBits",
         input,
-        as_tensor(_packed(weight.levels.reshape(outputs, -1, block), bits), UINT8),
+        as_tensor(_packed(weight.levels.reshape(outputs, -1, block)), UINT8),
         as_tensor(by_block(weight.scales), FLOAT32),
-        as_tensor(_packed(by_block(weight.zero_points), bits), UINT8) if weight.zero_points.any() else None,
+        as_tensor(_packed(by_block(weight.zero_points)), UINT8) if weight.zero_points.any() else None,
         dtype=FLOAT32,
         shape=[*input.shape[:-1], outputs],
         K=groups * group_size,
         N=outputs,
-        bits=bits,
+        bits=4,
         block_size=block,
         accuracy_level=_FLOAT32_COMPUTE,
     )
@@ -102,11 +107,9 @@ def _fits(levels: Array, bits: int) -> bool:
     return is_whole and -(2 ** (bits - 1)) <= levels.min() and bool(levels.max() < 2 ** (bits - 1))
 
 
-def _packed(levels: Array, bits: int) -> Array:
-    """Signed levels as the kernel takes them: unsigned, and at 4 bits two to a byte along the last dimension."""
-    unsigned = np.ascontiguousarray(levels, INT8).view(UINT8) + np.uint8(2 ** (bits - 1))
-    if bits == 8:
-        return unsigned
+def _packed(levels: Array) -> Array:
+    """Signed levels of 4 bits as the kernel takes them: unsigned, and two to a byte along the last dimension."""
+    unsigned = np.ascontiguousarray(levels + 8, UINT8)
     even = np.pad(unsigned, [*[(0, 0)] * (levels.ndim - 1), (0, levels.shape[-1] % 2)])
     return np.asarray(even[..., ::2] | even[..., 1::2] << 4)
 
@@ -154,8 +157,10 @@ def _is_offset_share(correction: Tensor, weight: Tensor) -> bool:
 
 def _unsigned(levels: Tensor) -> Tensor:
     """int8 levels plus 128. If they are floats that were rounded and clipped, one kernel does all of that."""
-    floats = made_by(unreshaped(levels), "Cast")
-    clipped = made_by(unreshaped(floats[0]), "Clip") if floats else []
+    floats = unreshaped(levels)
+    while floats.dtype.kind == "i" and (wider := made_by(floats, "Cast")):
+        floats = unreshaped(wider[0])
+    clipped = made_by(floats, "Clip")
     if [number(end) for end in clipped[1:]] == [-128, 127]:
         for steps, zero_point in either_way(clipped[0], "Add"):
             rounded = made_by(steps, "Round")

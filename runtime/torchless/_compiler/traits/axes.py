@@ -221,6 +221,11 @@ def _last_axis(node: Node, size: Size) -> Axes:
     return Axes([_all_but(node[0].rank, -1)], outputs=[range(node[0].rank)], sizes={node[0].rank - 1: size})
 
 
+def _integer_product(node: Node) -> Axes:
+    require(node[1].rank == 2, "multiplies by a batch of matrices")
+    return _last_axis(node, node[1].shape[-1])
+
+
 _GROUPS: dict[str, Callable[[Node], Axes]] = {
     """Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil
     Celu Clip Cos Cosh Div Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual HardSigmoid HardSwish IsInf IsNaN
@@ -259,6 +264,7 @@ _GROUPS: dict[str, Callable[[Node], Axes]] = {
     "ScatterND": _scatter_nd,
     "Split": _along(0),
     "Trilu": lambda node: Axes([_all_but(node[0].rank, -2, -1)]),
+    "com.microsoft.MatMulIntegerToFloat": _integer_product,
     "com.microsoft.MatMulNBits": lambda node: _last_axis(node, node.attribute("N")),
 }
 AXES = {name: rule for names, rule in _GROUPS.items() for name in names.split()}

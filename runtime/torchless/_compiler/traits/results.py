@@ -88,9 +88,9 @@ def _has_schema(node: Node) -> bool:
 
 def _types(node: Node) -> list[_Type]:
     """The dtype and shape of each result, with None for a size that ONNX cannot infer."""
-    if not _has_schema(node):  # onnxruntime's own operators keep their first input's dtype
+    if not _has_schema(node):  # onnxruntime's own operators keep their first input's dtype, or give floats
         rank = max(node[0].rank, *map(len, AXES[node.operator](node).inputs))
-        return [(node[0].dtype, [None] * rank)]
+        return [(onnx.TensorProto.FLOAT if node.operator.endswith("ToFloat") else node[0].dtype, [None] * rank)]
     named = {name: fact for name, fact in zip(node.proto.input, node.inputs, strict=True) if fact}
     types = {name: onnx.helper.make_tensor_type_proto(fact.dtype, dims(fact.shape)) for name, fact in named.items()}
     data = {name: tensor for name, fact in named.items() if (tensor := _tensor(fact))}

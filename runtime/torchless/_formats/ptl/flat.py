@@ -96,7 +96,7 @@ class _Reader:
                 return self._object(table)
             case "Function":
                 return self._function(table)
-        raise UnsupportedError("the file holds a complex number")
+        raise UnsupportedError("a flatbuffer file's complex numbers are not read; save the model as a zip")
 
     def _tensor(self, table: Table | None) -> Weight | QuantizedWeight:
         if table is None:

@@ -69,7 +69,7 @@ _OF_SHAPE = "sym_size size sym_numel numel sym_storage_offset positions _assert_
 _REAL_VALUED = "ones ones_like new_ones eye"
 _OF_TRUTH = """any all count_nonzero nonzero nonzero_numpy nonzero_static argwhere is_nonzero
     logical_and logical_or logical_xor logical_not"""
-_OF_MAGNITUDE = "abs absolute linalg_vector_norm linalg__powsum norm frobenius_norm"
+_OF_MAGNITUDE = "linalg_vector_norm linalg__powsum norm frobenius_norm"
 
 
 def linear(names: Sequence[str], lower: _Lower, arguments: Arguments) -> Any:
@@ -229,6 +229,7 @@ for _parameters, _operators in _MULTILINEAR.items():
 add_rule(_OF_SHAPE, functools.partial(_of_parts, real_part))
 add_rule(_OF_TRUTH, functools.partial(_of_parts, _truth))
 add_rule(_OF_MAGNITUDE, functools.partial(_of_parts, magnitude))
+add_rule("abs absolute", lambda _, arguments: magnitude(arguments["self"]))
 add_rule(_REAL_VALUED, _real_valued)
 add_rule("view_as reshape_as expand_as", _shaped_as_other)
 add_rule("to type_as", _converted)

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from torchless._core.dtypes import FLOAT64
 from torchless._ops.pointwise.arithmetic import fixed_number
 from torchless._ops.support.fences import fusion_safe
+from torchless._ops.support.numbers import Magnitude, squared_magnitude
 from torchless._ops.support.promotion import common, floating, result_type
 from torchless._ops.support.registry import lowers
-from torchless._trace import Scalar, Tensor, any_true, as_tensor, broadcast, full, loop, op, where
+from torchless._trace import Scalar, Tensor, any_true, as_tensor, broadcast, full, loop, notes, op, where
 from torchless._trace.control import Round
 
 
@@ -38,6 +39,9 @@ _CHEAP_POWERS: dict[float, Callable[[Tensor], Tensor]] = {
 )  # fmt: skip
 def power(self: Tensor, exponent: Tensor) -> Tensor:
     fixed = fixed_number(exponent)
+    origin = notes().get(self.value)
+    if fixed == 2 and isinstance(origin, Magnitude):  # a power spectrum needs no square root
+        return squared_magnitude(origin.of)
     if self.is_float:
         return _CHEAP_POWERS[fixed](self) if fixed in _CHEAP_POWERS else fusion_safe(op.Pow, self, exponent)
     # onnxruntime's Pow of integers goes through float64, which drops low bits and does not wrap.

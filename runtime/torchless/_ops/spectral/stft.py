@@ -2,12 +2,15 @@
 
 import math
 
+from torchless._core.dtypes import FLOAT32
 from torchless._core.errors import InvalidProgramError
+from torchless._ops.nn.convolution import conv
 from torchless._ops.shape.padding import pad
+from torchless._ops.spectral.dft import MAX_BY_MATRIX, roots_of_unity
 from torchless._ops.spectral.fft import FORWARD, INVERSE, complex_transform, from_real, scaled, to_real
 from torchless._ops.support.numbers import Number, in_precision, magnitude, padded, partwise, real, total
 from torchless._ops.support.registry import lowers
-from torchless._trace import Complex, Size, Tensor, arange, check, full, larger, same_size, smaller
+from torchless._trace import Complex, Size, Tensor, arange, check, full, larger, same_size, smaller, static
 
 _LEAST_ENVELOPE = 1e-11
 
@@ -30,12 +33,16 @@ def stft(
         margin = (n_fft - width) // 2
         self = padded(self, -1, margin, margin)
     check(self.shape[-1] >= n_fft, "the signal is shorter than n_fft")
-    frames = partwise(lambda part: _frames(part, n_fft, hop), self)
-    frames = _windowed(frames, _window(window, width, n_fft, self))
-    is_complex = isinstance(frames, Complex)
-    transform = from_real if (not is_complex if onesided is None else onesided) else complex_transform
-    spectrum = scaled(transform(frames, {frames.ndim - 1: n_fft}, FORWARD), n_fft, 0.5 if normalized else 0)
-    result = Complex.of(spectrum).transpose(-1, -2)
+    weights = _window(window, width, n_fft, self)
+    is_complex = isinstance(self, Complex) or isinstance(weights, Complex)
+    is_half = not is_complex if onesided is None else onesided
+    if not is_complex and self.dtype == FLOAT32 and n_fft <= MAX_BY_MATRIX:
+        spectrum: Number = _by_convolution(real(self), real(weights), hop, n_fft // 2 + 1 if is_half else n_fft)
+    else:
+        frames = _windowed(partwise(lambda part: _frames(part, n_fft, hop), self), weights)
+        transform = from_real if is_half else complex_transform
+        spectrum = transform(frames, {frames.ndim - 1: n_fft}, FORWARD).transpose(-1, -2)
+    result = Complex.of(scaled(spectrum, n_fft, 0.5 if normalized else 0))
     return result if (is_complex if return_complex is None else return_complex) else result.pairs()
 
 
@@ -111,6 +118,16 @@ def _window(window: Number | None, width: int, n_fft: int, signal: Number) -> Nu
 
 def _windowed(frames: Number, window: Number) -> Number:
     return window * frames if isinstance(window, Complex) else frames * window
+
+
+def _by_convolution(signal: Tensor, window: Tensor, hop: int, count: int) -> Complex:
+    """The first `count` frequencies of each frame. Each is a filter, so the frames are never copied out."""
+    width = static(window.shape[0])
+    filters = roots_of_unity(count, width, width, FORWARD, FLOAT32) * window
+    signal = padded(signal, -1, 0, larger(width - signal.shape[-1], 0))  # too short a signal fails the call
+    rows = signal.reshape([math.prod(signal.shape[:-1]), 1, signal.shape[-1]])
+    spectrum = filters.map(lambda part: conv(rows, part.unsqueeze(1), None, [hop]))
+    return spectrum.reshape([*signal.shape[:-1], *spectrum.shape[1:]])
 
 
 def _frames(signal: Tensor, width: int, hop: int) -> Tensor:

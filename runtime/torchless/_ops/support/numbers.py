@@ -1,16 +1,22 @@
 """Functions that take real and complex tensors alike, so that a routine is written once for both."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, TypeVar, cast
+from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 from torchless._core.dtypes import FLOAT32, FLOAT64, DType, real_dtype
 from torchless._ops.support.lanes import reduce
-from torchless._trace import Complex, Size, Tensor, concat, matmul, op, pad, where
+from torchless._trace import Complex, Size, Tensor, concat, matmul, notes, op, pad, where
 
 Number: TypeAlias = Tensor | Complex
 N = TypeVar("N", Tensor, Complex)
 """Real throughout a call, or complex throughout."""
 _Either = TypeVar("_Either", bound=Number)
+
+
+class Magnitude(NamedTuple):
+    """The note on a tensor that is the magnitude of a complex one."""
+
+    of: Complex
 
 
 def parts(value: Number) -> list[Tensor]:
@@ -71,7 +77,9 @@ def magnitude(value: Number) -> Tensor:
     if not isinstance(value, Complex):
         return abs(value)
     if value.real.dtype == FLOAT32:  # no square of a float32 overflows or vanishes in float64
-        return op.Sqrt(squared_magnitude(in_precision(value, FLOAT64))).to(FLOAT32)
+        result = op.Sqrt(squared_magnitude(in_precision(value, FLOAT64))).to(FLOAT32)
+        notes()[result.value] = Magnitude(value)
+        return result
     longer = op.Max(abs(value.real), abs(value.imag))
     scale = where(longer.eq(0) | op.IsInf(longer), 1, longer)
     return scale * op.Sqrt(squared_magnitude(value / scale))

@@ -34,9 +34,11 @@ async function methodView(module, method) {
     if (error.status === 404 && clones.delete(module.handle)) refresh(); // it has expired
     throw error;
   });
+  const isComplex = [...meta.inputs, ...(meta.outputs ?? [])].some(({ dtype }) => dtype?.startsWith("complex"));
+  const obstacle = meta.uncallable ?? (isComplex && "The console has no complex numbers. Use the Python client.");
   return [
     meta.warnings?.map((warning) => el("p.warning", warning)),
-    meta.uncallable ? empty("This method cannot be called", el("p", meta.uncallable)) : await runner(module, meta),
+    obstacle ? empty("This method cannot be called", el("p", obstacle)) : await runner(module, meta),
     methodDetails(meta),
   ];
 }
