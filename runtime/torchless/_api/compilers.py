@@ -34,7 +34,7 @@ class Compiler:
         self.close()
 
 
-def job_runner(compiler: Compiler | None, plugins: Sequence[Reference], program: Hashable = None) -> JobRunner:
+def job_runner(compiler: Compiler | None, program: Hashable = None, plugins: Sequence[Reference] = ()) -> JobRunner:
     """What the calls of one `program` need is compiled by one child at a time."""
     runner: JobRunner = _InThisProcess() if compiler is None else _InChildren(compiler._children, program)
     return _UsingPlugins(runner, plugins) if plugins else runner

@@ -78,7 +78,7 @@ def load(
     request = Request(data_names, model_name, _names(methods), target.names, precision, threshold, _references(plugins))
     try:
         supplied = samples_for(paths[0], samples, strict=must_be_usable(request))
-        jobs = job_runner(compiler, request.plugins)
+        jobs = job_runner(compiler, plugins=request.plugins)
         executable = executable_for(paths, request, target, supplied, max_bytes, jobs)
         executable.manifest.require_within(max_bytes)  # it may have been compiled under another limit
         return Module(executable, compiler)
@@ -101,7 +101,7 @@ def inspect(
     Raises as `load` does if the file cannot be read at all.
     """
     program, *rest = _paths(path, data)
-    found = job_runner(None, _references(plugins)).run(Inspect(program, rest, model_name, _names(methods)))
+    found = job_runner(None, plugins=_references(plugins)).run(Inspect(program, rest, model_name, _names(methods)))
     return {
         "format": found.format,
         "runnable": not found.missing,

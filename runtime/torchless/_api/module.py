@@ -34,7 +34,7 @@ class Module:
 
     def __init__(self, executable: Executable, compiler: Compiler | None) -> None:
         self._compiler = compiler
-        self._jobs = job_runner(compiler, executable.manifest.request.plugins, id(executable))
+        self._jobs = job_runner(compiler, id(executable), executable.manifest.request.plugins)
         self._parts: tuple[Executable, Instance] | None = executable, executable.instantiate(self._jobs)
 
     @property
@@ -96,7 +96,7 @@ class Module:
 
     def decoder(self) -> Decoder:
         """A new `Decoder`, which runs `forward` for many conversations. NotFoundError if it is no language model's."""
-        return Decoder(choose(self._executable, job_runner(self._compiler, self._executable.manifest.request.plugins)))
+        return Decoder(choose(self._executable, job_runner(self._compiler, plugins=self._executable.manifest.request.plugins)))
 
     def bundled_inputs(self) -> dict[str, list[Bundle]]:
         """The sets of inputs that the program's file carries, for each method that has any."""
