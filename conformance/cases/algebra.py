@@ -74,7 +74,7 @@ CASES = [
     Case("cross", lambda a, b: (torch.cross(a, b), torch.linalg.cross(a, b[:1])), floats(2, 3, 3), floats(2, 3, 3)),
     Case("multi-dot", lambda *chain: torch.linalg.multi_dot(chain), floats(2), floats(2, 3), floats(3, 4), floats(4)),
     Case("matrix-power", lambda x: [torch.linalg.matrix_power(x, n) for n in (0, 1, 2, 7)], ints(2, 3, 3)),
-    Case("matrix-power-negative", partial(torch.matrix_power, n=-1), floats(3, 3), refused="matrix inverse"),
+    Case("matrix-power-negative", partial(torch.matrix_power, n=-1), floats(3, 3)),
     Case("bilinear", F.bilinear, floats(2, 6, 3), floats(2, 6, 4), floats(5, 3, 4), floats(5), pte=True),
     Case("vander", lambda x: (torch.vander(x), torch.linalg.vander(x, N=20)), ints(4, dtype=torch.int8)),
 ]

@@ -129,7 +129,7 @@ CASES = [
         lambda x: [torch.linalg.matrix_norm(x, p, (2, 0)) for p in ("fro", 1, -1, inf, -inf)],
         floats(2, 3, 4),
     ),
-    Case("spectral-norm", partial(torch.linalg.norm, ord=2), floats(3, 3), refused="singular value decomposition"),
+    Case("spectral-norm", partial(torch.linalg.norm, ord=2), floats(3, 3)),
     Case("normalize", F.normalize, floats(3, 4), pte=True),
     Case("renorm", lambda x: x.renorm(2, 1, 2.0), floats(2, 5, 3)),
     Case(

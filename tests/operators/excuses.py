@@ -6,7 +6,7 @@ EXCUSES = {
         aten._unsafe_index.Tensor_hacked_twin aten.index_put.hacked_twin aten._unsafe_index_put.hacked_twin
         aten._index_put_impl.hacked_twin aten.size.int aten.numel.default aten.split.default""",
     "Today's torch.export fails on them, or replaces them as it traces": """
-        aten.lift_fresh.default aten._conj.default aten.equal.default aten.allclose.default aten.narrow.Tensor
+        aten.lift_fresh.default aten.equal.default aten.allclose.default aten.narrow.Tensor
         aten.is_nonzero.default aten._grid_sampler_2d_cpu_fallback.default aten.unique_dim_consecutive.default
         aten.random.from aten.randint_like.Tensor aten.randint_like.Tensor_generator aten.sym_constrain_range.default
         aten.sym_constrain_range_for_size.default prims.copy_strided.default python.xor.default

@@ -161,7 +161,7 @@ def test_a_pickle_is_never_run(tmp_path):
     ("content", "message"),
     [
         (b"", "it is empty"),
-        (b"<!DOCTYPE html>", "not a .pt2, .pte, .ptl or .onnx"),
+        (b"<!DOCTYPE html>", "not a .pt2, .pte, .ptl, TorchScript, .mar or .onnx"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ((FIXTURES / "mlp-ptd/model.ptd").read_bytes(), "is a .ptd"),
         (program("mlp-pte").read_bytes().replace(b"ET12", b"ET13", 1), "ET13"),

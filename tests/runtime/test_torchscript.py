@@ -52,6 +52,11 @@ def test_a_traced_transformer_takes_a_reduced_precision():
     assert "MatMulIntegerToFloat" in operator_counts(module)
 
 
+def test_the_traced_inputs_give_examples():
+    examples = torchless.load(SCRIPTS / "encoder.pt").example_inputs()
+    assert [(example.dtype, example.shape) for example in examples] == [(np.int64, (2, 5))] * 2
+
+
 def test_a_call_that_pytorch_refuses_is_refused():
     with pytest.raises(torchless.InvalidArgumentError):
         torchless.load(SCRIPTS / "traced.pt").forward(np.ones((1, 2, 8, 8), np.float32))

@@ -79,7 +79,7 @@ def test_names_from_files_stay_text(verb, tmp_path):
     ("arguments", "status", "advice"),
     [
         (["run", program("mlp-pt2"), "[[1, 2]]"], 1, "torchless inspect"),
-        (["verify", program("custom-pt2")], 1, "Export the model without"),
+        (["verify", program("custom-pt2")], 1, "name that with --plugin"),
         (["run", program("mlp-pt2"), "--provider=cuda"], 1, "install onnxruntime-gpu"),
         (["run", program("mlp-pt2"), "--precision=int2"], 2, "run --help"),
         (["compile"], 2, "name a program"),

@@ -96,7 +96,9 @@ class Module:
 
     def decoder(self) -> Decoder:
         """A new `Decoder`, which runs `forward` for many conversations. NotFoundError if it is no language model's."""
-        return Decoder(choose(self._executable, job_runner(self._compiler, plugins=self._executable.manifest.request.plugins)))
+        return Decoder(
+            choose(self._executable, job_runner(self._compiler, plugins=self._executable.manifest.request.plugins))
+        )
 
     def bundled_inputs(self) -> dict[str, list[Bundle]]:
         """The sets of inputs that the program's file carries, for each method that has any."""

@@ -31,6 +31,8 @@ def read_bytecode(data: memoryview, max_bytes: int | None = None) -> Bytecode:
         archive = Archive(data, max_bytes)
         bytecode = zipped.read(archive) if archive.enter("bytecode.pkl") else torchscript.read(archive)
     require_tensors_within(max_bytes, bytecode.weights)
+    for inputs in bytecode.traced_inputs.values():
+        require_tensors_within(max_bytes, inputs)
     return bytecode
 
 

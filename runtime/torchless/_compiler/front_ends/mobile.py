@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from torchless._compiler.straight.symbols import NotStraightError
 from torchless._compiler.weights import WeightStore
 from torchless._core.errors import InvalidArgumentError, InvalidProgramError, Missing
 from torchless._core.manifest import CompiledMethod, Graph, Manifest, Request
-from torchless._core.signature import Bundle, Signature, Spec
+from torchless._core.signature import Bundle, Signature, Spec, Value
 from torchless._engine.inputs import check_inputs
 from torchless._engine.jobs import JobRunner
 from torchless._engine.samples import Samples
@@ -146,9 +146,10 @@ class MobileFile:
         outputs = schemas.outputs_of(function)
         is_helper = bool(_BUNDLING.fullmatch(name))
         calls = (function.operators[index] for opcode, index, _ in function.instructions if opcode in ("OP", "OPN"))
+        traced = () if self._bytecode.is_mobile else self._bytecode.traced_inputs.get(name, ())
         return Signature(
             name,
-            tuple(inputs),
+            _with_samples(inputs, traced if len(traced) == len(inputs) else ()),
             tuple(outputs or ()),
             dict(Counter(map(str, calls))),
             len(function.instructions),
@@ -192,7 +193,8 @@ class MobileFile:
                 signature = self.signatures[name]
                 try:
                     self.bundled[name] = _bundles(program, signature, getter, self._jobs)
-                    signature = replace(signature, inputs=_with_samples(signature, self.bundled[name]))
+                    first = self.bundled[name][0].inputs if self.bundled[name] else ()
+                    signature = replace(signature, inputs=_with_samples(signature.inputs, first))
                 except (InvalidArgumentError, ValueError, MemoryError) as error:
                     warnings = (*signature.warnings, f"its bundled inputs cannot be used: {error}")
                     signature = replace(signature, warnings=warnings)
@@ -216,10 +218,10 @@ def _bundles(program: Program, signature: Signature, getter: str, jobs: JobRunne
     return bundles
 
 
-def _with_samples(signature: Signature, bundles: list[Bundle]) -> tuple[Spec, ...]:
-    """Returns the input specs, with the first bundle's dtypes, shapes and other values as their examples."""
-    specs = list(signature.inputs)
-    for index, value in enumerate(bundles[0].inputs if bundles else ()):
+def _with_samples(inputs: Sequence[Spec], values: Sequence[Value]) -> tuple[Spec, ...]:
+    """Returns the specs, with these dtypes, shapes and other values as their examples."""
+    specs = list(inputs)
+    for index, value in enumerate(values):
         if isinstance(value, np.ndarray):
             specs[index] = replace(specs[index], sample_dtype=value.dtype.name, sample_shape=value.shape)
         elif not specs[index].has_default:
