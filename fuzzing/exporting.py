@@ -146,6 +146,8 @@ def _on_executorch(path: Path, sample: Inputs) -> Runner:
     try:
         eager(on_executorch(path), sample)
     except RuntimeError as error:
+        if str(error).endswith("error: 0x10"):  # a delegate's result does not have the shape that the file planned
+            raise
         raise NotImplementedError("ExecuTorch lacks a kernel, or one for these dtypes") from error
     return partial(eager, on_executorch(path))
 
