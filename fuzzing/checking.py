@@ -29,6 +29,8 @@ _DOCUMENTED_REFUSALS = [
     ("onnx", r"data type is not supported with Scatter"),
     # The partitioner writes uint8 zero points into int8 tensors, and ExecuTorch refuses those files too.
     ("pte-xnnpack", r"zero point"),
+    # After a quantised operator that it leaves out, it may give a delegate an input that is not marked as one.
+    ("pte-xnnpack", r"is read before any node writes it"),
     ("ptl", r"share memory"),
 ]
 """The start of a format's name, and a part of the message."""

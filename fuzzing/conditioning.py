@@ -20,8 +20,11 @@ from tests.operators.comparing import TOLERANCES
 Results: TypeAlias = list[list[np.ndarray]]
 """The outputs of each call."""
 
-_NOISY_RUNS = (4, 12, 48, 64)
-"""How many more runs to add at each step, while a result is still out of range."""
+_NOISY_RUNS = (4, 12, 48, 64, 512, 2048)
+"""How many more runs to add at each step, while a result is still out of range.
+
+An element behind many rounding ties, as after a quantised average, reaches the ends of its range only in rare runs.
+"""
 
 _EXACT = frozenset(
     """_to_copy _unsafe_view abs amax amin cat ceil clamp clamp_max clamp_min clone constant_pad_nd copy embedding fill

@@ -89,6 +89,8 @@ def _ptl(subject: Subject, folder: Path) -> Exported:
 
 def _onnx_by_torchscript(subject: Subject, folder: Path) -> Exported:
     program = subject.program
+    if "index_add" in program.source():
+        raise ValueError("the exporter warns that its index_add loses all but one update to an index")
     names = [item.value.name for item in program.inputs]
     dynamic_axes = {
         name: {axis: "size_" + "_".join(map(str, item.value.shape[axis])) for axis in axes}

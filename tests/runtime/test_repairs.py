@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import onnx.parser
 import pytest
 
@@ -103,3 +104,18 @@ onnxruntime.InferenceSession({str(ONNX_FAULTS / "true-norms.onnx")!r}, options)
         FreeDimensionOverrideTransformer RemoveDuplicateCastTransformer CastFloat16Transformer""".split()
     assert len(found) > 30
     assert found - {*required, *optimizers.NEVER_USED, *optimizers.FOLDING, *optimizers.REWRITING} == set()
+
+
+def test_a_value_that_is_both_returned_and_padded_needs_no_search_for_the_faulty_optimiser(tmp_path):
+    text = """<ir_version: 10, opset_import: ["": 21]>
+        padded (float[1, 1, 2, 2] x) => (float[1, 1, 2, 2] returned, float[1, 1, 3, 2] convolved)
+        <int64[8] pads = {0, 0, 1, 0, 0, 0, 0, 0}, float[1, 1, 1, 1] weight = {2}> {
+            negated = Neg(x)
+            taller = Pad(negated, pads)
+            convolved = Conv(taller, weight)
+            returned = Identity(negated)
+        }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    module = torchless.load(tmp_path / "model.onnx")
+    assert "warnings" not in module.method_meta()
+    assert module.forward(np.ones((1, 1, 2, 2), np.float32))[1].ravel().tolist() == [0, 0, -2, -2, -2, -2]

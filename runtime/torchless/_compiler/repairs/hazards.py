@@ -32,6 +32,15 @@ def unsafe_optimizers(model: onnx.ModelProto) -> Iterator[str]:
     if "DequantizeLinear" in operators and not operators.isdisjoint({"If", "Loop", "Scan"}):
         yield "QDQPropagationTransformer"  # it aborts the process on a value that a subgraph reads
 
+    # Two values from the same operator may be merged first, so only the operators are compared.
+    makers = {name: node.op_type for node in nodes for name in node.output}
+    padded, copied = (
+        {makers[name] for node in nodes if node.op_type == reader for name in node.input[:1] if name in makers}
+        for reader in ("Pad", "Identity")
+    )
+    if padded & copied:
+        yield "Pad_Fusion"  # it leaves an invalid graph when the padded value is also an output
+
     products = {name for node in nodes if node.op_type == "MatMul" for name in node.output}
     if products and not products.isdisjoint(_values_of(model, onnx.TensorProto.DOUBLE)):
         yield "MatMulScaleFusion"  # it keeps the factor as a float32

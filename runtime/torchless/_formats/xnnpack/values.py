@@ -81,7 +81,8 @@ class Values:
     def put(self, id_: int, value: Value, order: Order | None, low: float = -math.inf, high: float = math.inf) -> None:
         """Defines a tensor as `value`, clamped, and rounded as the tensor's type demands."""
         tensor = self.tensors[id_]
-        require(low <= high, f"XNNPACK value {id_} is clamped between {low} and {high}")
+        require(not math.isnan(low) and not math.isnan(high), f"XNNPACK value {id_} is clamped at NaN")
+        low = min(low, high)  # as in `torch.clamp`, the upper bound wins
         if isinstance(tensor.quantization, PerTensor):
             value = self._rounded(id_, value, low, high)
         elif (low, high) == (0, math.inf):
