@@ -17,7 +17,7 @@ from torch.ao.quantization import quantize_dynamic
 from torchao import quantization as ao
 
 from conformance import script_models as models
-from conformance.exporting import eager, save_pt2, to_values
+from conformance.exporting import Function, eager, save_pt2, to_values
 from torchless_service._wire.responses import dump_json
 from torchless_service._wire.values import encode
 
@@ -105,6 +105,8 @@ def main() -> None:
         folder.mkdir()
     scripts()
     torchao()
+    spectra = [(randn(2, dtype=torch.complex64),)]
+    store_script("complex", torch.jit.trace(Function(lambda z: torch.fft.fft(z) * 1j), spectra[0]), spectra)
 
 
 if __name__ == "__main__":

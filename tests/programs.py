@@ -58,6 +58,7 @@ def plain(tagged):
         if value["tag"] != "Tensor":
             return value.get("value")
         data = [float(item) if isinstance(item, str) else item for item in value["data"]]
+        data = [complex(*item) if isinstance(item, list) else item for item in data]
         return np.array(data, value["dtype"]).reshape(value["shape"])
 
     return [one(value) for value in tagged]
@@ -73,7 +74,7 @@ def assert_same(got, want):
         if wanted.dtype.kind in "biu":
             np.testing.assert_array_equal(found, wanted)
         else:
-            np.testing.assert_allclose(found.astype(float), wanted.astype(float), rtol=1e-4, atol=1e-5)
+            np.testing.assert_allclose(found.astype(complex), wanted.astype(complex), rtol=1e-4, atol=1e-5)
 
 
 def counting_program(path, step=1.0):

@@ -20,7 +20,7 @@ def with_source(folder, source, name="traced"):
     return path
 
 
-@pytest.mark.parametrize("name", ["language", "traced", "frozen", "encoder", "dynamic-int8"])
+@pytest.mark.parametrize("name", ["language", "traced", "frozen", "encoder", "dynamic-int8", "complex"])
 def test_gives_pytorchs_answers(name):
     assert assert_stored_answers(SCRIPTS / f"{name}.pt").format == "torchscript"
 
