@@ -65,7 +65,7 @@ conformance: .oracle/ready
 test-pretrained: .oracle/ready
 	.oracle/bin/pytest conformance/pretrained_tasks.py conformance/pretrained_generation.py
 
-fuzz-programs: SEED ?= $(shell date +%s)
+fuzz-programs: SEED ?= $(shell date +%s)0000
 fuzz-programs: .oracle/ready
 	.oracle/bin/python -m fuzzing --seed $(SEED) --count 3000
 
