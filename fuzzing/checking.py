@@ -31,6 +31,8 @@ _DOCUMENTED_REFUSALS = [
     ("pte-xnnpack", r"zero point"),
     # After a quantised operator that it leaves out, it may give a delegate an input that is not marked as one.
     ("pte-xnnpack", r"is read before any node writes it"),
+    # PyTorch pads a dimension that it has cropped to nothing with memory that it never wrote.
+    ("pt", r"wraps around more than once|aten\.pad\.default \(would give \w+\[[\d, ]*\b0\b"),
     ("ptl", r"share memory"),
 ]
 """The start of a format's name, and a part of the message."""
@@ -117,7 +119,8 @@ def _fault_of_the_exporter(
         except Exception as error:
             if len(answers) == call and call > 0:
                 return Outcome(Verdict.NARROWED, f"call {call}: {_described(error)}", call)
-            if call == 0 and found is None:
+            # A trace stores a Python float as a float64, with which the lite interpreter may refuse what we run.
+            if call == 0 and (found is None or exported.path.suffix == ".ptl"):
                 return Outcome(Verdict.EXPORTER_WRONG, f"the file fails on its own sample: {_described(error)}")
             continue
         differences = oracle.differences(call, answers[call])

@@ -96,5 +96,6 @@ CASES = [
     Case("layer-norms-of-a-large-flat-image", norms_of_whole_images, PATCH),
     Case("returned-and-rounded", returned_in_one_layout_and_rounded_in_another, floats(3, 3, 8, 3)),
     Case("batch-norm-of-a-large-flat-image", batch_statistics, PATCH),
+    Case("permuted-scalar", lambda x: x.permute([]), floats(), xnnpack=True),
     Case("clamped-upside-down", lambda x: x.clamp(0.5, -0.5), floats(3, 2), xnnpack=True),
 ]

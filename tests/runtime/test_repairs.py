@@ -106,6 +106,20 @@ onnxruntime.InferenceSession({str(ONNX_FAULTS / "true-norms.onnx")!r}, options)
     assert found - {*required, *optimizers.NEVER_USED, *optimizers.FOLDING, *optimizers.REWRITING} == set()
 
 
+def test_a_value_that_is_both_returned_and_multiplied_needs_no_search_for_the_faulty_optimiser(tmp_path):
+    text = """<ir_version: 10, opset_import: ["": 21]>
+        multiplied (float[1, 2] x, float[2, 2] y) => (float[1, 2] returned, float[1, 2] product) {
+            negated = Neg(x)
+            turned = Transpose(y)
+            product = Gemm<transB = 1>(negated, turned)
+            returned = Identity(negated)
+        }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    module = torchless.load(tmp_path / "model.onnx")
+    assert "warnings" not in module.method_meta()
+    assert module.forward(np.float32([[1, 2]]), np.float32([[1, 2], [3, 4]]))[1].tolist() == [[-7, -10]]
+
+
 def test_a_value_that_is_both_returned_and_padded_needs_no_search_for_the_faulty_optimiser(tmp_path):
     text = """<ir_version: 10, opset_import: ["": 21]>
         padded (float[1, 1, 2, 2] x) => (float[1, 1, 2, 2] returned, float[1, 1, 3, 2] convolved)

@@ -1,6 +1,6 @@
 """Optimisers that are worth having, but must be off for a graph that has the pattern which they get wrong."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import onnx
 
@@ -32,14 +32,7 @@ def unsafe_optimizers(model: onnx.ModelProto) -> Iterator[str]:
     if "DequantizeLinear" in operators and not operators.isdisjoint({"If", "Loop", "Scan"}):
         yield "QDQPropagationTransformer"  # it aborts the process on a value that a subgraph reads
 
-    # Two values from the same operator may be merged first, so only the operators are compared.
-    makers = {name: node.op_type for node in nodes for name in node.output}
-    padded, copied = (
-        {makers[name] for node in nodes if node.op_type == reader for name in node.input[:1] if name in makers}
-        for reader in ("Pad", "Identity")
-    )
-    if padded & copied:
-        yield "Pad_Fusion"  # it leaves an invalid graph when the padded value is also an output
+    yield from dict.fromkeys(_unsafe_beside_outputs(nodes))
 
     products = {name for node in nodes if node.op_type == "MatMul" for name in node.output}
     if products and not products.isdisjoint(_values_of(model, onnx.TensorProto.DOUBLE)):
@@ -50,6 +43,22 @@ def unsafe_optimizers(model: onnx.ModelProto) -> Iterator[str]:
     has_signed = bool(levels) and not levels.isdisjoint(_values_of(model, onnx.TensorProto.INT8))
     if has_signed and opset >= _OUTPUT_DTYPE_OPSET:
         yield "QDQPropagationTransformer"  # its new nodes name int8 as their dtype, which the move to uint8 overlooks
+
+
+def _unsafe_beside_outputs(nodes: Sequence[onnx.NodeProto]) -> Iterator[str]:
+    """These replace a node, and leave an invalid graph if an Identity also makes one of its inputs an output.
+
+    Two values from the same operator may have been merged by then, so only the operators are compared.
+    """
+    makers = {name: node.op_type for node in nodes for name in node.output}
+    returned = {makers.get(name) for node in nodes if node.op_type == "Identity" for name in node.input} - {None}
+    transposed = {name for node in nodes if node.op_type == "Transpose" for name in (*node.input, *node.output)}
+    for node in nodes:
+        if node.op_type == "Pad" and returned.intersection(map(makers.get, node.input)):
+            yield "Pad_Fusion"
+        is_beside_transpose = node.op_type == "Gemm" and not transposed.isdisjoint((*node.input, *node.output))
+        if is_beside_transpose and returned.intersection(map(makers.get, node.input)):
+            yield "GemmTransposeFusion"
 
 
 def _values_of(model: onnx.ModelProto, dtype: int) -> set[str]:

@@ -85,7 +85,7 @@ def _softmax(values: Values, table: Table) -> Result:
 
 
 def _transpose(values: Values, table: Table) -> Result:
-    permutation = table.numbers(1)
+    permutation = table.numbers(1) or [0]  # a 0-d tensor is [1] to XNNPACK
     source, output = _fields(table, 2, first=2)
     order = values.order(source)
     require(sorted(permutation) == sorted(order), f"an XNNPACK transpose has the permutation {permutation}")

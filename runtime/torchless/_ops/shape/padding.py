@@ -56,6 +56,7 @@ def circular_pad(self: Tensor, pad: Sequence[Size]) -> Tensor:
     before, after = _per_dimension(pad, self.ndim)
     self = _cropped(self, before, after)
     for axis, (first, last) in enumerate(zip(_positive(before), _positive(after), strict=True)):
+        check(larger(first, last) <= self.shape[axis], "circular padding wraps around more than once")
         self = concat([narrow(self, axis, -first, first), self, narrow(self, axis, 0, last)], axis)
     return self
 
