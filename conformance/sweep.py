@@ -64,7 +64,7 @@ class Sample:
 
 def _inverted(tensor: torch.Tensor) -> torch.Tensor:
     """Puts a node before the operator: in onnxruntime an empty result has a null pointer, unlike an input."""
-    return -tensor if tensor.is_floating_point() else ~tensor
+    return -tensor if tensor.is_floating_point() or tensor.is_complex() else ~tensor
 
 
 class _Sampler(TorchDispatchMode):

@@ -81,7 +81,8 @@ def test_a_trace_is_one_graph_however_it_reads_sizes(name, tmp_path):
     with torch.enable_grad():  # which keeps attention off its fast path
         script = torch.jit.freeze(torch.jit.trace(model, inputs[:1], check_trace=False))
     assert_runs_alike(saved(script, tmp_path), [inputs[:1]])
-    assert not list(tmp_path.glob("cache/*/segment-*.onnx"))
+    segments = [path.read_bytes() for path in tmp_path.glob("cache/*/segment-*.onnx")]  # those of constants
+    assert not any(op in graph for graph in segments for op in (b"Conv", b"Gemm", b"MatMul", b"LSTM", b"GRU"))
 
 
 def test_packed_sequences(tmp_path):

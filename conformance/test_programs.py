@@ -187,11 +187,11 @@ def test_inspect_names_everything_that_is_missing(tmp_path):
     def function(x):
         y = x + 1
         y.view(torch.int32).zero_()
-        return torch.linalg.eigvalsh(y), torch.linalg.matrix_exp(torch.linalg.svdvals(x).diag()), y.resize_(2)
+        return torch.linalg.eigvals(y), torch.special.airy_ai(x), y.resize_(2)
 
     report = torchless.inspect(save_pt2(export(function, (floats(3, 3),)), tmp_path / "model.pt2"))
     assert not report["runnable"]
-    for word in ("another dtype", "linalg_eigvalsh", "linalg_svdvals", "resize"):
+    for word in ("another dtype", "linalg_eigvals", "airy_ai", "resize"):
         assert word in str(report["missing"])
 
 

@@ -24,8 +24,13 @@ EXCUSES = {
     "PyTorch's answer is an accident: unwritten memory, another dtype or shape for nothing, or a placeholder": """
         aten.multilabel_margin_loss_forward aten.bincount aten._native_multi_head_attention llama.update_cache
         associative-scan-pointwise aten._grouped_mm aten._unsafe_masked_index aten.pixel_unshuffle""",
+    "Their later results are workspace for gradients, which PyTorch fills from the transpose if the strides allow": """
+        aten._linalg_det aten._linalg_slogdet aten._linalg_solve_ex""",
+    "A vector's sign is LAPACK's own choice; cases/factorization.py compares what the vectors rebuild": """
+        aten.linalg_svd aten._linalg_svd aten.svd aten.linalg_eigh aten._linalg_eigh""",
+    "As in LAPACK, there may be fewer factors than reflectors": "aten.ormqr",
     "PyTorch's kernel does not check that its operands' sizes agree": """
-        aten._scaled_dot_product_flash_attention_for_cpu llama.custom_sdpa""",
+        aten._cholesky_solve_helper aten._scaled_dot_product_flash_attention_for_cpu llama.custom_sdpa""",
     "An operand that the result does not depend on may have any size": """
         aten.addmm aten.addmv aten.rrelu_with_noise aten.rrelu_with_noise_functional aten.to""",
     "An operand of size 1 is broadcast where PyTorch wants it whole": """

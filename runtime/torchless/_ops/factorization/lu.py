@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Generic
 
 from torchless._core.dtypes import FLOAT64, INT32, INT64, DType, real_dtype
-from torchless._core.errors import UnsupportedError
+from torchless._core.errors import InvalidProgramError, UnsupportedError
 from torchless._ops.factorization.matrices import (
     column,
     column_numbers,
@@ -42,6 +42,8 @@ from torchless._ops.support.numbers import (
 )
 from torchless._ops.support.registry import lowers
 from torchless._trace import Size, Tensor, arange, as_tensor, broadcast_shapes, check, full, op, smaller, where
+
+_WRONG_PIVOTS = "the pivots do not fit the factors"
 
 _ROUNDING = 1e-14
 """A pivot that is this small beside the terms that cancelled in it is only float64's rounding error."""
@@ -139,6 +141,16 @@ def _given(packed: N, lapack_pivots: Tensor) -> Factors[N]:
     return Factors(matrix, pivots, order)
 
 
+def _fitting(pivots: Tensor, packed: Number) -> Tensor:
+    """The pivots, which must be as many as the factorisation of a matrix of this shape has."""
+    wanted = [*packed.shape[:-2], smaller(*packed.shape[-2:])]
+    if pivots.ndim != len(wanted):
+        raise InvalidProgramError(_WRONG_PIVOTS)
+    for size, expected in zip(pivots.shape, wanted, strict=True):
+        require_same(size, expected, _WRONG_PIVOTS)
+    return pivots
+
+
 def _unpacked(factors: Factors[N], dtype: DType) -> list[N]:
     packed = in_precision(factors.packed, dtype)
     steps = smaller(*packed.shape[-2:])
@@ -179,14 +191,14 @@ def lu(A: N, pivot: bool = True) -> list[N]:
 @lowers("aten.lu_unpack", takes_complex=True)
 def lu_unpack(LU_data: N, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True) -> list[N]:
     nothing: N = like(full([0], 0, FLOAT64), LU_data)
-    pivots = LU_pivots if unpack_pivots else full([*LU_data.shape[:-2], 0], 0, INT32)
+    pivots = _fitting(LU_pivots, LU_data) if unpack_pivots else full([*LU_data.shape[:-2], 0], 0, INT32)
     permutation, *triangles = _unpacked(_given(LU_data, pivots), LU_data.dtype)
     return [permutation if unpack_pivots else nothing, *(triangles if unpack_data else [nothing, nothing])]
 
 
 @lowers("aten.linalg_lu_solve", takes_complex=True)
 def linalg_lu_solve(LU: N, pivots: Tensor, B: N, left: bool = True, adjoint: bool = False) -> N:
-    factors = _given(square(LU), pivots)
+    factors = _given(square(LU), _fitting(pivots, LU))
     solve = factors.solve_adjoint if adjoint == left else factors.solve
     solution = solve(widened(B)) if left else numbers.adjoint(solve(numbers.adjoint(widened(B))))
     return in_precision(solution, B.dtype)

@@ -141,6 +141,7 @@ def fft_r2c(self: Tensor, dim: Sequence[int], normalization: int, onesided: bool
 
 @lowers("aten._fft_c2r", takes_complex=True)
 def fft_c2r(self: Complex, dim: Sequence[int], normalization: int, last_dim_size: Size) -> Number:
+    check(self.shape[dim[-1]] > last_dim_size // 2, "there are too few frequencies for a signal of this length")
     sizes = [*[-1] * (len(dim) - 1), last_dim_size]
     return _transformed(to_real, INVERSE, self, sizes, dim, normalization / 2)
 
