@@ -32,7 +32,8 @@ ENV PATH=/opt/torchless/bin:/usr/local/bin:/usr/bin:/bin \
 # hide the next one's.
 VOLUME /var/lib/torchless
 USER 10001:10001
-EXPOSE 8000
+# The second is for gRPC, which TORCHLESS_GRPC_PORT=8001 turns on.
+EXPOSE 8000 8001
 HEALTHCHECK --interval=10s --timeout=10s --start-period=15m CMD ["python3", "-I", "/opt/torchless/healthcheck.py"]
 ENTRYPOINT ["torchless"]
 CMD ["serve", "/models"]

@@ -4,9 +4,9 @@ export ORT_DISABLE_TELEMETRY = 1
 
 PINNED = --quiet --constraint deploy/requirements/cpu.txt
 LOCK = $(UV) pip compile --quiet --upgrade --universal --python-version 3.11 --fork-strategy fewest \
-	--no-annotate --custom-compile-command 'make lock' pyproject.toml
+	--extra grpc --extra otel --no-annotate --custom-compile-command 'make lock' pyproject.toml
 
-.PHONY: serve test lint soak fuzz fuzz-programs test-gpu-build test-openvino test-image test-ray test-pretrained lock operator-list operator-store schemas conformance benchmark fixtures demo-model
+.PHONY: serve test lint soak fuzz fuzz-programs test-gpu-build test-openvino test-image test-ray test-pretrained lock protocol operator-list operator-store schemas conformance benchmark fixtures demo-model
 
 serve: .venv/installed
 	.venv/bin/torchless serve --demo
@@ -47,6 +47,10 @@ lock: $(UV)
 	$(LOCK) --output-file deploy/requirements/cpu.txt
 	echo 'onnxruntime-gpu[cuda,cudnn]' | $(LOCK) - --no-emit-package onnxruntime --output-file deploy/requirements/cuda.txt
 	echo onnxruntime-openvino | $(LOCK) - --no-emit-package onnxruntime --output-file deploy/requirements/openvino.txt
+
+protocol: .venv/ready
+	cd service/torchless_service/_wire && $(abspath .venv/bin/python) -m grpc_tools.protoc \
+		--proto_path=. --descriptor_set_out=inference.binpb inference.proto
 
 operator-list: .venv/ready
 	.venv/bin/python -m scripts.list_operators > docs/operators.md

@@ -30,11 +30,14 @@ class Setup:
     batched: bool
     port: int
     scratch: Path
+    grpc_port: int | None = None
 
 
 def torchless(setup: Setup) -> list[object]:
     batching = [f"--max-batch={MAX_BATCH}"] if setup.batched else []
     flags = [f"--host={HOST}", f"--port={setup.port}", "--threads=1", *batching]
+    if setup.grpc_port:
+        flags.append(f"--grpc-port={setup.grpc_port}")
     return [PRODUCT / "torchless", "serve", setup.model / "model.pt2", *flags]
 
 
@@ -57,10 +60,11 @@ def triton(setup: Setup) -> list[object]:
         config.append(f'{role} {{ name: "{role}" data_type: TYPE_FP32 dims: {list(answers[f"{role}s"].shape[1:])} }}')
     (model.parent / "config.pbtxt").write_text("\n".join(config + ["dynamic_batching {}"] * setup.batched))
     libraries = f"{sysconfig.get_config_var('LIBDIR')}:{packages / 'nvidia_pytriton.libs'}"
+    grpc = [f"--grpc-address={HOST}", f"--grpc-port={setup.grpc_port}"] if setup.grpc_port else ["--allow-grpc=false"]
     return [
         *("env", f"PYTHONHOME={sys.base_prefix}", f"PACKAGES={packages}", f"LD_LIBRARY_PATH={libraries}"),
         *(home / "bin/tritonserver", "--model-repository=models", f"--backend-directory={backend.parent}"),
-        *(f"--http-address={HOST}", f"--http-port={setup.port}", "--allow-grpc=false", "--allow-metrics=false"),
+        *(f"--http-address={HOST}", f"--http-port={setup.port}", *grpc, "--allow-metrics=false"),
     ]
 
 
@@ -98,10 +102,11 @@ def serving(
     batched: bool = False,
     arguments: Sequence[object] = (),
     probe: str = "/v2/health/ready",
+    grpc_port: int | None = None,
 ) -> Iterator[tuple[str, int]]:
     """Gives the server's address and process id once it is ready."""
     with tempfile.TemporaryDirectory() as scratch, (log := Path(scratch, "log")).open("w") as output:
-        setup = Setup(model, batched, free_port(), Path(scratch))
+        setup = Setup(model, batched, free_port(), Path(scratch), grpc_port)
         variables = os.environ | {"ONNX_MODEL": str(model / "model.onnx")}
         command, address = [*map(str, [*server(setup), *arguments])], f"http://{HOST}:{setup.port}"
         # MLServer says that it is ready before it has looked at its models.

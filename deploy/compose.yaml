@@ -8,9 +8,11 @@ services:
     command: [serve, /models, --demo]
     environment:
       TORCHLESS_API_KEY: ${TORCHLESS_API_KEY:?choose a key for calls and metrics}
+      TORCHLESS_GRPC_PORT: 8001
       TORCHLESS_ADMIN_KEY:  # while it is unset, loading and unloading over HTTP are off
     ports:
       - 127.0.0.1:8000:8000
+      - 127.0.0.1:8001:8001
     volumes:
       - ${MODELS:-./models}:/models:ro
       - state:/var/lib/torchless

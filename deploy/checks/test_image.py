@@ -9,10 +9,11 @@ from contextlib import closing, contextmanager
 
 import httpx2
 import pytest
+from tritonclient.grpc import InferenceServerClient
 
 from deploy.checks.engines import Buildah, Docker, output, succeeds
 from tests.programs import program
-from tests.service.process import assert_answers_as, upload
+from tests.service.process import assert_answers_as, free_port, upload
 
 IMAGE, BAKED = "localhost/torchless-check", "localhost/torchless-check-baked"
 PROVIDER = os.environ.get("PROVIDER", "cpu")
@@ -77,11 +78,11 @@ print(importlib.util.find_spec("torch"), [os.stat(path).st_uid for path in {[STA
 
 
 @pytest.mark.skipif(PROVIDER != "cpu", reason="the other builds of onnxruntime are larger")
-def test_it_is_under_500_mb(engine):
+def test_it_is_under_550_mb(engine):
     # Another user's folders, such as /root, cannot be read, and hold next to nothing.
     size = int(output(*engine.command(IMAGE, ["sh", "-c", "du -sx -B1 / 2>/dev/null | cut -f1"], {}, {})))
     print(f"{size / 1e6:.0f} MB unpacked")
-    assert size < 500e6
+    assert size < 550e6
 
 
 def test_it_serves_its_models_and_is_healthy_only_meanwhile(engine, environment, volumes):
@@ -90,6 +91,15 @@ def test_it_serves_its_models_and_is_healthy_only_meanwhile(engine, environment,
         providers = client.get("/v1/modules/mlp/methods/forward").json()["providers"]
         assert providers[0].lower() == f"{PROVIDER}executionprovider"
     assert not is_healthy(engine, IMAGE, environment)
+
+
+def test_it_serves_grpc_and_can_trace(engine, environment, volumes):
+    port = free_port()
+    asked = {"TORCHLESS_GRPC_PORT": str(port)}
+    with serving(engine, IMAGE, environment | asked, volumes), InferenceServerClient(f"127.0.0.1:{port}") as client:
+        assert client.is_model_ready("mlp")
+    code = "from torchless_service._host.traces import tracer_from_environment as tracer; print(bool(tracer()))"
+    assert output(*engine.command(IMAGE, ["python3", "-c", code], {"OTEL_TRACES_EXPORTER": "otlp"}, {})) == "True"
 
 
 def test_an_upload_outlives_the_container_in_the_state_volume(engine, environment, volumes):

@@ -8,11 +8,11 @@ spec:
     prometheus.kserve.io/path: /metrics
   supportedModelFormats:
     - {name: torchless, autoSelect: true}  # .pt2, .pte, .ptl or .onnx, told apart by their bytes
-  protocolVersions: [v2]
+  protocolVersions: [v2, grpc-v2]
   containers:
     - name: kserve-container
       image: torchless:0.1.0
-      args: [serve, /mnt/models, --port=8080]
+      args: [serve, /mnt/models, --port=8080, --grpc-port=8081]
       env:
         - {name: TORCHLESS_STATE_DIR, value: ""}  # KServe decides what is loaded
         - {name: TORCHLESS_DRAIN_DELAY, value: "5"}

@@ -41,12 +41,14 @@ spec:  # the autoscaler sets the number of replicas
             - name: TORCHLESS_ADMIN_KEY  # without it, loading and unloading over HTTP are off
               valueFrom:
                 secretKeyRef: {name: torchless, key: admin-key, optional: true}
+            - {name: TORCHLESS_GRPC_PORT, value: "8001"}
             - {name: TORCHLESS_DRAIN_DELAY, value: "5"}  # calls still arrive until every node has dropped the pod
             - {name: TORCHLESS_DRAIN_TIMEOUT, value: "25"}
             - {name: TORCHLESS_CACHE_GB, value: "10"}
             - {name: TORCHLESS_LOG_FORMAT, value: json}
           ports:
             - {name: http, containerPort: 8000}
+            - {name: grpc, containerPort: 8001}
           startupProbe:
             httpGet: {path: /v2/health/live, port: http}
             periodSeconds: 1

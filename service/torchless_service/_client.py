@@ -6,7 +6,7 @@ import functools
 import json
 import os
 import ssl
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from os import PathLike
 from pathlib import Path
@@ -65,6 +65,7 @@ class Client:
         data: Sequence[str | PathLike[str]] = (),
         *,
         handle: str | None = None,
+        version: int | None = None,
         upload: bool = True,
         assets: Sequence[str | PathLike[str]] | None = None,
         **options: Any,
@@ -72,10 +73,15 @@ class Client:
         """Uploads the files, or without `upload`, names files of the server's. `options` are those of the HTTP load.
 
         A `handle` replaces what was there, and outlives the module that is returned. An upload sends the `assets`,
-        which by default are those beside the program.
+        which by default are those beside the program. With a `version`, only that version of the handle is replaced,
+        and the module that is returned is pinned to it.
         """
         verb = "POST" if handle is None else "PUT"
         route = "/v1/modules" if handle is None else _route(handle)
+        if version is not None:
+            if handle is None:
+                raise torchless.InvalidArgumentError("a version needs a handle")
+            route = _route(handle, "versions", str(version))
         options = {name: value for name, value in options.items() if value is not None}
         paths = [data] if isinstance(data, str | PathLike) else data
         if assets and not upload:
@@ -94,20 +100,28 @@ class Client:
                 if type(error) is torchless.Error and error.code in _FAILED_LOADS:
                     raise torchless.LoadError(str(error), error.code) from error
                 raise
-        return RemoteModule(self, answer.json()["handle"], owned=handle is None)
+        return RemoteModule(self, answer.json()["handle"], owned=handle is None, version=version)
 
     def modules(self) -> list[dict[str, Any]]:
         """The server's description of each module, with its `handle`."""
         return list(self._request("GET", "/v1/modules").json()["modules"])
 
-    def module(self, handle: str) -> RemoteModule:
-        """A module that is already loaded. Raises NotFoundError if there is none."""
-        self._request("GET", _route(handle))
-        return RemoteModule(self, handle, owned=False)
+    def module(self, handle: str, *, version: int | None = None) -> RemoteModule:
+        """A module that is already loaded, pinned to `version` if that is given. NotFoundError if there is none."""
+        self._request("GET", _route(handle), params=_pin(version))
+        return RemoteModule(self, handle, owned=False, version=version)
 
-    def unload(self, handle: str) -> None:
-        """Unloads a module for everyone, once its running calls have finished."""
-        self._request("DELETE", _route(handle), headers=self._admin)
+    def unload(self, handle: str, *, version: int | None = None) -> None:
+        """Unloads a module, or one version of it, for everyone, once its running calls have finished."""
+        route = _route(handle) if version is None else _route(handle, "versions", str(version))
+        self._request("DELETE", route, headers=self._admin)
+
+    def set_traffic(self, handle: str, shares: Mapping[int, float] | None) -> None:
+        """Gives each version its percentage of the calls that pin none. With None, the highest version has them all."""
+        if shares is None:
+            self._request("DELETE", _route(handle, "traffic"), headers=self._admin)
+        else:
+            self._request("PUT", _route(handle, "traffic"), headers=self._admin, json=dict(shares))
 
     def close(self) -> None:
         """Closes the connections, and unloads nothing."""
@@ -147,8 +161,9 @@ class Client:
 class RemoteModule:
     """Made by a `Client`. Its calls are those of `torchless.Module`."""
 
-    def __init__(self, client: Client, handle: str, owned: bool) -> None:
+    def __init__(self, client: Client, handle: str, owned: bool, version: int | None = None) -> None:
         self.handle = handle
+        self._version = version
         self._client = client
         self._owner = os.getpid() if owned else None
         self._closed = False
@@ -156,6 +171,10 @@ class RemoteModule:
     @property
     def format(self) -> str:
         return str(self._get()["format"])
+
+    @property
+    def digest(self) -> str:
+        return str(self._get()["digest"])
 
     @property
     def method_names(self) -> list[str]:
@@ -188,6 +207,10 @@ class RemoteModule:
     def verify(self, *, rtol: float | None = None, atol: float | None = None) -> dict[str, Any]:
         return dict(self._request("POST", "verify", content=json.dumps({"rtol": rtol, "atol": atol})).json())
 
+    def profile(self, method: str = "forward", inputs: Sequence[Value] | None = None) -> dict[str, Any]:
+        content, headers = (b"", {}) if inputs is None else remote.encode_call(inputs)
+        return dict(self._request("POST", "methods", method, "profile", content=content, headers=headers).json())
+
     def reset(self) -> None:
         self._request("POST", "reset")
 
@@ -217,11 +240,15 @@ class RemoteModule:
     def _request(self, verb: str, *names: str, **arguments: Any) -> httpx2.Response:
         if self._closed:
             raise torchless.InvalidStateError("the module is closed")
-        return self._client._request(verb, _route(self.handle, *names), **arguments)
+        return self._client._request(verb, _route(self.handle, *names), params=_pin(self._version), **arguments)
 
 
 def _bearer(key: str | None) -> dict[str, str]:
     return {} if key is None else {"Authorization": f"Bearer {key}"}
+
+
+def _pin(version: int | None) -> dict[str, int] | None:
+    return None if version is None else {"version": version}
 
 
 def _route(*names: str) -> str:

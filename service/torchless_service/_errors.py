@@ -1,6 +1,10 @@
 """The server's own errors, and the one table from errors to HTTP statuses."""
 
+import errno
+
 import torchless
+
+_TRANSIENT_ERRNOS = (errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EROFS, errno.ESTALE)
 
 
 class UnauthorizedError(torchless.Error):
@@ -13,6 +17,10 @@ class ForbiddenError(torchless.Error):
 
 class StalledError(torchless.Error):
     code = "Timeout"
+
+
+class AlreadyExistsError(torchless.Error):
+    code = "AlreadyExists"
 
 
 class BodyTooLargeError(torchless.Error):
@@ -42,6 +50,7 @@ _STATUSES: list[tuple[type[torchless.Error], int]] = [
     (torchless.NotFoundError, 404),
     (StalledError, 408),
     (torchless.InvalidStateError, 409),
+    (AlreadyExistsError, 412),
     (BodyTooLargeError, 413),
     (torchless.TooLargeError, 413),
     (torchless.LoadError, 422),
@@ -54,6 +63,13 @@ _STATUSES: list[tuple[type[torchless.Error], int]] = [
 def is_out_of_memory(error: torchless.Error) -> bool:
     """Whether the machine ran out, as against a program that is past the server's limit."""
     return error.code == torchless.TooLargeError.code and not isinstance(error, torchless.TooLargeError)
+
+
+def is_transient(error: Exception) -> bool:
+    """Whether a load that failed so may succeed later, from the same files."""
+    if isinstance(error, OSError):
+        return error.errno in _TRANSIENT_ERRNOS
+    return isinstance(error, torchless.Error) and (error.code == "OutOfResources" or is_out_of_memory(error))
 
 
 def status_of(error: torchless.Error) -> int:

@@ -21,13 +21,13 @@ from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 import torchless
+from torchless_service import _grpc
 from torchless_service._host import heap, logs
 from torchless_service._host.metric_files import reserve_metric_files
 from torchless_service._host.metrics import FOLDER_VARIABLE
-from torchless_service._host.settings import Settings, Snapshot, Source, is_loopback
+from torchless_service._host.settings import Settings, is_loopback
 from torchless_service._http.app import create_app
 from torchless_service._http.connections import bounded_protocol
-from torchless_service._models.records import Record
 from torchless_service._models.store import Store
 from torchless_service._server import Server
 from torchless_service._tasks.handlers.plugins import handlers_of
@@ -38,6 +38,8 @@ def run_server(settings: Settings) -> None:
     if settings.state_dir:
         Store(settings.state_dir)  # here, where a fault in it is a message and not a traceback
     handlers_of(settings.plugins)  # likewise
+    if settings.grpc_port:
+        _grpc.require_usable(settings)
     if settings.workers == 1:
         _serve_in_this_process(settings)
     else:
@@ -62,8 +64,14 @@ def _serve_with_workers(settings: Settings) -> None:
         os.environ[FOLDER_VARIABLE] = str(metrics_folder)
         state_dir = settings.state_dir or Path(scratch, "state")
         store = Store(state_dir)
-        snapshots = {handle: _snapshot(handle, source, store, copies) for handle, source in settings.programs.items()}
-        shared = dataclasses.replace(settings, state_dir=state_dir, snapshots=snapshots)
+        earlier_records = _record_ids(store)
+        snapshots = {
+            handle: {number: store.stage(handle, source, copies)[1] for number, source in versions.items()}
+            for handle, versions in settings.programs.items()
+        }
+        shared = dataclasses.replace(
+            settings, state_dir=state_dir, snapshots=snapshots, earlier_records=earlier_records
+        )
         config = _config(shared, functools.partial(_worker_app, shared))
         supervisor = _Supervisor(config, [config.bind_socket()])
         supervisor.run()
@@ -78,13 +86,8 @@ class _Supervisor(Multiprocess):
         super().keep_subprocess_alive()
 
 
-def _snapshot(handle: str, source: Source, store: Store, copies: ExitStack) -> Snapshot:
-    folder = copies.enter_context(store.draft())
-    record = None
-    with suppress(OSError, torchless.LoadError):  # each worker reports a damaged record
-        record = store.read(handle)
-    copy = Record.of_copy(handle, False, source, folder).source(folder)
-    return Snapshot(copy, record.version if record else None)
+def _record_ids(store: Store) -> frozenset[str]:
+    return frozenset(record.id for handle in store.handles() for record in store.read(handle).versions.values())
 
 
 def _worker_app(settings: Settings) -> FastAPI:
@@ -175,7 +178,7 @@ class _ServingProcess:
         """The server reports unready but answers until the calls in progress are done. Then uvicorn closes the port."""
         logs.log("Draining")
         timeout_s = self._settings.drain_timeout_s
-        close_after_s = 0 if self._server.registry.loading() else timeout_s + self._settings.drain_delay_s
+        close_after_s = 0 if self._server.registry.starting() else timeout_s + self._settings.drain_delay_s
         asyncio.get_running_loop().call_later(close_after_s, self._server.close)
         await self._server.scheduler.drain(timeout_s)
         self._stop_uvicorn(signal.SIGTERM, None)

@@ -46,7 +46,7 @@ def openai_client(http, api_key="none"):
 @contextmanager
 def serving_here(programs, **settings):
     """Gives a client of a server in this process."""
-    sources = {handle: Source(path) for handle, path in programs.items()}
+    sources = {handle: {1: Source(path)} for handle, path in programs.items()}
     with TestClient(create_app(Settings(programs=sources, **settings)), "http://127.0.0.1") as http:
         yield http
 

@@ -217,9 +217,9 @@ def test_a_conversation_ends_on_the_module_that_it_began_on(http, client, load, 
         wait()
         steps.before = lambda feeds: None
         registry = http.app.state.server.registry
-        old = weakref.ref(registry.status("changed").loaded)
+        old = weakref.ref(registry.peek("changed"))
         reloaded = background(load, name="llama")
-        eventually(lambda: registry.status("changed").loaded is not old())
+        eventually(lambda: registry.peek("changed") is not old())
         assert text_of(chat(client, "llama", model="changed")) == EXPECTED["llama"]["chats"][0]["text"]
     assert text_of(answer.result()) == TEXTS[0]
     assert reloaded.result()["tasks"] == ["generate"]

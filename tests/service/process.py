@@ -21,12 +21,16 @@ from tests.programs import assert_same, calls, plain, program, tagged_calls
 BIN = Path(sys.executable).parent
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
 @contextmanager
 def serving(*arguments, launcher=(), **client_options):
     """Gives the process, whose `log()` is what it has printed, and a client. It does not wait for the server."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_port()
     command = [*launcher, BIN / "torchless", "serve", *map(str, arguments)]
     url = f"{'https' if 'verify' in client_options else 'http'}://127.0.0.1:{port}"
     with (

@@ -137,4 +137,5 @@ def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(server, t
     command = [BIN / "schemathesis", "run", str(server.base_url.join("/openapi.json")), f"--checks={checks}", *options]
     ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env={"NO_PROXY": "127.0.0.1"})
     assert ended.returncode == 0, ended.stdout[-6000:]
+    upload(server, "/v1/modules/mlp", "mlp-pt2")  # it deletes handles that it has seen in answers
     assert_answers_as(server, "/v1/modules/mlp", "mlp-pt2")

@@ -93,11 +93,10 @@ def test_a_fast_call_leaves_the_event_loop_to_wake_its_module(monkeypatch):
         wake(module)
 
     async def scenario():
-        inference, _, _ = serving(load("mlp-pt2"))
-        [loaded] = inference._registry.modules().values()
+        inference, _, loaded = serving(load("mlp-pt2"))
         inference.served(loaded).methods[method].note_cost(tuple(value.shape for value in inputs), 0.0)
         loaded.memory.weights.reclaim()
-        return await inference.infer("model", method, Values(inputs), Patient())
+        return await inference.infer(loaded, method, Values(inputs), Patient())
 
     monkeypatch.setattr(torchless.Module, "wake", noting)
     assert_same(asyncio.run(scenario()).answer, outputs)

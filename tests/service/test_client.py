@@ -36,6 +36,20 @@ def remote(url):
         yield client
 
 
+def test_versions_traffic_digests_and_profiles(remote):
+    first, second = (
+        remote.load(program(name), handle="two", version=n) for n, name in enumerate(["mlp-pt2", "cnn-pte"], 1)
+    )
+    assert (first.digest, remote.module("two").digest) == (load("mlp-pt2").digest, second.digest)
+    remote.set_traffic("two", {1: 100})
+    assert (remote.module("two").format, remote.module("two", version=2).format) == ("pt2", "pte")
+    assert first.profile(inputs=calls("mlp-pt2")[0][1])["inputs"] == ["float32[2, 3]"]
+    remote.set_traffic("two", None)
+    remote.unload("two", version=2)
+    assert remote.module("two").format == "pt2"
+    remote.unload("two")
+
+
 def handles(remote):
     return {module["handle"] for module in remote.modules()}
 

@@ -82,8 +82,8 @@ def test_put_replaces_a_module_only_if_the_new_one_loads(client):
 
 def test_a_program_named_at_start_does_not_undo_a_put():
     async def scenario():
-        server = Server(Settings({"model": Source(program("mlp-pt2"))}), lambda: 0.0)
-        _, entry, _ = await server.registry.load(Source(program("cnn-pt2")), "model")
+        server = Server(Settings({"model": {1: Source(program("mlp-pt2"))}}), lambda: 0.0)
+        _, entry, _ = await server.changes.load(Source(program("cnn-pt2")), "model")
         await server.registry.start()
         server.close()
         assert await server.registry.find("model") is entry

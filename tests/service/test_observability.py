@@ -8,6 +8,8 @@ import pytest
 from tests.programs import program, tagged_calls
 from tests.service.process import eventually, metric, ready, records, upload
 from torchless_service._host.metrics import Metrics
+from torchless_service._host.reports import CallReport
+from torchless_service._host.series import Series
 
 URL, CALL = "/v1/modules/model/forward", {"inputs": tagged_calls("mlp-pt2")[0]["inputs"]}
 AWKWARD = 'a"} 1 \\ <b>é'
@@ -48,7 +50,7 @@ def test_calls_errors_stages_and_levels_are_counted(server):
 def test_labels_are_bounded():
     async def scenario(metrics):
         for index in range(1000):
-            metrics.count_call(f"module {index}", "forward", [0.1] * 4, 1)
+            metrics.count_call(CallReport(Series(f"module {index}"), "forward", 0, [0.1] * 4, True, True, 1, True))
         return (await metrics.render()).decode()
 
     counts = re.findall(r"^torchless_calls_total\S.* (\S+)$", asyncio.run(scenario(Metrics())), re.MULTILINE)

@@ -113,7 +113,7 @@ def test_a_program_with_no_forward_is_ready_and_lists_its_methods(oip):
         ({"inputs": [AS_JSON | {"data": [1]}]}, "elements"),
         ({"inputs": [AS_JSON | {"parameters": {"binary_data_size": 4}}]}, "either"),
         ({"inputs": [AS_JSON], "outputs": [{"name": "z"}]}, 'no output "z"'),
-        ({"inputs": [AS_JSON], "outputs": [{"name": "output_0", "parameters": {"classification": 2}}]}, "scores"),
+        ({"inputs": [AS_JSON], "outputs": [{"name": "output_0", "parameters": {"classification": "2"}}]}, "number of"),
         ({"inputs": [AS_JSON], "parameters": {"sequence_id": 7}}, "clone"),
     ],
 )

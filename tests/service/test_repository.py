@@ -19,7 +19,7 @@ def put(root, place, fixture="mlp-pt2"):
 
 def found(*arguments):
     settings = parse_settings(list(map(str, arguments)))
-    programs = {handle: str(source.path) for handle, source in settings.programs.items()}
+    programs = {handle: str(versions[max(versions)].path) for handle, versions in settings.programs.items()}
     return programs, {str(path): reason for path, reason in settings.passed_over.items()}
 
 

@@ -16,11 +16,9 @@ from torchless_service._inference.infer import Inference
 from torchless_service._inference.payloads import Values
 from torchless_service._inference.queues import Job, Queue, RequestContext, Share
 from torchless_service._inference.scheduler import Scheduler
-from torchless_service._models.handles import State, Status
 from torchless_service._models.loaded import LoadedModule
 from torchless_service._models.memory.account import Account
 from torchless_service._models.memory.budget import Budget
-from torchless_service._models.registry import Registry
 
 
 class PatientClient(RequestContext):
@@ -45,23 +43,21 @@ class Traced:
 
 
 def serving(module, max_batch=1):
-    """An `Inference` that has the module under the handle "model", its scheduler, and the queue of `forward`."""
+    """An `Inference` and its scheduler, and the module as a server holds it."""
     loaded = LoadedModule(module, Account(Budget(Settings()), module), LoadOptions(max_batch=max_batch), {})
-    registry = Registry(Settings(), None, lambda: 0.0)
-    registry.handles["model"] = Status(State.READY, loaded)
     scheduler = Scheduler(100, 60)
-    inference = Inference(registry, scheduler, Metrics())
-    return inference, scheduler, inference.served(loaded).methods["forward"].queue
+    return Inference(None, scheduler, Metrics()), scheduler, loaded
 
 
 def together(module, many):
     """The result or the error of each call, all having queued while the method's threads were busy."""
 
     async def scenario():
-        inference, scheduler, queue = serving(module, max_batch=64)
+        inference, scheduler, loaded = serving(module, max_batch=64)
+        queue = inference.served(loaded).methods["forward"].queue
         release = threading.Event()
         busy = [scheduler.run(queue, Job(lambda _: release.wait()), PatientClient()) for _ in range(queue.concurrency)]
-        results = [inference.infer("model", "forward", Traced(inputs, True), PatientClient()) for inputs in many]
+        results = [inference.infer(loaded, "forward", Traced(inputs, True), PatientClient()) for inputs in many]
         everything = asyncio.gather(*busy, *results, return_exceptions=True)
         await asyncio.sleep(0)
         release.set()
@@ -72,12 +68,11 @@ def together(module, many):
 
 def test_infer_takes_and_gives_values_with_no_transport():
     _, inputs, expected = calls("mlp-pt2")[0]
-    inference, _, _ = serving(load("mlp-pt2"))
-    result = asyncio.run(inference.infer("model", "forward", Values(inputs), PatientClient()))
+    inference, _, loaded = serving(load("mlp-pt2"))
+    result = asyncio.run(inference.infer(loaded, "forward", Values(inputs), PatientClient()))
     assert_same(result.answer, expected)
-    for handle, method in [("absent", "forward"), ("model", "absent")]:
-        with pytest.raises(torchless.NotFoundError, match="absent"):
-            asyncio.run(inference.infer(handle, method, Values(inputs), PatientClient()))
+    with pytest.raises(torchless.NotFoundError, match="absent"):
+        asyncio.run(inference.infer(loaded, "absent", Values(inputs), PatientClient()))
 
 
 def test_waiting_calls_are_joined_and_a_bad_one_fails_alone():
@@ -102,8 +97,8 @@ def test_only_a_measured_shape_of_a_fixed_cost_runs_on_the_event_loop(monkeypatc
     monkeypatch.setattr(call_stages, "perf_counter", lambda: 0.0)
 
     async def on_the_loop(module, *many):
-        inference, _, _ = serving(module)
-        results = [await inference.infer("model", "forward", Traced(inputs, True), PatientClient()) for inputs in many]
+        inference, _, loaded = serving(module)
+        results = [await inference.infer(loaded, "forward", Traced(inputs, True), PatientClient()) for inputs in many]
         return [result.answer[1] is threading.current_thread() for result in results]
 
     one, two = ([np.ones((rows, 3), np.float32)] for rows in (2, 3))

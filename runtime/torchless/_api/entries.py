@@ -24,10 +24,14 @@ _opened: weakref.WeakValueDictionary[tuple[Path, int, Target], Executable] = wea
 
 
 def executable_for(
-    paths: Sequence[Path], request: Request, target: Target, samples: Samples, max_bytes: int | None, jobs: JobRunner
+    files: Sequence[tuple[Path, File]],
+    request: Request,
+    target: Target,
+    samples: Samples,
+    max_bytes: int | None,
+    jobs: JobRunner,
 ) -> Executable:
-    """Opens the program from the cache, compiling it first if need be. `paths` has it, and then its data files."""
-    files = [(path.resolve(), File.of(path)) for path in paths]
+    """Opens the program from the cache, compiling it first if need be. `files` has it, and then its data files."""
     digests = [file.digest for _, file in files]
     key = cache.key_for(digests, request, target.providers, target.library, digest_of(samples))
     for entry in cache.places_for(key):

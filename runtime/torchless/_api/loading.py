@@ -13,6 +13,7 @@ from torchless._core.errors import InvalidArgumentError, NotFoundError, Unsuppor
 from torchless._core.manifest import Request
 from torchless._core.plugins import Reference, import_plugin
 from torchless._core.signature import Bundle
+from torchless._engine.digests import File, joint_digest
 from torchless._engine.jobs import Inspect
 from torchless._engine.samples import must_be_usable, sample_files, samples_for
 from torchless._engine.target import CPU, Provider, Target
@@ -79,9 +80,10 @@ def load(
     try:
         supplied = samples_for(paths[0], samples, strict=must_be_usable(request))
         jobs = job_runner(compiler, plugins=request.plugins)
-        executable = executable_for(paths, request, target, supplied, max_bytes, jobs)
+        files = [(item.resolve(), File.of(item)) for item in paths]
+        executable = executable_for(files, request, target, supplied, max_bytes, jobs)
         executable.manifest.require_within(max_bytes)  # it may have been compiled under another limit
-        return Module(executable, compiler)
+        return Module(executable, compiler, joint_digest([file for _, file in files]))
     except OSError as error:
         raise unavailable(error) from error
 

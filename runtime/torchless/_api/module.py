@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,13 +13,14 @@ from torchless._api.compilers import Compiler, job_runner
 from torchless._api.decoder import Decoder
 from torchless._api.metadata import MethodMeta
 from torchless._api.method import Method
+from torchless._api.profiles import summarize
 from torchless._core.dtypes import Array
 from torchless._core.errors import Error, InvalidStateError, NotFoundError
 from torchless._core.manifest import CompiledMethod
 from torchless._core.signature import Bundle, Value
 from torchless._engine.decoding.choosing import choose
 from torchless._engine.executable import Check, Executable, Instance
-from torchless._engine.inputs import check_inputs, example_inputs
+from torchless._engine.inputs import check_inputs, described, example_inputs
 from torchless._engine.residency import Memory
 from torchless._engine.stop import Stop
 from torchless._engine.verification import HOW_TO_BUNDLE, Report, verify
@@ -32,7 +33,8 @@ class Module:
     unknown method, and InvalidStateError once the module is closed.
     """
 
-    def __init__(self, executable: Executable, compiler: Compiler | None) -> None:
+    def __init__(self, executable: Executable, compiler: Compiler | None, digest: str = "") -> None:
+        self._digest = digest
         self._compiler = compiler
         self._jobs = job_runner(compiler, id(executable), executable.manifest.request.plugins)
         self._parts: tuple[Executable, Instance] | None = executable, executable.instantiate(self._jobs)
@@ -41,6 +43,11 @@ class Module:
     def format(self) -> str:
         """`pt2`, `pte`, `ptl`, `torchscript` or `onnx`."""
         return self._executable.manifest.format
+
+    @property
+    def digest(self) -> str:
+        """The SHA-256 of the program's file in hex. With data files, that of all their digests, sorted, one a line."""
+        return self._digest
 
     @property
     def method_names(self) -> list[str]:
@@ -138,6 +145,21 @@ class Module:
                 check_inputs(self._compiled(method).signature, bundle.inputs)
         return verify(self._executable, self._jobs, supplied, rtol, atol, stop)
 
+    def profile(
+        self, method: str = "forward", inputs: Sequence[Value] | None = None, *, stop: Stop | None = None
+    ) -> dict[str, Any]:
+        """Where a warm call's time goes. It runs on fresh state, by default on the first bundled inputs, or on ones.
+
+        Returns `{"method", "inputs", "runs", "seconds", "layers", "operators", "traceEvents"}`, which as JSON is also a
+        Chrome trace. Layers and operators each have a `name`, `seconds` and a `share`, and come slowest first.
+        """
+        self._compiled(method)
+        if inputs is None:
+            bundles = self.bundled_inputs().get(method)
+            inputs = bundles[0].inputs if bundles else self.example_inputs(method)
+        runs = self._instance.profile(method, inputs, stop and stop._options)
+        return {"method": method, "inputs": [described(value) for value in inputs]} | summarize(runs)
+
     def memory(self) -> Memory:
         return self._instance.memory()
 
@@ -158,7 +180,7 @@ class Module:
 
     def clone(self) -> Module:
         """Another module of the same program, with fresh state."""
-        return Module(self._executable, self._compiler)
+        return Module(self._executable, self._compiler, self._digest)
 
     def close(self) -> None:
         """Frees the state, and the sessions if no other module uses them. Calls in progress finish first."""

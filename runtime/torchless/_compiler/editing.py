@@ -1,5 +1,6 @@
 """Ways of reading and changing a finished ONNX model, whoever wrote it."""
 
+import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from torchless._core.dtypes import Array
+from torchless._trace.builder import LAYER
 
 _ONNX_ERRORS = (RuntimeError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
 
@@ -60,12 +62,35 @@ def editable(model: onnx.ModelProto, folder: Path) -> ir.Model:
 
 def write(model: ir.Model, path: Path) -> None:
     RemoveUnusedNodesPass()(model)
+    name_nodes_apart(model)
     path.write_bytes(ir.to_proto(model).SerializeToString())
+
+
+def name_nodes_apart(model: ir.Model) -> None:
+    """Each branch numbers its nodes from 0, and onnxruntime's profile knows a node only by its name."""
+    taken = set()
+    for index, node in enumerate(model.graph.all_nodes()):
+        if node.name in taken:
+            node.name = f"{node.name}_{index}"
+        taken.add(node.name)
 
 
 def standard_nodes(model: ir.Model, *op_types: str) -> list[ir.Node]:
     """The nodes of these operators of ONNX's own, at every depth."""
     return [node for node in model.graph.all_nodes() if node.op_type in op_types and not node.domain]
+
+
+def layer_of(node: ir.Node) -> str:
+    """The layer of the model that a node came from, as our tracer or one of PyTorch's two ONNX exporters wrote it."""
+    if LAYER in node.metadata_props:
+        return node.metadata_props[LAYER]
+    scopes = re.findall(r"'([^']*)'", node.metadata_props.get("pkg.torch.onnx.name_scopes", ""))
+    if scopes:
+        return (scopes[-2:-1] or [""])[0] or f"({node.op_type})"  # the last is the node's own name
+    name = node.name or ""
+    if name.startswith("node_") or not name.isprintable():
+        return ""
+    return name.rpartition("/")[0].strip("/").replace("/", ".") or name
 
 
 def opset_of(model: ir.Model) -> int:
@@ -128,7 +153,8 @@ class Patch:
         values = [self._value(item) for item in inputs]
         result = ir.Value(name=f"torchless/{secrets.token_hex(8)}")
         domain, _, name = op_type.rpartition(".")
-        self._nodes.append(ir.node(name, values, attributes, domain=domain, outputs=[result]))
+        metadata = {LAYER: layer_of(self._node)}
+        self._nodes.append(ir.node(name, values, attributes, domain=domain, outputs=[result], metadata_props=metadata))
         return result
 
     def replace_input(self, index: int, value: ir.Value) -> None:

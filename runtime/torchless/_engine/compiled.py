@@ -12,12 +12,12 @@ import numpy as np
 from torchless._core import forks
 from torchless._core.dtypes import Array
 from torchless._core.errors import Error, InvalidArgumentError, InvalidStateError, NotFoundError, unforeseen
-from torchless._core.manifest import Manifest, Stored, still_cached
+from torchless._core.manifest import MANIFEST, Manifest, Stored, still_cached
 from torchless._core.signature import Bundle, Spec, Value
 from torchless._engine import arena, cache
 from torchless._engine.executable import Check, MethodStatus
 from torchless._engine.inputs import InputCheck
-from torchless._engine.jobs import CutIntoSteps, JobRunner
+from torchless._engine.jobs import CutIntoSteps, JobRunner, Profile, TimedKernel
 from torchless._engine.residency import Memory, Sessions
 from torchless._engine.runner import Runner, as_dtype, from_boundary, start_state, to_boundary
 from torchless._engine.step_plan import StepPlan
@@ -116,6 +116,13 @@ class CompiledProgram:
             check(outputs)
         return outputs
 
+    def profile(self, method: str, inputs: Sequence[Value], jobs: JobRunner, options: Any) -> list[list[TimedKernel]]:
+        self._input_checks[method].check(inputs)
+        with still_cached():
+            (self.folder / MANIFEST).stat()
+            job = Profile(self.folder, self.runners[method].graph, self.manifest.state, self.target, list(inputs))
+            return jobs.run(job, options)
+
     def _converted(self, method: str, results: Sequence[Array | None]) -> list[Value]:
         if method not in self._converted_outputs:
             return [*results]
@@ -175,6 +182,9 @@ class CompiledInstance:
             copies = {index: self._read(index).copy() for index in plan.state}
             num_writes = self._num_writes
         return Stepper(plan, folder, program.target.on_cpu(), inputs, copies, num_writes)
+
+    def profile(self, method: str, inputs: Sequence[Value], options: Any = None) -> list[list[TimedKernel]]:
+        return self._program.profile(method, inputs, self._jobs, options)
 
     def commit(self, stepper: Stepper) -> None:
         updates = stepper.updates

@@ -7,7 +7,7 @@ stamp, so that the file is read only once. A seal lists the digests of a cache e
 import hashlib
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,6 +46,13 @@ class File(msgspec.Struct, frozen=True):
         if _is_large(self.stamp) and _stamp(path) == self.stamp:
             return True
         return File.of(path).digest == self.digest
+
+
+def joint_digest(files: Sequence[File]) -> str:
+    """A lone file's own digest, or else the SHA-256 of the files' digests, sorted, each on a line."""
+    if len(files) == 1:
+        return files[0].digest
+    return hashlib.sha256("".join(sorted(f"{file.digest}\n" for file in files)).encode()).hexdigest()
 
 
 def seal(path: Path, files: Iterable[File]) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 from torchless._core.dtypes import Array
 from torchless._core.manifest import Manifest
 from torchless._core.signature import Bundle, Value
-from torchless._engine.jobs import JobRunner
+from torchless._engine.jobs import JobRunner, TimedKernel
 from torchless._engine.residency import Memory
 from torchless._engine.stepper import Stepper
 
@@ -41,6 +41,9 @@ class Instance(Protocol):
 
     def stepper(self, method: str, inputs: Sequence[Value], options: Any = None) -> Stepper:
         """A run of one instruction at a time, on a copy of the state as it is now. `options` can stop compiling."""
+
+    def profile(self, method: str, inputs: Sequence[Value], options: Any = None) -> list[list[TimedKernel]]:
+        """The kernels of each of several warm runs, on fresh state."""
 
     def commit(self, stepper: Stepper) -> None:
         """Takes over the state that a finished stepper has written."""

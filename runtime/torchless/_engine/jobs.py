@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from torchless._core.errors import Error, LoadError, Missing, internal_error
-from torchless._core.manifest import Request
+from torchless._core.manifest import Graph, Request, Stored
 from torchless._core.plugins import Reference
-from torchless._core.signature import Signature
+from torchless._core.signature import Signature, Value
 from torchless._engine.digests import File
 from torchless._engine.runner import Runner
 from torchless._engine.samples import Samples
@@ -103,6 +103,27 @@ class CutIntoSteps(Job[None]):
         if not Path(f"{self.prefix}.seal").exists():
             for file in self.folder.glob(f"{self.prefix.name}*"):
                 file.unlink()
+
+
+class TimedKernel(NamedTuple):
+    layer: str
+    operator: str
+    start_us: int
+    """From the start of its run."""
+    duration_us: int
+
+
+@dataclass(frozen=True)
+class Profile(Job[list[list[TimedKernel]]]):
+    """Runs a finished graph several times under onnxruntime's profiler. Returns the kernels of each warm run."""
+
+    is_for_a_call = True
+
+    folder: Path
+    graph: Graph
+    state: Sequence[Stored]
+    target: Target
+    inputs: Sequence[Value]
 
 
 class WithPlugins(Job[Result]):

@@ -77,6 +77,10 @@ class Session:
         results: list[Array] = self._enter(session._sess.run, outputs, feed, options)
         return results
 
+    def end_profiling(self) -> Path:
+        """The file of events, for a session whose target has a `profile_folder`."""
+        return Path(self._session.end_profiling())
+
     def bind(self, outputs: Sequence[str], buffers: Mapping[tuple[str, str], Array]) -> Binding:
         """`buffers` has the memory for each pair of an input and an output. The caller keeps it alive."""
         described = [Buffer(*names, array.dtype, array.shape, array.ctypes.data) for names, array in buffers.items()]

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import onnxruntime
 
 from torchless._core import forks, running
 from torchless._core.errors import InvalidArgumentError, InvalidStateError
-from torchless._core.machine import CPU, available_cpus
+from torchless._core.machine import CPU, CUDA, available_cpus
 from torchless._engine.providers import is_plug_in, plug_in_devices, prepared, require_bf16, resolve
 
 __all__ = ["CPU", "Provider", "Target", "share_threads"]
@@ -27,6 +28,8 @@ class Target:
     bf16: bool = False
     library: str | None = None
     """The file of the first provider, if that is a plug-in."""
+    profile_folder: Path | None = None
+    """Where a session writes the times of its kernels, and its graph as it has optimised it."""
 
     @classmethod
     def of(cls, providers: Sequence[Provider] | None, threads: int | None, bf16: bool = False) -> "Target":
@@ -46,7 +49,7 @@ class Target:
         return tuple(name for name, _ in self.providers)
 
     def on_cpu(self) -> "Target":
-        return Target(((CPU, ()),), self.threads)
+        return Target(((CPU, ()),), self.threads, profile_folder=self.profile_folder)
 
     def attach(self, options: Any) -> list[tuple[str, dict[str, str]]] | None:
         """The providers to give a session, or None for a plug-in, which goes into its `options`."""
@@ -61,6 +64,8 @@ class Target:
 
     def session_options(self) -> Any:
         options = onnxruntime.SessionOptions()
+        if self.profile_folder:
+            self._enable_profiling(options, self.profile_folder)
         if _shared_threads is None:
             options.intra_op_num_threads = self.threads
             options.add_session_config_entry("session.force_spinning_stop", "1")  # no CPU is used between calls
@@ -70,6 +75,13 @@ class Target:
         else:
             options.use_per_session_threads = False
         return options
+
+    def _enable_profiling(self, options: Any, folder: Path) -> None:
+        options.enable_profiling = True
+        options.profile_file_prefix = str(folder / "events")
+        if set(self.names) <= {CPU, CUDA}:  # the other providers compile the graph, which then cannot be saved
+            options.optimized_model_filepath = str(folder / "optimized.onnx")
+            options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
 
 
 def share_threads(threads: int | None = None) -> None:

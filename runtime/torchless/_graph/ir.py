@@ -76,6 +76,8 @@ class Instruction:
 
     index: int
     operator: str
+    layer: str = ""
+    """The path of the submodule that it is in, such as `encoder.layer.0.output`, if the file says."""
 
 
 @dataclass(eq=False)

@@ -16,7 +16,7 @@ from torchless._core.signature import Bundle, Value
 from torchless._engine import cache
 from torchless._engine.executable import Check, MethodStatus
 from torchless._engine.inputs import check_inputs
-from torchless._engine.jobs import JobRunner
+from torchless._engine.jobs import JobRunner, TimedKernel
 from torchless._engine.residency import Memory
 from torchless._engine.runner import Runner
 from torchless._engine.stepper import Stepper
@@ -101,6 +101,15 @@ class InterpretedInstance:
 
     def stepper(self, method: str, inputs: Sequence[Value], options: Any = None) -> Stepper:
         _refuse_stepping()
+
+    def profile(self, method: str, inputs: Sequence[Value], options: Any = None) -> list[list[TimedKernel]]:
+        compiled = self._executable.manifest.methods[method]
+        check_inputs(compiled.signature, inputs)
+        whole = self._executable.wholes.program_for(method, inputs, self._jobs, options)
+        if whole is None:
+            reason = compiled.why_interpreted or "no one graph takes these inputs"
+            raise InvalidArgumentError(f"{method} is interpreted, and has no profile: {reason}", "NotSupported")
+        return whole.profile(method, inputs, self._jobs, options)
 
     def commit(self, stepper: Stepper) -> None:
         _refuse_stepping()

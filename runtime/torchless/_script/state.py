@@ -88,6 +88,21 @@ class State:
             found = found.slots[found.names.index(name)]
         return found if isinstance(found, Tensor) else None
 
+    def owners(self) -> dict[Tensor, str]:
+        """The path of the submodule that each of the module's tensors is an attribute of."""
+        owners: dict[Tensor, str] = {}
+        waiting: list[tuple[tuple[str, ...], ScriptObject]] = [((), self.module)]
+        seen = {id(self.module)}
+        while waiting:
+            path, module = waiting.pop()
+            for name, value in zip(module.names, module.slots, strict=False):
+                if isinstance(value, Tensor):
+                    owners.setdefault(value, ".".join(path))
+                elif isinstance(value, ScriptObject) and id(value) not in seen:
+                    seen.add(id(value))
+                    waiting.append(((*path, name), value))
+        return owners
+
 
 class _Rebuilder:
     """Copies containers, and converts whatever else is in them. An object that is met twice is rebuilt once."""

@@ -42,12 +42,7 @@ class Wholes:
 
     def run(self, method: str, inputs: Sequence[Value], jobs: JobRunner, options: Any) -> list[Value] | None:
         """The outputs, or None if the call has to be interpreted."""
-        if not all(isinstance(value, np.ndarray) and value.size for value in inputs):
-            return None
-        program = self._accepting(method, inputs)
-        if program is None and not self._manifest.methods[method].why_interpreted:
-            with holding(self._compiling, options):
-                program = self._accepting(method, inputs) or self._variant(method, inputs, jobs, options)
+        program = self.program_for(method, inputs, jobs, options)
         if program is None:
             return None
         try:
@@ -56,6 +51,18 @@ class Wholes:
             if options is not None and options.terminate:
                 raise
             return None  # only the interpreter can tell a wrong call from one that the graph was not made for
+
+    def program_for(
+        self, method: str, inputs: Sequence[Value], jobs: JobRunner, options: Any
+    ) -> CompiledProgram | None:
+        """The graph that takes these inputs, which is compiled if need be. None if there can be no such graph."""
+        if not all(isinstance(value, np.ndarray) and value.size for value in inputs):
+            return None
+        program = self._accepting(method, inputs)
+        if program is None and not self._manifest.methods[method].why_interpreted:
+            with holding(self._compiling, options):
+                program = self._accepting(method, inputs) or self._variant(method, inputs, jobs, options)
+        return program
 
     def _after_fork(self) -> None:
         self._compiling = threading.Lock()

@@ -22,6 +22,8 @@ from torchless._trace.tensor import SMALL, Tensor, as_tensor
 
 NO_FAILURE = 2**24  # OpenVINO passes integers through float32
 """What a graph reports in place of the index of the first check that failed."""
+LAYER = "torchless.layer"
+"""The key of a node's metadata that has the layer of the model which it came from."""
 _BROADCASTING = frozenset(
     "Add Sub Mul Div Pow Where Min Max And Or Xor Equal Less LessOrEqual Greater GreaterOrEqual".split()
 )
@@ -49,6 +51,8 @@ class Builder:
         """What each check says when it fails."""
         self.place = ""
         """The operator being lowered, for those messages."""
+        self.layer = ""
+        """The layer being lowered, for a profile."""
         self.recorded_shapes: Sequence[Sequence[object]] = ()
         self.notes: dict[ir.Value, object] = {}
         self._constants: dict[object, Tensor] = {}
@@ -132,7 +136,11 @@ class Builder:
         attributes = {key: _attribute(value) for key, value in attributes.items()}
         results = [self._tensor(dtype, shape) for dtype, shape in types]
         values = [None if tensor is None else tensor.value for tensor in inputs]
-        self.scope.graph.append(ir.node(name, values, attributes, domain=domain, outputs=[r.value for r in results]))
+        outputs = [result.value for result in results]
+        metadata = {LAYER: self.layer} if self.layer else None
+        self.scope.graph.append(
+            ir.node(name, values, attributes, domain=domain, outputs=outputs, metadata_props=metadata)
+        )
         # Many kernels mishandle empty tensors, and there is nothing to compute.
         return [
             self.constant(np.empty(result.shape, result.dtype))

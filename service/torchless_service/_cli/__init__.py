@@ -10,6 +10,7 @@ from torchless_service._cli.compile import compile_programs
 from torchless_service._cli.export import export
 from torchless_service._cli.inspect import inspect
 from torchless_service._cli.options import WANTS_JSON
+from torchless_service._cli.profile import profile
 from torchless_service._cli.run import run
 from torchless_service._cli.serve import serve
 from torchless_service._cli.text import print_json, printable
@@ -44,7 +45,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[serve, export, inspect, run, verify, bench, compile_programs],
+    commands=[serve, export, inspect, run, verify, bench, profile, compile_programs],
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="The exit status is 0 for success, 1 for a failure, 2 for a wrong command line, and 130 for Ctrl-C.",
 )

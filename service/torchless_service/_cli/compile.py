@@ -38,7 +38,7 @@ def compile_programs(
     listing = listing_of(programs, model_repositories)
     for path, reason in listing.passed_over.items():
         echo(f"Passed over {path}: {reason}", err=True)
-    sources = list(listing.programs.values())
+    sources = [source for versions in listing.programs.values() for source in versions.values()]
     if not sources:
         raise click.UsageError("name a program, or a folder that holds some", click.get_current_context())
     cache = os.environ.get("TORCHLESS_CACHE_DIR")

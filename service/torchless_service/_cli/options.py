@@ -116,7 +116,7 @@ def listing_of(paths: Sequence[Path], repositories: Sequence[Path]) -> Listing:
     """The programs that are named, and then those that are found in model repositories."""
     named = _sources_of(paths)
     listing = list_repositories(repositories, taken=list(named))
-    listing.programs = named | listing.programs
+    listing.programs = {handle: {1: source} for handle, source in named.items()} | listing.programs
     for path in paths:
         if path.is_dir() and not programs_in(path):
             advice = "if it has a folder for each model, or is in a folder that does, use --model-repository"

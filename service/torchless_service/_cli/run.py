@@ -83,6 +83,8 @@ def _trace(method: torchless.Method, quiet: bool) -> values.Json:
             _print_step(step, is_culprit=step is culprit)
     if culprit and not quiet:
         echo(f"The first NaN or infinity is in the output of instruction {culprit['index']}, {culprit['operator']}.")
+    if not quiet:
+        echo("These times are of cold operators, each run alone. `torchless profile` times a real call.", dim=True)
     return {"steps": steps, "first_non_finite": culprit["index"] if culprit else None}
 
 

@@ -41,9 +41,11 @@ def _key(_: click.Context, __: click.Parameter, given: str | None) -> str | None
 @click.command()
 @programs_argument
 @model_repository_option
+@option("--watch", is_flag=True, help="Follow changes to the model repositories.")
 @option("--demo", is_flag=True, help="Serve a digit classifier, as `digits` (.pt2) and `digits-pte`.")
 @_setting("--host", "host", click.STRING, "The address to listen on.")
 @_setting("--port", "port", click.IntRange(0, 65535), "The port to listen on.")
+@option("--grpc-port", type=click.IntRange(1, 65535), help="Serve the Open Inference Protocol over gRPC too.")
 @option(
     "--model-root",
     "model_roots",
@@ -81,6 +83,7 @@ def _key(_: click.Context, __: click.Parameter, given: str | None) -> str | None
 @_setting("--drain-timeout", "drain_timeout_s", _COUNT, "Seconds that SIGTERM waits for requests in progress.")
 @option("--log-format", type=click.Choice(["json", "text"]), help="By default, text on a terminal and else json.")
 @option("--access-log", is_flag=True, help="Log every request.")
+@_setting("--slow-call", "slow_call_s", _AMOUNT, "Log a call that takes more seconds than this, with its stages.")
 def serve(**parameters: Any) -> None:
     """Serve programs over HTTP. Each of PROGRAMS is a file or a folder of them, and a file's stem is its handle."""
     settings = _settings(**parameters)
@@ -104,10 +107,14 @@ def _settings(
 ) -> Settings:
     if not rest["ssl_certfile"] and (rest["ssl_keyfile"] or rest["ssl_ca_certs"]):
         raise click.UsageError("HTTPS needs --ssl-certfile")
+    if rest["watch"] and not rest["model_repositories"]:
+        raise click.UsageError("--watch follows a --model-repository, and none is given")
+    if rest["grpc_port"] == rest["port"]:
+        raise click.UsageError("--grpc-port must differ from --port")
     listing = listing_of(programs, rest["model_repositories"])
     sources = listing.programs
     if demo:
-        sources = {"digits": Source(DEMO / "digits.pt2"), "digits-pte": Source(DEMO / "digits.pte")} | sources
+        sources = {"digits": {1: Source(DEMO / "digits.pt2")}, "digits-pte": {1: Source(DEMO / "digits.pte")}} | sources
     roots = [root.absolute() for root in model_roots] + ([DEMO] if demo else [])
     providers = providers_of(provider, provider_options)
     return Settings(sources, passed_over=listing.passed_over, model_roots=roots, providers=providers, **rest)

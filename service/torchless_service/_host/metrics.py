@@ -2,39 +2,57 @@
 
 import asyncio
 import os
+from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 from anyio import to_thread
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 
 from torchless_service._host.memory_metrics import MemoryMetrics
+from torchless_service._host.reports import STAGES, CallReport
+from torchless_service._host.series import LABELS, OTHER, CurrentSeries, Series
 
 FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
-STAGES = ("queue", "decode", "run", "encode")
 
-_MAX_SERIES = 200  # pairs of module and method that get labels of their own
+_MAX_METHODS = 200  # of all the modules' versions, that have labels of their own at one time
+_MAX_METHODS_EVER = 2000  # in a worker's files, from which no series can be removed
 _COUNT_DELAY_S = 0.005
 # The buckets are 0.0001, 0.00025, 0.0005, 0.001 and so on up to 50, and then 120.
 _SECONDS_BUCKETS = (*(float(f"{digit}e{power}") for power in range(-4, 2) for digit in (1, 2.5, 5)), 120)
 
 
+class _MethodMetrics(NamedTuple):
+    series: Series
+    calls: Counter
+    failed_calls: Counter
+    call_seconds: Histogram
+    stages: list[Histogram]
+
+
 class Metrics:
+    """Used only on the event loop."""
+
     def __init__(self) -> None:
         registry = CollectorRegistry()
         self._registry = registry
 
-        def histogram(name: str, text: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(name, text, labels, namespace="torchless", registry=registry)
+
+        def histogram(name: str, text: str, *labels: str, buckets: tuple[float, ...] = _SECONDS_BUCKETS) -> Histogram:
             return Histogram(name, text, labels, namespace="torchless", registry=registry, buckets=buckets)
 
-        names = ["module", "method"]
-        self._calls = Counter("torchless_calls", "Calls answered with outputs.", names, registry=registry)
-        self._errors = Counter("torchless_errors", "Requests refused or failed.", ["code"], registry=registry)
-        self._call_seconds = histogram("call_seconds", "From a call's body to its answer.", _SECONDS_BUCKETS, *names)
-        stages = histogram("stage_seconds", "Time that a call spends in each stage.", _SECONDS_BUCKETS, "stage")
-        self._stages = [stages.labels(stage) for stage in STAGES]
-        self._batch_size = histogram("batch_size", "Calls that ran together.", tuple(2**n for n in range(9)))
-        self.load_seconds = histogram("load_seconds", "Time to load a program.", (0.1, 0.3, 1, 3, 10, 30, 100, 300))
+        self._calls = counter("calls", "Calls answered with outputs.", *LABELS, "method")
+        self._failed_calls = counter("failed_calls", "Calls that reached a module and failed.", *LABELS, "method")
+        self._errors = counter("errors", "Requests refused or failed.", "code")
+        self._call_seconds = histogram("call_seconds", "From a call's body to its answer.", *LABELS, "method")
+        self._stages = histogram("stage_seconds", "Time that a call spends in each stage.", *LABELS, "stage")
+        self._batch_size = histogram("batch_size", "Calls that ran together.", buckets=tuple(2**n for n in range(9)))
+        self.load_seconds = histogram(
+            "load_seconds", "Time to load a program.", buckets=(0.1, 0.3, 1, 3, 10, 30, 100, 300)
+        )
         self._modules = Gauge("torchless_modules", "Handles.", ["kind"], registry=registry, multiprocess_mode="livemax")
         self._queued = Gauge(
             "torchless_queued_calls", "Calls waiting for their turn.", registry=registry, multiprocess_mode="livesum"
@@ -45,36 +63,28 @@ class Metrics:
             registry=registry,
             multiprocess_mode="livesum",
         )
-        self._first_token_seconds = histogram(
-            "first_token_seconds", "From a request to its first generated token.", _SECONDS_BUCKETS, "module"
-        )
-        self._tokens = Counter(
-            "torchless_tokens", "Tokens of prompts and of answers.", ["module", "kind"], registry=registry
-        )
-        self._generating_modules: set[str] = set()
-        self.budget = MemoryMetrics(registry)
-        self._pending: list[tuple[str, str, list[float], int]] = []
-        self._series: dict[tuple[str, str], tuple[Counter, Histogram]] = {}
+        self._first_token_seconds = histogram("first_token_seconds", "From a request to its first token.", *LABELS)
+        self._tokens = counter("tokens", "Tokens of prompts and of answers.", *LABELS, "kind")
+        self._is_shared = FOLDER_VARIABLE in os.environ
+        self.budget = MemoryMetrics(registry, self._is_shared)
+        self._pending: list[CallReport] = []
+        self._methods: dict[tuple[Series, str], _MethodMetrics] = {}
+        self._num_methods_ever = 0
+        self._current: Collection[Series] = ()
 
-    def count_call(self, module: str, method: str, seconds: list[float], batch_size: int) -> None:
-        """Notes a call, to be counted shortly. It must be called on the event loop.
-
-        `seconds` has the time of each of `STAGES`.
-        A batch is counted once, so `batch_size` is 0 for all of its calls but the first.
-        """
+    def count_call(self, report: CallReport) -> None:
+        """Notes a call, to be counted shortly."""
         if not self._pending:
             asyncio.get_running_loop().call_later(_COUNT_DELAY_S, self._count_pending)
-        self._pending.append((module, method, seconds, batch_size))
+        self._pending.append(report)
 
-    def count_generation(self, module: str, first_token_s: float, prompt: int, cached: int, completion: int) -> None:
+    def count_generation(self, series: Series, first_token_s: float, prompt: int, cached: int, completion: int) -> None:
         """The last three are numbers of tokens. Those that were `cached` are among the prompt's."""
-        if len(self._generating_modules) < _MAX_SERIES:
-            self._generating_modules.add(module)
-        label = module if module in self._generating_modules else "other"
-        self._first_token_seconds.labels(label).observe(first_token_s)
-        self._tokens.labels(label, "prompt").inc(prompt)
-        self._tokens.labels(label, "cached").inc(cached)
-        self._tokens.labels(label, "completion").inc(completion)
+        labels = self._of_method(series, "generate").series
+        self._first_token_seconds.labels(*labels).observe(first_token_s)
+        self._tokens.labels(*labels, "prompt").inc(prompt)
+        self._tokens.labels(*labels, "cached").inc(cached)
+        self._tokens.labels(*labels, "completion").inc(completion)
 
     def count_error(self, code: str) -> None:
         self._errors.labels(code).inc()
@@ -85,10 +95,19 @@ class Metrics:
         self._queued.set(queued)
         self._memory.set(psutil.Process().memory_info().rss)
 
+    def keep_only(self, current: Collection[Series]) -> None:
+        """Drops the series of the modules that have been unloaded."""
+        self._count_pending()
+        self._current = current
+        for series, method in list(self._methods):
+            if series.load and series not in current:
+                del self._methods[series, method]
+                self._remove(series)
+
     async def render(self) -> bytes:
         self._count_pending()
-        if FOLDER_VARIABLE not in os.environ:
-            return await to_thread.run_sync(generate_latest, self._registry)
+        if not self._is_shared:
+            return await to_thread.run_sync(generate_latest, CurrentSeries(self._registry, self._current))
         await asyncio.sleep(4 * _COUNT_DELAY_S)  # so that the other workers count their pending calls too
         return await to_thread.run_sync(self._render_all_workers)
 
@@ -96,14 +115,17 @@ class Metrics:
         """Counting many calls at once costs less than one by one, since the code is then in the processor's cache."""
         pending = self._pending
         self._pending = []
-        for module, method, seconds, batch_size in pending:
-            calls, call_seconds = self._series.get((module, method)) or self._new_series(module, method)
-            calls.inc()
-            call_seconds.observe(sum(seconds))
-            for stage, spent in zip(self._stages, seconds, strict=True):
+        for report in pending:
+            method = self._of_method(report.series, report.method)
+            if not report.succeeded:
+                method.failed_calls.inc()
+                continue
+            method.calls.inc()
+            method.call_seconds.observe(sum(report.seconds))
+            for stage, spent in zip(method.stages, report.seconds, strict=True):
                 stage.observe(spent)
-            if batch_size:
-                self._batch_size.observe(batch_size)
+            if report.counts_batch:
+                self._batch_size.observe(report.batch_size)
 
     def _render_all_workers(self) -> bytes:
         # A worker that has died leaves its gauges behind, and they would still be added in.
@@ -113,9 +135,32 @@ class Metrics:
                 multiprocess.mark_process_dead(pid)
         combined = CollectorRegistry()
         multiprocess.MultiProcessCollector(combined)
-        return generate_latest(combined)
+        return generate_latest(CurrentSeries(combined, self._current))
 
-    def _new_series(self, module: str, method: str) -> tuple[Counter, Histogram]:
-        """Users choose module and method names, so those past `_MAX_SERIES` share the label "other"."""
-        labels = (module, method[:128]) if len(self._series) < _MAX_SERIES else ("other", "other")
-        return self._series.setdefault(labels, (self._calls.labels(*labels), self._call_seconds.labels(*labels)))
+    def _of_method(self, series: Series, method: str) -> _MethodMetrics:
+        """Users choose module and method names, so those past the limits share the label "other"."""
+        key = series, method[:128]
+        if key not in self._methods and not self._has_room():
+            key = OTHER, "other"
+        if key not in self._methods:
+            series, method = key
+            self._methods[key] = _MethodMetrics(
+                series,
+                self._calls.labels(*series, method),
+                self._failed_calls.labels(*series, method),
+                self._call_seconds.labels(*series, method),
+                [self._stages.labels(*series, stage) for stage in STAGES],
+            )
+            self._num_methods_ever += 1
+        return self._methods[key]
+
+    def _has_room(self) -> bool:
+        is_file_full = self._is_shared and self._num_methods_ever >= _MAX_METHODS_EVER
+        return len(self._methods) < _MAX_METHODS and not is_file_full
+
+    def _remove(self, series: Series) -> None:
+        if self._is_shared:
+            return
+        of_calls = self._calls, self._failed_calls, self._call_seconds, self._stages
+        for metric in (*of_calls, self._first_token_seconds, self._tokens):
+            metric.remove_by_labels(series._asdict())

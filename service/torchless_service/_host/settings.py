@@ -40,25 +40,19 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    """A copy of a program that was named at start. Every worker serves the copy, however late that worker starts."""
-
-    copy: Source
-    version: str | None
-    """The version in the handle's record when the copy was made."""
-
-
-@dataclass(frozen=True)
 class Settings:
     """The flags of `torchless serve` have these names and defaults."""
 
-    programs: Mapping[str, Source] = field(default_factory=dict)
-    """The programs to load at start, by handle."""
-    snapshots: Mapping[str, Snapshot] = field(default_factory=dict)
-    """Copies of `programs`, made only if there are several workers."""
+    programs: Mapping[str, Mapping[int, Source]] = field(default_factory=dict)
+    """The programs to load at start, by handle and then by version."""
+    snapshots: Mapping[str, Mapping[int, Source]] = field(default_factory=dict)
+    """Copies of `programs`, if there are several workers. Each worker serves these, however late it starts."""
+    earlier_records: frozenset[str] | None = None
+    """The ids of the records that the state directory had when the copies were made."""
     passed_over: Mapping[Path, str] = field(default_factory=dict)
     """The files and folders that were named or found at start and are not served, each with the reason."""
     model_repositories: Sequence[Path] = ()
+    watch: bool = False
     model_roots: Sequence[Path] = ()
     plugins: Sequence[str] = ()
     state_dir: Path | None = None
@@ -67,6 +61,7 @@ class Settings:
 
     host: str = "127.0.0.1"
     port: int = 8000
+    grpc_port: int | None = None
     workers: int = 1
     ssl_certfile: Path | None = None
     ssl_keyfile: Path | None = None
@@ -100,6 +95,7 @@ class Settings:
 
     log_format: str | None = None
     access_log: bool = False
+    slow_call_s: float = 1
 
     def with_defaults(self, options: LoadOptions) -> LoadOptions:
         """The options, with the server's own values for those that a load left out."""

@@ -15,6 +15,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 import torchless
+from torchless_service import _grpc
 from torchless_service._host.settings import Settings
 from torchless_service._http.errors import error_response
 from torchless_service._http.gate import Gate
@@ -30,6 +31,7 @@ from torchless_service._http.routes import (
     schemas,
     tasks,
     verification,
+    versions,
 )
 from torchless_service._server import Server
 from torchless_service._wire.tensors import HEADER_LENGTH
@@ -51,7 +53,7 @@ class _App(FastAPI):
         self._entrance = Gate(server, super().__call__)
         origins = [origin.lower().rstrip("/") for origin in server.settings.allowed_origins]
         if origins:
-            exposed = [HEADER_LENGTH, "Retry-After", "Server-Timing", "X-Request-ID"]
+            exposed = [HEADER_LENGTH, "Retry-After", "Server-Timing", "Torchless-Version", "X-Request-ID"]
             self._entrance = CORSMiddleware(
                 self._entrance, allow_origins=origins, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed
             )
@@ -80,10 +82,12 @@ def create_app(
         upkeep = asyncio.create_task(server.run_upkeep())
         try:
             await (start(server) if start else server.registry.start())
-            yield
+            async with _grpc.serving(server):
+                yield
         finally:
             upkeep.cancel()
             server.close()
+            server.observer.close()
 
     app = _App(
         title="torchless",
@@ -94,7 +98,7 @@ def create_app(
         redoc_url=None,
         responses={"4XX": {"model": schemas.Problem}, "5XX": {"model": schemas.Problem}},
     )
-    for routes in (modules, methods, tasks, generation, verification, runs, health, oip, repository, console):
+    for routes in (modules, versions, methods, tasks, generation, verification, runs, health, oip, repository, console):
         app.include_router(routes.router)
     for kind in (torchless.Error, HTTPException, RequestValidationError, ValidationError, Exception):
         app.add_exception_handler(kind, _answer_error)
@@ -102,5 +106,5 @@ def create_app(
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:
-    _, exchange = request.scope["torchless"]  # the gate puts itself and the exchange there
+    _, exchange = request.scope["torchless"]  # the gate puts the server and the exchange there
     return error_response(exchange, error)

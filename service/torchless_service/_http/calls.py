@@ -4,12 +4,14 @@ import functools
 import re
 from typing import NamedTuple
 
-from torchless_service._host.metrics import STAGES
+from torchless_service._host.reports import STAGES
 from torchless_service._http.exchange import Exchange
-from torchless_service._inference.infer import Inference, MethodChoice
 from torchless_service._inference.payloads import Payload
-from torchless_service._wire import oip
+from torchless_service._models.handles import Versions
+from torchless_service._oip.addresses import find_model
+from torchless_service._server import Server
 from torchless_service._wire.native import NativePayload
+from torchless_service._wire.oip import OipPayload
 from torchless_service._wire.responses import Body
 from torchless_service._wire.tensors import HEADER_LENGTH
 
@@ -24,8 +26,8 @@ _MAX_SMALL_BODY_BYTES = 2**22
 
 class Target(NamedTuple):
     handle: str
-    method: MethodChoice
-    is_oip: bool
+    method: str | None
+    """None for the Open Inference Protocol, in which it follows from the version."""
     version: str | None = None
 
 
@@ -33,18 +35,32 @@ class Target(NamedTuple):
 def target_of(path: str) -> Target | None:
     """What a POST to this path calls, or None if it is not a route that calls a method."""
     if found := _NATIVE_PATH.fullmatch(path):
-        return Target(found[1], found[2] or "forward", is_oip=False)
+        return Target(found[1], found[2] or "forward")
     if found := _OIP_PATH.fullmatch(path):
-        return Target(found[1], functools.partial(oip.method_for, found[2]), is_oip=True, version=found[2])
+        return Target(found[1], None, found[2])
     return None
 
 
-async def answer_call(inference: Inference, exchange: Exchange, target: Target) -> None:
+async def answer_call(server: Server, exchange: Exchange, target: Target) -> None:
+    inference = server.inference
     share = inference.share_of(target.handle)
     if share:
         exchange.count_under(share)
-    payload = _payload(await exchange.body(), exchange, target)
-    result = await inference.infer(target.handle, target.method, payload, exchange)
+    body = await exchange.body()
+    header_length = exchange.header(HEADER_LENGTH_KEY) or None
+    is_small = len(body) <= _MAX_SMALL_JSON_BYTES or _is_mostly_binary(body, header_length)
+    payload: Payload[Body]
+    if target.method is None:
+        pinned = exchange.pinned_version()
+        model = await find_model(server.registry, target.handle, target.version, pinned, Versions.draw_unless_stateful)
+        exchange.version = model.loaded.program.version
+        payload = OipPayload(body, is_small, header_length, model.as_answerer())
+        result = await inference.infer(model.loaded, model.method(), payload, exchange)
+    else:
+        loaded = await inference.choose(target.handle, exchange)
+        media_types = exchange.header(b"content-type"), exchange.header(b"accept")
+        payload = NativePayload(body, is_small, header_length, *media_types)
+        result = await inference.infer(loaded, target.method, payload, exchange)
     answer = result.answer
     headers = [(b"content-type", answer.media_type.encode())]
     if answer.headers:
@@ -53,14 +69,6 @@ async def answer_call(inference: Inference, exchange: Exchange, target: Target) 
         timings = (f"{stage};dur={seconds * 1e3:.3f}" for stage, seconds in zip(STAGES, result.seconds, strict=True))
         headers.append((b"server-timing", ", ".join(timings).encode()))
     await exchange.answer(200, answer.content, headers)
-
-
-def _payload(body: bytes, exchange: Exchange, target: Target) -> Payload[Body]:
-    header_length = exchange.header(HEADER_LENGTH_KEY) or None
-    is_small = len(body) <= _MAX_SMALL_JSON_BYTES or _is_mostly_binary(body, header_length)
-    if target.is_oip:
-        return oip.OipPayload(body, is_small, header_length, target.handle, target.version)
-    return NativePayload(body, is_small, header_length, exchange.header(b"content-type"), exchange.header(b"accept"))
 
 
 def _is_mostly_binary(body: bytes, header_length: str | None) -> bool:

@@ -1,8 +1,6 @@
 """Turns any exception into an answer."""
 
-import errno
 import json
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,10 +9,9 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
-import torchless
-from torchless_service._errors import status_of
-from torchless_service._host.logs import log
-from torchless_service._http.exchange import Exchange, Failure
+from torchless_service._host.failures import failure_of
+from torchless_service._host.reports import Failure
+from torchless_service._http.exchange import Exchange
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
 _OPENAI_PATHS = ("/v1/models", "/v1/embeddings", "/v1/chat/", "/v1/completions")
@@ -58,21 +55,14 @@ def _content(exchange: Exchange, status: int, failure: Failure) -> dict[str, Any
 
 def _classify(exchange: Exchange, error: Exception) -> tuple[int, Failure]:
     match error:
-        case torchless.Error():
-            return status_of(error), Failure(error.code, str(error))
         case HTTPException(status_code=404):
             return 404, Failure("NotFound", f"no route {exchange.scope['path'][:200]!r}; /docs lists them")
         case HTTPException():
             return error.status_code, Failure("InvalidArgument", error.detail)
         case RequestValidationError() | ValidationError():
             return 400, Failure("InvalidArgument", "; ".join(map(_describe_invalid_field, error.errors()[:5])))
-        case OSError(errno=errno.EMFILE | errno.ENFILE | errno.ENOSPC | errno.EDQUOT | errno.EROFS):
-            return 503, Failure("OutOfResources", f"the server cannot open or write a file: {error.strerror}")
-        case MemoryError():
-            return 503, Failure("MemoryAllocationFailed", "the server is out of memory")
         case _:
-            log("Internal error", logging.ERROR, error, request_id=exchange.id.decode())
-            return 500, Failure("Internal", "internal error; the log has the details under this X-Request-ID")
+            return failure_of(error, exchange.id.decode())
 
 
 def _describe_invalid_field(detail: Mapping[str, Any]) -> str:

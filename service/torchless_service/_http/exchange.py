@@ -1,37 +1,30 @@
 """One request and its answer. The body is held to its limits as it streams in."""
 
 import asyncio
-import itertools
-import re
-import secrets
 import zlib
 from collections.abc import Iterable
-from typing import NamedTuple
+from urllib.parse import parse_qsl
 
 from starlette.types import Message, Receive, Scope, Send
 
 from torchless import InvalidArgumentError
 from torchless_service._errors import BodyTooLargeError, DisconnectedError, StalledError
+from torchless_service._host.observer import request_id
+from torchless_service._host.reports import Failure
 from torchless_service._host.settings import MB, Settings
-from torchless_service._http.bodies import BodyTracker
+from torchless_service._inference.bodies import BodyTracker
 from torchless_service._inference.queues import RequestContext, Share
+from torchless_service._models.handles import version_number
 
-_ID_PREFIX = secrets.token_hex(6).encode()
-_ids = itertools.count(1)
-_VALID_ID = re.compile(rb"[\w.:/+=@-]{1,128}")
 _PIECE_BYTES = 2**20
 _ENDING_BYTES = 16
-
-
-class Failure(NamedTuple):
-    code: str
-    message: str
 
 
 class Exchange(RequestContext):
     status: int | None = None
     """Set once the answer has begun."""
     failure: Failure | None = None
+    version_in_path: int | None = None
     ending = b""
     """The last bytes of an upload."""
     # What the client sent may be compressed, so it is tracked apart from the body that it inflates to.
@@ -50,12 +43,25 @@ class Exchange(RequestContext):
         self._bodies = bodies
         self._share = bodies.unassigned
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
-        given = self.headers.get(b"x-request-id")
-        self.id = given if given and _VALID_ID.fullmatch(given) else b"%b-%x" % (_ID_PREFIX, next(_ids))
+        self.id = request_id(self.headers)
         self._limit = settings.max_body_mb * MB
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")
+
+    def query(self) -> list[tuple[str, str]]:
+        return parse_qsl(self.scope["query_string"].decode(errors="replace"), keep_blank_values=True)
+
+    def pinned_version(self) -> int | None:
+        if not self.scope.get("query_string"):
+            return self.version_in_path
+        given = {value.strip() for key, value in self.query() if key == "version" and value}
+        numbers = {version_number(text) for text in given}
+        if None in numbers:
+            raise InvalidArgumentError(f"?version= must be a whole number, and is {min(given)[:40]!r}")
+        if len({*numbers, self.version_in_path} - {None}) > 1:
+            raise InvalidArgumentError("the request asks for more than one version")
+        return next(iter(numbers), self.version_in_path)
 
     def expect_upload(self) -> None:
         """The body will go to disk, and may be as large as a program."""
@@ -84,26 +90,30 @@ class Exchange(RequestContext):
     def count_under(self, share: Share) -> None:
         if share is self._share or self._is_upload:
             return
-        self._bodies.count(self._share, -self._size)
-        self._bodies.count(share, self._size)
+        before = self._share
         self._share = share
-        self._bodies.require_room(share, self._size)
+        self._bodies.move(before, share, self._size)
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self.status = message["status"]
-            message["headers"] = [*message.get("headers", ()), (b"x-request-id", self.id)]
+            message["headers"] = [*message.get("headers", ()), *self._own_headers()]
         await self._send(message)
 
     async def answer(self, status: int, body: bytes, headers: Iterable[tuple[bytes, bytes]]) -> None:
         self.status = status
-        headers = [(b"content-length", b"%d" % len(body)), (b"x-request-id", self.id), *headers]
+        headers = [(b"content-length", b"%d" % len(body)), *self._own_headers(), *headers]
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
         await self._send({"type": "http.response.body", "body": body})
 
     def close(self) -> None:
         if not self._is_upload:
             self._bodies.count(self._share, -self._size)
+
+    def _own_headers(self) -> list[tuple[bytes, bytes]]:
+        if self.version is None:
+            return [(b"x-request-id", self.id)]
+        return [(b"x-request-id", self.id), (b"torchless-version", b"%d" % self.version)]
 
     async def _next_piece(self) -> bytes:
         if not self._sent_size:

@@ -1,36 +1,19 @@
-"""Programs that arrive in a request, and the temporary files that hold them."""
+"""Programs that arrive as a multipart form."""
 
 import shutil
-import tempfile
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from anyio import to_thread
 from starlette.datastructures import FormData, UploadFile
 
 from torchless import InvalidArgumentError
-from torchless_service._errors import BusyError
 from torchless_service._host.assets import NAMES, POOLING
 from torchless_service._host.settings import LoadOptions
+from torchless_service._models.scratch import new_file
 
 _OPTIONS = LoadOptions.__struct_fields__
 _PARTS = ("program", "data", "assets", *_OPTIONS)
 _POOLING_BYTES = 2048
-
-
-@asynccontextmanager
-async def scratch_folder() -> AsyncIterator[Path]:
-    folder = None
-    try:
-        folder = Path(await to_thread.run_sync(lambda: tempfile.mkdtemp(prefix="torchless-upload-")))
-        yield folder
-    except OSError as error:
-        raise BusyError(f"the files cannot be read or kept: {error.strerror}; is TMPDIR full or read-only?") from error
-    finally:
-        if folder:
-            await to_thread.run_sync(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
 def save_upload(form: FormData, folder: Path) -> tuple[Path, list[Path], dict[str, Any]]:
@@ -48,15 +31,6 @@ def save_upload(form: FormData, folder: Path) -> tuple[Path, list[Path], dict[st
         _save_asset(_file(part), folder)
     fields = {key: form.getlist(key) if key == "methods" else form[key] for key in _OPTIONS if form.get(key)}
     return program, data, fields
-
-
-def new_file(folder: Path, sent_name: str) -> Path:
-    """Makes the folder, and returns a path in it. The name is kept, since an .onnx file refers to its data by name."""
-    name = PureWindowsPath(sent_name).name or "unnamed"  # Windows' rules split on both kinds of slash
-    if name == ".." or not name.isprintable() or len(name.encode()) > 255:
-        raise InvalidArgumentError(f"{name[:80]!r} is not a usable file name")
-    folder.mkdir()
-    return folder / name
 
 
 def _file(part: UploadFile | str) -> UploadFile:

@@ -7,14 +7,12 @@ from typing import Self, TypeVar
 import numpy as np
 
 import torchless
+from torchless_service._host.reports import DECODE, ENCODE, QUEUE, RUN, CallReport
 from torchless_service._inference.payloads import CopyingPayload, Payload
 from torchless_service._inference.queues import Job
 from torchless_service._models.loaded import LoadedModule
 
 _Answer = TypeVar("_Answer")
-
-# Indices of `Call.seconds`, in the order of the metrics' STAGES.
-QUEUE, DECODE, RUN, ENCODE = range(4)
 
 
 class Call(Job[_Answer]):
@@ -32,21 +30,23 @@ class Call(Job[_Answer]):
         self.is_first_in_batch = True
         self._payload = payload
         self._inputs: list[torchless.Value] | None = None
-        self._stage_start = perf_counter()
+        self._start = perf_counter()
+        self._stage_start = self._start
+        self._stage = QUEUE
 
     @classmethod
     def run_batch(cls, jobs: Sequence[Self], stop: torchless.Stop) -> Sequence[_Answer | Exception]:
         """Several calls come here only if they have the same batch key. One whose data is refused fails alone."""
         first = jobs[0]
-        for call in jobs:
-            call._end_stage(QUEUE)
         if len(jobs) == 1:
             return [first.run_alone(stop)]
+        for call in jobs:
+            call._begin(RUN)
         results = first.loaded.run_batch(first.method, [call.decode() for call in jobs], stop)
         # When a joined run fails, its calls are run again one by one.
         were_joined = not any(isinstance(result, torchless.Error) for result in results)
         for call in jobs:
-            call._end_stage(RUN)
+            call._begin(QUEUE)  # it waits for the others to be encoded
             if were_joined:
                 call.batch_size = len(jobs)
                 call.is_first_in_batch = call is first
@@ -56,13 +56,10 @@ class Call(Job[_Answer]):
     def is_decoded(self) -> bool:
         return self._inputs is not None
 
-    def decode_on_thread(self, stop: torchless.Stop) -> None:
-        self._end_stage(QUEUE)
-        self.decode(stop)
-
     def decode(self, stop: torchless.Stop | None = None) -> list[torchless.Value]:
         """Returns the inputs, which are decoded only the first time."""
         if self._inputs is None:
+            self._begin(DECODE)
             payload = self._payload
             memory = self.loaded.memory
             nbytes = payload.decoding_bytes() if not payload.is_small and isinstance(payload, CopyingPayload) else 0
@@ -71,35 +68,49 @@ class Call(Job[_Answer]):
                     self._inputs = payload.decode(self.meta)
             else:
                 self._inputs = payload.decode(self.meta)
-            self._end_stage(DECODE)
+            self._begin(QUEUE)
         return self._inputs
 
     def run_alone(self, stop: torchless.Stop | None) -> _Answer:
+        inputs = self.decode(stop)
+        self._begin(RUN)
         if self.mutates_state:
-            return self._run_on_state(stop)
-        outputs = self.loaded.run(self.method, *self.decode(stop), stop=stop)
-        self._end_stage(RUN)
-        return self._encode(outputs, stop)
+            return self._run_on_state(inputs, stop)
+        return self._encode(self.loaded.run(self.method, *inputs, stop=stop), stop)
+
+    def wait_again(self) -> None:
+        """It could not run on the event loop after all."""
+        self._begin(QUEUE)
+
+    def report(self, succeeded: bool) -> CallReport:
+        """A call that has failed or was given up ends in whichever stage it had reached."""
+        seconds = self.seconds
+        if not succeeded:
+            seconds = list(seconds)
+            seconds[self._stage] += perf_counter() - self._stage_start
+        series = self.loaded.program.series
+        batch = self.batch_size, self.is_first_in_batch
+        return CallReport(series, self.method, self._start, seconds, self._payload.is_small, succeeded, *batch)
 
     def has_revealed_state(self) -> bool:
         """Whether a run has shown the method to write to state, though its metadata here still says otherwise."""
         return not self.meta["stateful"] and self.loaded.module.method_meta(self.method)["stateful"]
 
-    def _run_on_state(self, stop: torchless.Stop | None) -> _Answer:
+    def _run_on_state(self, inputs: list[torchless.Value], stop: torchless.Stop | None) -> _Answer:
         """Encodes the outputs and claims the state before the run is committed, since either may refuse the call."""
         answers: list[_Answer] = []
 
         def encode_and_claim(outputs: list[torchless.Value]) -> None:
-            self._end_stage(RUN)
             answers.append(self._encode(outputs, stop))
             if self.has_revealed_state():
                 self.loaded.claim_state()
 
-        self.loaded.run(self.method, *self.decode(stop), stop=stop, check=encode_and_claim)
+        self.loaded.run(self.method, *inputs, stop=stop, check=encode_and_claim)
         return answers[0]
 
     def _encode(self, outputs: list[torchless.Value], stop: torchless.Stop | None) -> _Answer:
         """Without `stop` this is the event loop, where only small answers are made."""
+        self._begin(ENCODE)
         payload = self._payload
         memory = self.loaded.memory
         nbytes = sum(value.nbytes for value in outputs if isinstance(value, np.ndarray)) if stop else 0
@@ -108,7 +119,7 @@ class Call(Job[_Answer]):
                 answer = payload.encode(outputs, self.meta)
         else:
             answer = payload.encode(outputs, self.meta)
-        self._end_stage(ENCODE)
+        self._begin(QUEUE)
         return answer
 
     def _encode_or_fail(
@@ -116,13 +127,13 @@ class Call(Job[_Answer]):
     ) -> _Answer | torchless.Error:
         if isinstance(result, torchless.Error):
             return result
-        self._stage_start = perf_counter()
         try:
             return self._encode(result, stop)
         except torchless.Error as error:
             return error
 
-    def _end_stage(self, stage: int) -> None:
+    def _begin(self, stage: int) -> None:
         now = perf_counter()
-        self.seconds[stage] += now - self._stage_start
+        self.seconds[self._stage] += now - self._stage_start
+        self._stage = stage
         self._stage_start = now

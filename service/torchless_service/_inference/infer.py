@@ -1,34 +1,36 @@
 """`infer`, through which every transport calls a method."""
 
+import asyncio
 import weakref
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 import torchless
 from torchless_service._host.metrics import Metrics
-from torchless_service._inference.calls import ENCODE, RUN, Call
+from torchless_service._host.reports import ENCODE, RUN, CallReport
+from torchless_service._inference.calls import Call
 from torchless_service._inference.payloads import Payload
 from torchless_service._inference.queues import Job, Queue, RequestContext, Share
 from torchless_service._inference.scheduler import Scheduler
 from torchless_service._inference.served import ServedMethod, ServedModule
+from torchless_service._models.handles import Versions
 from torchless_service._models.loaded import LoadedModule, Program
 from torchless_service._models.memory.account import WouldWaitError
 from torchless_service._models.registry import Registry
 
 _Answer = TypeVar("_Answer")
 
-MethodChoice: TypeAlias = str | Callable[[Collection[str]], str]
-"""A method's name, or a function that picks one from the names that the module has."""
+_MAX_REPORTS = 128  # a handler may make any number of calls
 
 
 @dataclass(slots=True)
 class Result(Generic[_Answer]):
     answer: _Answer
     seconds: list[float]
-    """The time in each of the metrics' STAGES."""
+    """The time in each of STAGES."""
     batch_size: int
 
 
@@ -42,18 +44,27 @@ class Inference:
         self._served: weakref.WeakKeyDictionary[LoadedModule, ServedModule] = weakref.WeakKeyDictionary()
         self._shares: weakref.WeakKeyDictionary[Program, Share] = weakref.WeakKeyDictionary()
 
-    async def infer(
-        self, handle: str, method: MethodChoice, payload: Payload[_Answer], context: RequestContext
-    ) -> Result[_Answer]:
-        """Finds the module, then queues, batches, runs and times one call of it.
+    async def choose(
+        self, handle: str, context: RequestContext, choose: Callable[[Versions], int] = Versions.draw_unless_stateful
+    ) -> LoadedModule:
+        """The module for a call: that of the version which the request pins, or else of one drawn by the traffic.
 
-        The call uses one module from start to end, even if the handle is replaced meanwhile. A stateless method of
-        fixed cost runs on the event loop, for inputs of shapes that it has already been fast on.
+        The caller uses it before it next awaits, and then to the call's end, even if it is replaced meanwhile.
         """
-        with await self._registry.find(handle) as loaded:
-            name = method if isinstance(method, str) else method(loaded.methods)
-            call = Call(loaded, name, payload)
-            served = self.served(loaded).methods[name]
+        loaded = await self._registry.find(handle, context.pinned_version(), choose)
+        context.version = loaded.program.version
+        return loaded
+
+    async def infer(
+        self, loaded: LoadedModule, method: str, payload: Payload[_Answer], context: RequestContext
+    ) -> Result[_Answer]:
+        """Queues, batches, runs and times one call.
+
+        A stateless method of fixed cost runs on the event loop, for inputs of shapes that it has already been fast on.
+        """
+        with loaded:
+            call = Call(loaded, method, payload)
+            served = self.served(loaded).methods[method]
             shapes = None
             try:
                 if payload.is_small:
@@ -66,17 +77,25 @@ class Inference:
                         answer = call.run_alone(stop=None)
                     except WouldWaitError:
                         is_fast = False
+                        call.wait_again()
                 if not is_fast:
                     answer = await self._run_on_thread(call, context)
-            except torchless.Error:
+            except (torchless.Error, asyncio.CancelledError):
                 served.statistics.failed += 1
+                self.note(call.report(succeeded=False), context)
                 raise
         seconds = call.seconds
         if shapes is not None:
             served.note_cost(shapes, seconds[RUN] + seconds[ENCODE])
         served.statistics.count_success(seconds, call.is_first_in_batch)
-        self._metrics.count_call(loaded.label, name, seconds, call.batch_size if call.is_first_in_batch else 0)
+        self.note(call.report(succeeded=True), context)
         return Result(answer, seconds, call.batch_size)
+
+    def note(self, report: CallReport, context: RequestContext) -> None:
+        """Counts a call that has ended, and leaves its report for the request's log and trace."""
+        self._metrics.count_call(report)
+        if len(context.reports) < _MAX_REPORTS:
+            context.reports += (report,)
 
     def served(self, loaded: LoadedModule) -> ServedModule:
         """The module's queues and statistics, which last as long as it does."""
@@ -88,7 +107,7 @@ class Inference:
 
     def share_of(self, handle: str) -> Share | None:
         """The share of the handle's program, if that is loaded."""
-        loaded = self._registry.status(handle).loaded
+        loaded = self._registry.peek(handle)
         return self.served(loaded).share if loaded else None
 
     async def _run_on_thread(self, call: Call[_Answer], context: RequestContext) -> _Answer:
@@ -99,7 +118,7 @@ class Inference:
         queue = method.queue
         if method.max_rows > 1:
             if not call.is_decoded:
-                await self._scheduler.run(module.utility_queue, Job(call.decode_on_thread), context)
+                await self._scheduler.run(module.utility_queue, Job(call.decode), context)
             queue = _queue_by_inputs(call, method)
         try:
             return await self._scheduler.run(queue, call, context)

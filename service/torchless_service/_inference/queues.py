@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 import torchless
+from torchless_service._host.reports import CallReport
 
 _Result = TypeVar("_Result")
 
@@ -77,6 +78,14 @@ class RequestContext:
 
     deadline: float | None = None
     """By `time.monotonic`. The request's first job sets it, and its later jobs keep it."""
+    version: int | None = None
+    """The version that was chosen for it."""
+    reports: tuple[CallReport, ...] = ()
+    """Its calls that have ended."""
+
+    def pinned_version(self) -> int | None:
+        """The version that the request asks for. Raises InvalidArgumentError if that is no number."""
+        return None
 
     async def wait_for_disconnect(self) -> None:
         """Returns when the client has left."""

@@ -1,7 +1,7 @@
 """Stepped runs in progress. Only the event loop touches the table, and one thread at a time steps a run."""
 
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -53,15 +53,17 @@ class Runs:
         return run_id
 
     @contextmanager
-    def use(self, run_id: str, loaded: LoadedModule) -> Iterator[Run]:
+    def use(self, run_id: str, modules: Collection[LoadedModule]) -> Iterator[Run]:
+        """The run must be of one of the modules."""
         run = self._runs.get(run_id)
-        if run is None or run.loaded is not loaded:
+        if run is None or run.loaded not in modules:
             raise torchless.NotFoundError(f"this module has no run {run_id[:40]!r}; it may have expired")
         if run.busy:
             raise torchless.InvalidStateError("another request is stepping this run")
         run.busy = True
         try:
-            yield run
+            with run.loaded:
+                yield run
         finally:
             run.busy = False
             run.last_used = self._clock()

@@ -9,7 +9,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import torchless
-from torchless_service._host.metrics import STAGES
+from torchless_service._host.reports import STAGES
 from torchless_service._inference.calls import Call
 from torchless_service._inference.queues import Queue, Share
 from torchless_service._models.loaded import LoadedModule

@@ -4,17 +4,28 @@ import asyncio
 import gc
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 from anyio import to_thread
 
 import torchless
+from torchless_service._host.series import UNNAMED, Series
 from torchless_service._host.settings import LoadOptions
 from torchless_service._models.memory.account import Account
 
 
+@dataclass(eq=False)
 class Program:
-    """Stands for what a loaded module has in common with its clones."""
+    """What a loaded module has in common with its clones."""
+
+    version: int = 1
+    series: Series = UNNAMED
+    """What its calls count under in the metrics."""
+    labels: Sequence[str] = ()
+    """For a classifier, the name of each class."""
+    contents: str | None = None
+    """Under `--watch`, a digest of all the files that it was loaded from."""
 
 
 class LoadedModule:
@@ -31,14 +42,13 @@ class LoadedModule:
         self.is_clone = warm_up is None
         self.program = Program()
         self.format = module.format
+        self.digest = module.digest
         self.methods = {name: module.method_meta(name) for name in module.method_names}
         self.tasks: dict[str, object] = {}
         """By name. The layer of tasks makes them, and alone knows what they are."""
         self.warnings: list[str] = []
         """Why the module lacks a task that its assets suggest."""
         self.loaded_at = time.time()
-        self.label = "unnamed"
-        """The module's name in metrics."""
         self.claim_state: Callable[[], None] = lambda: None
         """Raises InvalidStateError if the module's state may not be used in this process."""
         self.active_requests = 0
@@ -95,7 +105,6 @@ class LoadedModule:
         clone.program = self.program
         clone.tasks = self.tasks
         clone.warnings = self.warnings
-        clone.label = self.label
         return clone
 
     async def unload(self) -> None:

@@ -13,6 +13,7 @@ from torchless_service._errors import BusyError
 from torchless_service._host.logs import log
 from torchless_service._host.metrics import Metrics
 from torchless_service._host.settings import MB, Settings, Source
+from torchless_service._models.contents import contents_of
 from torchless_service._models.loaded import LoadedModule
 from torchless_service._models.memory.account import Account
 from torchless_service._models.memory.budget import Budget
@@ -49,6 +50,7 @@ class Loader:
         start = time.perf_counter()
         settings = self._settings
         options = settings.with_defaults(source.options)
+        contents = contents_of(source) if settings.watch else None
         self.budget.make_room_to_load([source.path, *source.data])
         module = torchless.load(
             source.path,
@@ -68,6 +70,7 @@ class Loader:
             memory = Account(self.budget, module)
             on_failure.callback(memory.close)
             loaded = LoadedModule(module, memory, options, _warm_up(module, memory, source, must_pass=options.verify))
+            loaded.program.contents = contents
             self._attach_tasks(loaded, source)
             self._limit_state(loaded)
             on_failure.pop_all()

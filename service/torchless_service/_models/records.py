@@ -1,4 +1,4 @@
-"""What the state directory holds for one handle."""
+"""What the state directory holds for one version of a handle."""
 
 import hashlib
 import os
@@ -19,17 +19,21 @@ _ASSET_NAMES = {f"{_ASSET_FOLDER}/{name}": name for name in NAMES}
 
 class File(msgspec.Struct, frozen=True):
     path: Annotated[str, msgspec.Meta(pattern=r"\A\d+(/(?!\.\.(/|\Z))[^/\0]+)+\Z")]
-    """The file's place inside the version's folder."""
+    """The file's place inside the record's folder."""
     sha256: str
 
 
 class Record(LoadOptions, frozen=True, forbid_unknown_fields=True):
-    """A handle's files, followed by the options that they were loaded with."""
+    """A version's files, followed by the options that they were loaded with."""
 
     handle: str
-    version: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
-    kind: Literal["stored", "named", "deleted"]
-    """The last two are for the handle of a program named at start: it serves that program, or nothing."""
+    id: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")] = msgspec.field(name="version")
+    """The name of the folder that has its files."""
+    kind: Literal["stored", "named", "gone", "deleted"]
+    """The last three concern a program that a start finds by itself.
+
+    It has been read again, has left its repository, or has been deleted by a request. Only the last outlasts a start.
+    """
     generated: bool = False
     """Whether the server chose the handle."""
     files: tuple[File, ...] = ()
@@ -37,25 +41,15 @@ class Record(LoadOptions, frozen=True, forbid_unknown_fields=True):
     companions: tuple[File, ...] = ()
     """The files that loading finds by itself beside the program, and its assets."""
 
-    @classmethod
-    def decode(cls, text: bytes) -> Self:
-        try:
-            record = msgspec.json.decode(text, type=cls)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise torchless.LoadError(f"its record is damaged ({error})", "InvalidProgram") from error
-        if record.kind == "stored" and not record.files:
-            raise torchless.LoadError("its record names no file", "InvalidProgram")
-        return record
-
-    def encode(self) -> bytes:
+    def fields(self) -> dict[str, object]:
         """Leaves out `task` unless it is set, since release 0.1.0 refuses a record with a field that it lacks."""
-        fields = msgspec.to_builtins(self)
+        fields: dict[str, object] = msgspec.to_builtins(self)
         if self.task is None:
             del fields["task"]
-        return msgspec.json.format(msgspec.json.encode(fields)) + b"\n"
+        return fields
 
     @classmethod
-    def of_copy(cls, handle: str, generated: bool, source: Source, folder: Path) -> Self:
+    def of_copy(cls, handle: str, source: Source, folder: Path) -> Self:
         """Copies the source's files into `folder`, and flushes them to disk."""
         program = source.path
         given = [program, *dict.fromkeys(source.data)]
@@ -69,7 +63,7 @@ class Record(LoadOptions, frozen=True, forbid_unknown_fields=True):
         companions += _copy_assets(source.find_assets(), folder)
         fsync(*(path for path in folder.rglob("*") if path.is_dir()))
         options = msgspec.structs.asdict(source.options)
-        return cls(handle, folder.name, "stored", generated, files, companions, **options)
+        return cls(handle, folder.name, "stored", False, files, companions, **options)
 
     def source(self, folder: Path) -> Source:
         """It reads the assets, to find any that have been damaged."""

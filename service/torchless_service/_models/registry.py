@@ -1,185 +1,275 @@
-"""The modules that a server has, by handle. Only the event loop's thread touches a registry."""
+"""The modules that a server has, by handle and version. It follows the store, which other processes may write to.
 
+Only the event loop's thread touches a registry.
+"""
+
+import asyncio
 import logging
-import secrets
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 
 import torchless
-from torchless_service._errors import BusyError
+from torchless_service._errors import BusyError, is_transient
 from torchless_service._host.logs import log
+from torchless_service._host.series import UNNAMED, Series
 from torchless_service._host.settings import Settings, Source
-from torchless_service._models.handles import State, Status
+from torchless_service._models.clones import Clones
+from torchless_service._models.entries import Entry
+from torchless_service._models.handles import MAX_HANDLE, State, Version, Versions
 from torchless_service._models.loaded import LoadedModule
-from torchless_service._models.loader import NEEDS_ONE_WORKER, Loader
-
-_MAX_HANDLE = 128
-_MAX_LOADS = 32
-_UNLOADED = Status(State.UNLOADED)
+from torchless_service._models.loader import Loader
+from torchless_service._models.memory_store import MemoryStore
+from torchless_service._models.origins import Origin, Origins
+from torchless_service._models.records import Record
+from torchless_service._models.store import Stamp, Store
 
 
 class Registry:
-    """Keeps handles in this process's memory."""
-
-    def __init__(self, settings: Settings, loader: Loader, clock: Callable[[], float]) -> None:
-        self.handles = dict.fromkeys(settings.programs, Status(State.LOADING))
-        """The status of every handle that is not UNLOADED."""
+    def __init__(
+        self, settings: Settings, loader: Loader, clock: Callable[[], float], store: Store | MemoryStore
+    ) -> None:
+        self.handles: dict[str, Versions] = {}
+        self.clones = Clones(settings, loader, clock)
+        self.store = store
         self._settings = settings
         self._loader = loader
         self._clock = clock
-        self._loads_in_progress: list[str | None] = []
+        self._stamps: dict[str, Stamp] = {}
+        """For each handle, the stamp of the entry that its versions here reflect."""
+        self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._tasks: set[asyncio.Task[None]] = set()
+
+        found = {handle: self._read(handle) for handle in dict.fromkeys([*settings.programs, *store.handles()])}
+        entries = [entry for _, entry in found.values() if isinstance(entry, Entry)]
+        earlier = {record.id for entry in entries for record in entry.versions.values()}
+        self.origins = Origins(settings, earlier if settings.earlier_records is None else settings.earlier_records)
+        for handle, (stamp, entry) in found.items():
+            self.apply(handle, stamp, entry, {})
+        for entry in entries:
+            if entry.overrides and entry.handle in settings.programs:
+                message = "The state directory overrides a program named at start"
+                advice = "POST /v2/repository/models/{handle}/load goes back to the file"
+                log(f"{message}; {advice}", logging.WARNING, handle=entry.handle)
 
     async def start(self) -> None:
-        """Loads the programs named at start. Raises LoadError if one cannot be, unless it is optional."""
-        for handle, source in self._settings.programs.items():
-            if not self._is_loading(handle):
-                continue
-            try:
-                loaded = await self._load_named(handle)
-            except torchless.LoadError as error:
-                if not source.is_optional:
-                    raise
-                log("A module could not be loaded", logging.ERROR, handle=handle, reason=error)
-                if self._is_loading(handle):
-                    self.handles[handle] = Status(State.FAILED, reason=str(error))
-            else:
-                if self._is_loading(handle):  # or else a request has taken the handle meanwhile
-                    self._swap(handle, loaded)
+        """Loads what was named or stored. Raises LoadError if a program on the command line cannot be loaded."""
+        for handle, number, version in list(self.versions()):
+            if version.state is State.LOADING and not version.load and self._is_current(handle, number, version):
+                await self._load(handle, number, version)
 
     async def refresh(self, timeout_s: float | None = None) -> None:
         """Catches up with what other processes have done. It waits for `timeout_s`, or as long as a call may."""
+        known = [*self._stamps, *self._settings.programs]
+        stamps = await self._loader.in_thread(
+            lambda: {handle: self.store.stamp(handle) for handle in (*known, *self.store.handles())}
+        )
+        for handle, stamp in stamps.items():
+            if stamp != self._stamps.get(handle):
+                await self._catch_up(handle)
+        for handle, number, version in self.versions():
+            if version.state is State.RETRYING and version.retry_at <= self._clock():
+                self._load_later(handle, number, version)
+        loads = [version.load for _, _, version in self.versions() if version.load]
+        if loads:
+            await asyncio.wait(loads, timeout=self._settings.call_timeout_s if timeout_s is None else timeout_s)
 
-    def status(self, handle: str) -> Status:
-        return self.handles.get(handle, _UNLOADED)
+    def versions(self) -> Iterator[tuple[str, int, Version]]:
+        """Every version of every handle, after its handle and its number."""
+        for handle, versions in self.handles.items():
+            for number, version in versions.by_number.items():
+                yield handle, number, version
 
-    def loading(self) -> list[str]:
-        return [handle for handle, status in self.handles.items() if status.state is State.LOADING]
+    def starting(self) -> list[str]:
+        """The handles that were named or stored at start, and have yet to load."""
+        versions = self.versions()
+        return list({handle: None for handle, _, each in versions if each.state is State.LOADING and not each.load})
 
-    def modules(self) -> dict[str, LoadedModule]:
-        """The modules that are ready, by handle. Clones are among them."""
-        return {handle: status.loaded for handle, status in self.handles.items() if status.loaded}
+    def modules(self) -> list[tuple[str, LoadedModule]]:
+        """Every version that is ready, and every clone, after its handle."""
+        ready = [(handle, version.loaded) for handle, _, version in self.versions() if version.loaded]
+        return [*ready, *self.clones.modules.items()]
 
-    async def find(self, handle: str) -> LoadedModule:
-        """Raises BusyError if the handle may soon be ready, and NotFoundError if it will not."""
-        status = self.handles.get(handle, _UNLOADED)
-        if status.loaded:
-            if status.loaded.is_clone:
-                status.loaded.last_used = self._clock()
-            return status.loaded
-        match status.state:
-            case State.LOADING:
-                raise BusyError(f"{handle!r} is still loading", "InvalidState")
-            case State.RETRYING:
-                raise BusyError(f"{handle!r} could not be loaded, and will be tried again: {status.reason}")
-            case State.FAILED:
-                message = f"{handle!r} could not be loaded: {status.reason}; PUT or DELETE it"
-                raise torchless.NotFoundError(message)
-            case _:
-                raise torchless.NotFoundError(f"no module has the handle {handle[:_MAX_HANDLE]!r}")
+    def main_modules(self) -> dict[str, LoadedModule]:
+        """The module that stands for each handle that is ready. Clones are not among them."""
+        return {handle: loaded for handle in self.handles if (loaded := self.peek(handle))}
 
-    @contextmanager
-    def reserve(self, handle: str | None) -> Iterator[None]:
-        """Holds a place for a load, from before its body is read. `handle` is None if one is to be generated."""
-        if handle is not None and (len(handle) > _MAX_HANDLE or not handle.isprintable() or not handle.strip(". ")):
-            raise torchless.InvalidArgumentError(f"a handle is a printable name of up to {_MAX_HANDLE} characters")
-        if len(self._loads_in_progress) >= _MAX_LOADS:
-            raise BusyError(f"{_MAX_LOADS} loads are in progress; try again soon")
-        self._require_room_for_module(handle)
-        self._loads_in_progress.append(handle)
-        try:
-            yield
-        finally:
-            self._loads_in_progress.remove(handle)
+    def peek(self, handle: str) -> LoadedModule | None:
+        """The module that stands for the handle in this process now, if there is one."""
+        versions = self.handles.get(handle)
+        if versions is None:
+            return self.clones.modules.get(handle)
+        version = versions.by_number.get(versions.main())
+        return version.loaded if version else None
 
-    async def load(self, source: Source, chosen: str | None) -> tuple[str, LoadedModule, bool]:
-        """Swaps a new module in, then unloads the old one.
+    async def versions_of(self, handle: str) -> Versions | None:
+        """Checking on every request is what makes a change hold everywhere from the moment it is acknowledged."""
+        if self.store.stamp(handle) != self._stamps.get(handle):
+            await self._catch_up(handle)
+        return self.handles.get(handle)
 
-        Returns the handle, which is generated if none is `chosen`, the new module, and whether it replaced one.
+    async def find(
+        self, handle: str, pinned: int | None = None, choose: Callable[[Versions], int] = Versions.main
+    ) -> LoadedModule:
+        """The module of the version that is pinned, or else of the one that `choose` gives.
+
+        Raises BusyError if it may soon be ready, and NotFoundError if it will not.
         """
-        handle = chosen or secrets.token_hex(8)
-        loaded, replaced = await self._load_and_swap(handle, source, generated=chosen is None)
-        if replaced:
-            await replaced.unload()
-        return handle, loaded, replaced is not None
+        while True:
+            versions = await self.versions_of(handle)
+            if versions is None:
+                return self._find_clone(handle, pinned)
+            number = choose(versions) if pinned is None else pinned
+            version = versions.by_number.get(number)
+            if version is None:
+                advice = "" if pinned is not None else "; PUT or DELETE its traffic, which all goes there"
+                message = f"{handle!r} has no version {number}, only {list(versions.by_number)}{advice}"
+                raise torchless.NotFoundError(message)
+            if version.loaded:
+                return version.loaded
+            if not (version.state is State.LOADING and version.load and await self._ends_in_time(version.load)):
+                is_plain = list(versions.by_number) == [1]
+                raise version.refusal(repr(handle) if is_plain else f"version {number} of {handle!r}")
 
-    async def remove(self, handle: str) -> None:
-        removed = await self._delete(handle)
-        if removed:
-            await removed.unload()
+    def lock(self, handle: str) -> asyncio.Lock:
+        """Held from reading or writing the handle's entry until that has been applied."""
+        return self._locks.setdefault(handle, asyncio.Lock())
 
-    async def clone(self, handle: str) -> tuple[str, LoadedModule]:
-        with await self.find(handle) as original:
-            self._require_room_for_clone()
-            clone = await self._loader.in_thread(original.clone)
-        self._require_room_for_clone()
-        clone.last_used = self._clock()
-        clone_handle = secrets.token_hex(16)
-        self.handles[clone_handle] = Status(State.READY, clone)
-        return clone_handle, clone
+    def apply(
+        self, handle: str, stamp: Stamp, entry: Entry | Exception, ready: Mapping[str, LoadedModule]
+    ) -> list[LoadedModule]:
+        """Makes the handle agree with its entry. Returns the modules that are no longer used, to be unloaded.
 
-    def count_clones(self) -> int:
-        return sum(loaded.is_clone for loaded in self.modules().values())
+        `ready` has modules that have loaded already, by their records' ids. Any other new version is left LOADING.
+        """
+        self._stamps[handle] = stamp
+        if stamp is None:
+            del self._stamps[handle]
+        before = self.handles.get(handle) or Versions({})
+        if isinstance(entry, Entry):
+            origins = self.origins.of(entry).items()
+            after = Versions({number: _kept(before, number, origin) for number, origin in origins}, entry.traffic)
+        else:
+            after = Versions({1: Version(Origin("", None))})
+            self._note_failure(handle, 1, after.by_number[1], entry)
+        for number, version in after.by_number.items():
+            if not version.loaded and version.origin.id in ready:
+                self._make_ready(handle, number, version, ready[version.origin.id])
+        self.handles[handle] = after
+        if not after.by_number:
+            del self.handles[handle]
+        unused = [loaded for loaded in (*before.modules(), *ready.values()) if loaded not in after.modules()]
+        for loaded in unused:
+            loaded.program.series = UNNAMED  # its clones may live on
+        return unused
 
-    def drop_idle_clones(self) -> None:
-        now = self._clock()
-        for handle, loaded in self.modules().items():
-            if not loaded.is_clone:
-                continue
-            if loaded.active_requests:
-                loaded.last_used = now
-            elif now - loaded.last_used > self._settings.idle_timeout_s:
-                del self.handles[handle]
-                loaded.close()
+    def load_new_versions(self, handle: str, known: Versions | None) -> None:
+        """Starts to load the handle's versions that are LOADING, apart from those that were `known` already."""
+        versions = self.handles.get(handle)
+        for number, version in versions.by_number.items() if versions else ():
+            if version.state is State.LOADING and not (known and known.by_number.get(number) is version):
+                self._load_later(handle, number, version)
 
-    async def _load_and_swap(
-        self, handle: str, source: Source, generated: bool
-    ) -> tuple[LoadedModule, LoadedModule | None]:
-        """Returns the new module, and the one that it replaced."""
-        loaded = await self._loader.in_thread(lambda: self._loader.load(source))
-        return loaded, self._swap(handle, loaded, generated)
+    def unload_later(self, modules: list[LoadedModule]) -> None:
+        for loaded in modules:
+            task = asyncio.create_task(loaded.unload())
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
 
-    async def _delete(self, handle: str) -> LoadedModule | None:
-        """Returns the handle's module, for the caller to unload."""
-        if self.status(handle).state is not State.FAILED:
-            await self.find(handle)
-        return self._swap(handle, None)
+    def _find_clone(self, handle: str, pinned: int | None) -> LoadedModule:
+        clone = self.clones.use(handle)
+        if clone is None:
+            raise torchless.NotFoundError(f"no module has the handle {handle[:MAX_HANDLE]!r}")
+        if pinned not in (None, clone.program.version):
+            raise torchless.NotFoundError(f"this clone is of version {clone.program.version}, and stays on it")
+        return clone
 
-    def _is_loading(self, handle: str) -> bool:
-        return self.status(handle).state is State.LOADING
+    async def _ends_in_time(self, load: asyncio.Task[None]) -> bool:
+        await asyncio.wait([load], timeout=self._settings.call_timeout_s)
+        if load.done():
+            load.result()
+        return load.done()
 
-    async def _load_named(self, handle: str) -> LoadedModule:
-        source = self._settings.programs[handle]
-        snapshot = self._settings.snapshots.get(handle)
+    async def _catch_up(self, handle: str) -> None:
+        async with self.lock(handle):
+            if self.store.stamp(handle) != self._stamps.get(handle):
+                stamp, entry = await self._loader.in_thread(lambda: self._read(handle))
+                known = self.handles.get(handle)
+                self.unload_later(self.apply(handle, stamp, entry, {}))
+                self.load_new_versions(handle, known)
+
+    def _read(self, handle: str) -> tuple[Stamp, Entry | Exception]:
+        """The entry, or what is wrong with it. An entry that is newer than its stamp is only read once more."""
+        stamp = self.store.stamp(handle)
         try:
-            return await self._loader.in_thread(lambda: self._loader.load(snapshot.copy if snapshot else source))
+            return stamp, self.store.read(handle)
+        except (torchless.Error, OSError) as error:
+            if is_transient(error):
+                raise BusyError(f"the state directory cannot be read: {_reason_of(error)}") from error
+            return stamp, error
+
+    def _load_later(self, handle: str, number: int, version: Version) -> None:
+        """All the requests that wait for a version share one task, which goes on even if they give up."""
+
+        async def load() -> None:
+            try:
+                await self._load(handle, number, version)
+            finally:
+                version.load = None
+
+        version.load = version.load or asyncio.create_task(load())
+
+    async def _load(self, handle: str, number: int, version: Version) -> None:
+        place = version.origin.place
+        try:
+            loaded = await self._loader.in_thread(lambda: self._load_from(handle, number, place))
+        except (torchless.Error, OSError) as error:
+            await self.versions_of(handle)  # it may have been replaced while it was being read
+            if not self._is_current(handle, number, version):
+                return
+            if isinstance(place, Source) and not place.is_optional and not version.load:
+                raise
+            self._note_failure(handle, number, version, error)
+        else:
+            if self._is_current(handle, number, version):
+                self._make_ready(handle, number, version, loaded)
+            else:
+                self.unload_later([loaded])
+
+    def _load_from(self, handle: str, number: int, place: Record | Source | None) -> LoadedModule:
+        if isinstance(place, Record):
+            return self._loader.load(self.store.source_of(place))
+        if place is None:
+            raise torchless.LoadError("its record is damaged", "InvalidProgram")
+        try:
+            return self._loader.load(self._settings.snapshots.get(handle, {}).get(number, place))
         except torchless.Error as error:
-            raise torchless.LoadError(f"{source.path}: {error}", error.code) from error
+            raise torchless.LoadError(f"{place.path}: {error}", error.code) from error
 
-    def _swap(self, handle: str, loaded: LoadedModule | None, generated: bool = False) -> LoadedModule | None:
-        """Makes the handle READY with this module, or UNLOADED. Returns the old module, for the caller to unload."""
-        replaced = self.status(handle).loaded
-        if loaded is None:
-            self.handles.pop(handle, None)
-            return replaced
-        if not generated:
-            loaded.label = handle
-        self.handles[handle] = Status(State.READY, loaded)
-        log("Loaded", handle=handle, format=loaded.format)
-        return replaced
+    def _is_current(self, handle: str, number: int, version: Version) -> bool:
+        return handle in self.handles and self.handles[handle].by_number.get(number) is version
 
-    def _require_room_for_module(self, handle: str | None) -> None:
-        taken = {name for name, loaded in self.modules().items() if not loaded.is_clone}
-        taken.update(self.loading())
-        taken.update(name for name in self._loads_in_progress if name is not None)
-        limit = self._settings.max_modules
-        if handle not in taken and len(taken) + self._loads_in_progress.count(None) >= limit:
-            advice = "delete one, or raise --max-modules"
-            raise torchless.InvalidStateError(f"there are {limit} modules, the limit; {advice}", "OutOfResources")
+    def _make_ready(self, handle: str, number: int, version: Version, loaded: LoadedModule) -> None:
+        place = version.origin.place
+        version.state = State.READY
+        version.loaded = loaded
+        loaded.program.version = number
+        if not (isinstance(place, Record) and place.generated):
+            loaded.program.series = Series(handle, str(number), version.origin.id)
+        if isinstance(place, Record) and place.kind == "stored" and self._settings.workers == 1:
+            loaded.claim_state = self.store.claim(place)
+        log("Loaded", handle=handle, version=number, format=loaded.format)
 
-    def _require_room_for_clone(self) -> None:
-        if self._settings.workers > 1:
-            raise torchless.InvalidStateError(f"a clone cannot be made: {NEEDS_ONE_WORKER}", "NotSupported")
-        limit = self._settings.max_clones
-        if self.count_clones() >= limit:
-            advice = "delete one, or wait for one to expire"
-            raise BusyError(f"there are {limit} clones, the limit (--max-clones); {advice}")
+    def _note_failure(self, handle: str, number: int, version: Version, error: Exception) -> None:
+        version.fail(_reason_of(error), is_transient(error), self._clock())
+        log("A module could not be loaded", logging.ERROR, handle=handle, version=number, reason=error)
+
+
+def _kept(before: Versions, number: int, origin: Origin) -> Version:
+    version = before.by_number.get(number)
+    return version if version and version.origin.id == origin.id else Version(origin)
+
+
+def _reason_of(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return error.strerror or ""
+    return str(error)

@@ -1,39 +1,58 @@
 """Finds the models of a `--model-repository`. It may be a working directory, so whatever is no model is left alone."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from torchless import InvalidArgumentError
 from torchless_service._host.settings import Source
+from torchless_service._models.handles import MAX_HANDLE, is_valid_handle, version_number
 from torchless_service._models.programs import SUFFIXES, is_from_torchserve, programs_among
+from torchless_service._models.version_policy import VersionPolicy
 
-_MAX_HANDLE = 128
 _ONNX_FOLDER = "onnx"
-
-
-class _UnclearError(Exception):
-    """A folder has programs, but none can be chosen."""
 
 
 @dataclass
 class Listing:
-    programs: dict[str, Source] = field(default_factory=dict)
-    """By handle."""
+    programs: dict[str, dict[int, Source]] = field(default_factory=dict)
+    """By handle, and then by version."""
     passed_over: dict[Path, str] = field(default_factory=dict)
     """The files and folders that look like models and are not served, each with the reason."""
+    faults: dict[tuple[str, int | None], str] = field(default_factory=dict)
+    """The reasons that concern a model's own folder, by its name and the version. None is for all its versions."""
+
+    def faults_of(self, handle: str) -> dict[int | None, str]:
+        return {number: reason for (name, number), reason in self.faults.items() if name == handle}
+
+    @contextmanager
+    def passing_over(self, model: Path, number: int | None = None, path: Path | None = None) -> Iterator[None]:
+        """Notes why a model cannot be listed, or why the version of it at `path` cannot."""
+        try:
+            yield
+        except (InvalidArgumentError, OSError) as error:
+            reason = f"{error.filename} cannot be read: {error.strerror}" if isinstance(error, OSError) else str(error)
+            self.passed_over[path or model] = reason
+            self.faults[model.name, number] = reason
 
 
-def list_repositories(repositories: Sequence[Path], taken: Sequence[str] = ()) -> Listing:
-    """`taken` has the handles that are in use already. Of two models with one handle, the first keeps it."""
+def list_repositories(
+    repositories: Sequence[Path], taken: Sequence[str] = (), policy: VersionPolicy | None = None
+) -> Listing:
+    """`taken` has the handles that are in use already. Of two models with one handle, the first keeps it.
+
+    A `policy` takes the place of the one in each model's `config.pbtxt`.
+    """
     listing = Listing()
     for repository in dict.fromkeys(repositories):
-        found = _models_in(repository, listing.passed_over)
+        found = _models_in(repository, listing, policy)
         if not found:
             listing.passed_over[repository] = f"neither it nor a folder in it has a model ({', '.join(SUFFIXES)})"
         for entry, handle in _handles_of(list(found)).items():
-            if len(handle) > _MAX_HANDLE or not handle.isprintable() or not handle.strip():
-                listing.passed_over[entry] = f"a handle is a printable name of up to {_MAX_HANDLE} characters"
+            if not is_valid_handle(handle):
+                listing.passed_over[entry] = f"a handle is a printable name of up to {MAX_HANDLE} characters"
             elif handle in taken or handle in listing.programs:
                 listing.passed_over[entry] = f"another program has the handle {handle!r}; rename one"
             else:
@@ -44,6 +63,16 @@ def list_repositories(repositories: Sequence[Path], taken: Sequence[str] = ()) -
 def programs_in(folder: Path, one_model: bool = False) -> list[Path]:
     """Those that lie directly in it."""
     return programs_among(_visible(folder), one_model)
+
+
+def version_folders(folder: Path) -> dict[int, Path]:
+    """The numbered folders in a model's folder."""
+    folders: dict[int, Path] = {}
+    for path in _visible(folder):
+        number = version_number(path.name)
+        if number is not None and path.is_dir() and folders.setdefault(number, path) != path:
+            raise InvalidArgumentError(f"{folders[number]} and {path} are both version {number}; rename one")
+    return folders
 
 
 def data_beside(program: Path) -> list[Path]:
@@ -57,19 +86,15 @@ def data_beside(program: Path) -> list[Path]:
     return [path for path in unclaimed if path.is_file() and _identifier(path) == b"FT"]
 
 
-def _models_in(repository: Path, passed_over: dict[Path, str]) -> dict[Path, Source]:
-    """By the file or folder that stands for each."""
+def _models_in(repository: Path, listing: Listing, policy: VersionPolicy | None) -> dict[Path, dict[int, Source]]:
+    """The versions of each, by the file or folder that stands for it."""
     found = {}
     files = programs_in(repository)
     for entry in _visible(repository):
-        try:
-            program = entry if entry in files else _program_of_model(entry)
-            if program:
-                found[entry] = Source(program, data_beside(program) or _linked_data(program), is_optional=True)
-        except _UnclearError as error:
-            passed_over[entry] = str(error)
-        except OSError as error:
-            passed_over[entry] = f"{error.filename} cannot be read: {error.strerror}"
+        with listing.passing_over(entry):
+            versions = {1: _source_of(entry)} if entry in files else _versions_in(entry, listing)
+            if versions:
+                found[entry] = (policy or VersionPolicy.in_folder(entry)).select(versions)
     return found
 
 
@@ -80,16 +105,27 @@ def _handles_of(entries: Sequence[Path]) -> dict[Path, str]:
     return {entry: name if counts[name] == 1 else entry.name for entry, name in short.items()}
 
 
-def _program_of_model(folder: Path) -> Path | None:
-    """That of the highest version that has one, or else the folder's own."""
+def _versions_in(folder: Path, listing: Listing) -> dict[int, Source]:
+    """The numbered folders that have a program, or else the folder's own program as version 1."""
     if not folder.is_dir():
-        return None
-    versions = [path for path in _visible(folder) if path.name.isdecimal() and path.is_dir()]
-    versions.sort(key=lambda path: int(path.name), reverse=True)
-    return next(filter(None, map(_program_of_version, [*versions, folder])), None)
+        return {}
+    versions = {}
+    numbered = version_folders(folder)
+    for number, path in numbered.items():
+        with listing.passing_over(folder, number, path):
+            if program := _program_in(path):
+                versions[number] = _source_of(program)
+    if versions or listing.passed_over.keys() & numbered.values():
+        return versions
+    program = _program_in(folder)
+    return {1: _source_of(program)} if program else {}
 
 
-def _program_of_version(folder: Path) -> Path | None:
+def _source_of(program: Path) -> Source:
+    return Source(program, data_beside(program) or _linked_data(program), is_optional=True)
+
+
+def _program_in(folder: Path) -> Path | None:
     programs = programs_in(folder, one_model=True)
     if all(map(is_from_torchserve, programs)) and (folder / _ONNX_FOLDER).is_dir():
         programs = programs_in(folder / _ONNX_FOLDER, one_model=True) or programs
@@ -98,7 +134,7 @@ def _program_of_version(folder: Path) -> Path | None:
         programs = [path for path in programs if path.stem == "model"] or programs
     if len(programs) > 1:
         names = ", ".join(path.name for path in programs[:8])
-        raise _UnclearError(f"{programs[0].parent} has several programs ({names}); give each a folder of its own")
+        raise InvalidArgumentError(f"{programs[0].parent} has several programs ({names}); give each its own folder")
     return programs[0] if programs else None
 
 

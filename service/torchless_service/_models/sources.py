@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from torchless import InvalidArgumentError, NotFoundError
@@ -10,6 +11,8 @@ from torchless_service._errors import ForbiddenError
 from torchless_service._host.assets import Assets
 from torchless_service._host.settings import Source
 from torchless_service._models.programs import SUFFIXES, programs_among
+from torchless_service._models.repository import version_folders
+from torchless_service._models.version_policy import VersionPolicy
 
 
 def under_root(given: str, roots: Sequence[Path]) -> Path:
@@ -37,21 +40,35 @@ def assets_under_root(program: Path, roots: Sequence[Path]) -> Assets:
     return assets.without(dict.fromkeys(outside, "is not under a --model-root"))
 
 
-def find_by_name(name: str, roots: Sequence[Path]) -> Source:
-    """`NAME.pt2` or the like in a root, or as Triton lays it out, the files in `NAME/` or in its highest version."""
+def find_by_name(name: str, roots: Sequence[Path], policy: VersionPolicy | None) -> dict[int, Source]:
+    """`NAME.pt2` or the like in a root, or as Triton lays it out, the files in `NAME/` or in its versions."""
     for root in roots:
-        files = [path for path in root.iterdir() if name in (path.name, path.stem) and path.is_file()]
+        listed = {1: [path for path in root.iterdir() if name in (path.name, path.stem) and path.is_file()]}
         folder = root / name
-        if not files and os.path.isdir(folder):  # noqa: PTH112  (pathlib raises on a long name)
-            versions = [path for path in under_root(str(folder), roots).iterdir() if path.name.isdecimal()]
-            folder = max(filter(Path.is_dir, versions), key=lambda path: int(path.name), default=folder)
-            files = list(under_root(str(folder), roots).iterdir())
-        programs = programs_among(files, one_model=True)
-        files = [path for path in sorted(files) if path in programs or path.suffix.lower() == ".ptd"]
-        if files:
-            source = source_among([under_root(str(path), roots) for path in files])
-            return dataclasses.replace(source, assets=assets_under_root(source.path, roots))
+        if not listed[1] and os.path.isdir(folder):  # noqa: PTH112  (pathlib raises on a long name)
+            folders = version_folders(under_root(str(folder), roots)) or {1: folder}
+            listed = {number: list(under_root(str(path), roots).iterdir()) for number, path in folders.items()}
+            policy = policy or VersionPolicy.in_folder(folder)
+        found = {number: files for number, paths in listed.items() if (files := _program_and_data(paths))}
+        if found:
+            selected = (policy or VersionPolicy()).select(found)
+            return _sources_under_root(selected, roots)
     raise NotFoundError(f"no program called {name!r} was named at start, or lies in a --model-root")
+
+
+def _program_and_data(paths: Sequence[Path]) -> list[Path]:
+    programs = programs_among(paths, one_model=True)
+    return [path for path in sorted(paths) if path in programs or path.suffix.lower() == ".ptd"]
+
+
+def _sources_under_root(versions: dict[int, list[Path]], roots: Sequence[Path]) -> dict[int, Source]:
+    """Only the highest version must be clear. An older one that is not is left out."""
+    sources = {}
+    for number, files in versions.items():
+        with nullcontext() if number == max(versions) else suppress(InvalidArgumentError, ForbiddenError):
+            source = source_among([under_root(str(path), roots) for path in files])
+            sources[number] = dataclasses.replace(source, assets=assets_under_root(source.path, roots))
+    return sources
 
 
 def source_among(files: Sequence[Path]) -> Source:

@@ -7,21 +7,27 @@ import hashlib
 import logging
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TypeAlias
 
 import torchless
 from torchless_service._host.logs import log
+from torchless_service._host.settings import Source
 from torchless_service._models import drafts
+from torchless_service._models.claims import Claim
+from torchless_service._models.entries import Entry
 from torchless_service._models.records import Record, fsync
 
 Stamp: TypeAlias = tuple[int, int, int] | None
 """The inode, time and size of a handle's record, which change whenever it is replaced. None if it has no record."""
+Change: TypeAlias = Callable[[Entry], Entry]
+"""Gives a handle's next entry, or raises to leave it as it is."""
 
 _FORMAT = "torchless state 1"
 _RECORD = "record.json"
+_NEXT_RECORD = "record.draft"
 
 
 class Store:
@@ -41,7 +47,7 @@ class Store:
             drafts.remove_abandoned(self._drafts)
             drafts.remove_abandoned_legacy(self._legacy_drafts)
             for folder in self._modules.iterdir():
-                _remove_old_versions(folder)
+                _remove_unused_files(folder)
 
     def handles(self) -> list[str]:
         """The handles that have a record. A record that cannot be read is reported once, and left as it is."""
@@ -68,64 +74,68 @@ class Store:
             return None
         return status.st_ino, status.st_mtime_ns, status.st_size
 
-    def read(self, handle: str) -> Record | None:
+    def read(self, handle: str) -> Entry:
         try:
             return self._read(self._folder(handle))
         except FileNotFoundError:
-            return None
+            return Entry(handle)
 
-    def files_of(self, record: Record) -> Path:
-        return self._folder(record.handle) / record.version
-
-    @contextmanager
-    def draft(self) -> Iterator[Path]:
-        """An empty folder, named for a new version. It is removed unless it is committed."""
-        with ExitStack() as stack:
-            with self._lock():
-                folder = drafts.new_draft(self._drafts, stack)
-            yield folder
-
-    def commit(self, record: Record, draft: Path) -> Stamp:
-        """When it returns, the record and the files are on disk. Replacing the record is the moment of change."""
-        (draft / _RECORD).write_bytes(record.encode())
-        fsync(draft / _RECORD, draft)
-        folder = self._folder(record.handle)
+    def stage(self, handle: str, source: Source, stack: ExitStack) -> tuple[Record, Source]:
+        """Copies the source into a draft, which is removed when `stack` is closed unless an update has taken it."""
         with self._lock():
+            draft = drafts.new_draft(self._drafts, stack)
+        record = Record.of_copy(handle, source, draft)
+        fsync(draft)
+        return record, record.source(draft)
+
+    def update(self, handle: str, change: Change, replaces: bool = False) -> tuple[Stamp, Entry]:
+        """When it returns, the entry and the files of its new records are on disk.
+
+        Replacing the entry's file is the moment of change. If the change `replaces` the entry, that may be damaged.
+        """
+        folder = self._folder(handle)
+        with self._lock():
+            before = Entry(handle)
+            with suppress(torchless.LoadError) if replaces else nullcontext():
+                before = self.read(handle)
+            entry = change(before)
             folder.mkdir(exist_ok=True)
             try:
-                files = draft.rename(folder / record.version)
-                fsync(folder, self._modules)
-                (files / _RECORD).replace(folder / _RECORD)
-                fsync(folder)
+                self._write(entry, folder)
             finally:
-                _remove_old_versions(folder)
-            return self.stamp(record.handle)
+                _remove_unused_files(folder)
+            return self.stamp(handle), entry
 
-    def remove(self, handle: str) -> None:
-        folder = self._folder(handle)
-        with self._lock(), suppress(FileNotFoundError):
-            (folder / _RECORD).unlink()
-            fsync(folder)
-            _remove_old_versions(folder)
+    def source_of(self, record: Record) -> Source:
+        """Raises LoadError if its files are damaged."""
+        folder = self._folder(record.handle) / record.id
+        record.require_intact(folder)
+        return record.source(folder)
 
-    def claim(self, record: Record) -> int | None:
-        """Returns a descriptor that makes this process own the module's state while it is open, or None if taken."""
-        descriptor = os.open(self.files_of(record) / "owner", os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(descriptor)
-            return None
-        return descriptor
+    def claim(self, record: Record) -> Callable[[], None]:
+        return Claim(self._folder(record.handle) / record.id / "owner")
+
+    def _write(self, entry: Entry, folder: Path) -> None:
+        if entry.is_empty:
+            (folder / _RECORD).unlink(missing_ok=True)
+        else:
+            for record in entry.versions.values():
+                if (self._drafts / record.id).is_dir():
+                    (self._drafts / record.id).rename(folder / record.id)
+            (folder / _NEXT_RECORD).write_bytes(entry.encode())
+            fsync(folder / _NEXT_RECORD, folder, self._modules)
+            (folder / _NEXT_RECORD).replace(folder / _RECORD)
+        fsync(folder)
 
     def _folder(self, handle: str) -> Path:
         return self._modules / hashlib.sha256(handle.encode(errors="surrogatepass")).hexdigest()[:32]
 
-    def _read(self, folder: Path) -> Record:
-        record = Record.decode((folder / _RECORD).read_bytes())
-        if self._folder(record.handle) != folder:
+    def _read(self, folder: Path) -> Entry:
+        entry = Entry.decode((folder / _RECORD).read_bytes())
+        handles = {entry.handle, *(record.handle for record in entry.versions.values())}
+        if any(self._folder(handle) != folder for handle in handles):
             raise torchless.LoadError("its record is that of another handle", "InvalidProgram")
-        return record
+        return entry
 
     @contextmanager
     def _lock(self) -> Iterator[None]:
@@ -152,15 +162,16 @@ class Store:
         fsync(self._root)
 
 
-def _remove_old_versions(folder: Path) -> None:
-    """Removes the versions that a handle's record does not name. If the record is damaged, they are all kept."""
+def _remove_unused_files(folder: Path) -> None:
+    """Removes the folders that a handle's entry does not name. If the entry is damaged, they are all kept."""
     with suppress(OSError, torchless.LoadError):
         if not (folder / _RECORD).exists():
             shutil.rmtree(folder)
             return
-        record = Record.decode((folder / _RECORD).read_bytes())
-        current = folder / record.version
-        if current.is_dir():
-            for version in folder.iterdir():
-                if version.is_dir() and version != current:
-                    shutil.rmtree(version)
+        (folder / _NEXT_RECORD).unlink(missing_ok=True)
+        records = Entry.decode((folder / _RECORD).read_bytes()).versions.values()
+        used = {folder / record.id for record in records if record.files}
+        if all(map(Path.is_dir, used)):
+            for files in folder.iterdir():
+                if files.is_dir() and files not in used:
+                    shutil.rmtree(files)

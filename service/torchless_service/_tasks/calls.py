@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 import torchless
-from torchless_service._inference.calls import DECODE, ENCODE, QUEUE, RUN
+from torchless_service._host.reports import DECODE, ENCODE, QUEUE, RUN, CallReport
 from torchless_service._inference.queues import Job, Queue, RequestContext
 from torchless_service._inference.scheduler import Scheduler
 from torchless_service._inference.served import ServedModule
@@ -57,12 +57,15 @@ class TaskCall:
             raise torchless.InvalidArgumentError("the model gives NaN or infinity for this input")
         return vectors
 
-    def seconds(self) -> list[float]:
-        """The time so far in each of the metrics' STAGES. Whatever was not work was waiting."""
+    def report(self, succeeded: bool) -> CallReport:
+        """Whatever time was not work was waiting."""
         seconds = list(self._seconds)
         seconds[RUN] = self.tally.run_seconds
         seconds[QUEUE] = max(perf_counter() - self._start - sum(seconds), 0.0)
-        return seconds
+        task = next(iter(self.loaded.tasks), "task")
+        batch_size = self.tally.batch_size
+        series = self.loaded.program.series
+        return CallReport(series, task, self._start, seconds, True, succeeded, batch_size, batch_size > 0)
 
     async def _step(self, stage: int, work: Callable[[torchless.Stop], _Result], is_small: bool) -> _Result:
         def timed(stop: torchless.Stop) -> _Result:

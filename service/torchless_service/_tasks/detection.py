@@ -10,8 +10,8 @@ from torchless_service._host.settings import Source
 from torchless_service._models.loaded import LoadedModule
 from torchless_service._tasks.config import ModelConfig
 from torchless_service._tasks.generation.task import TextGenerator, is_language_model
-from torchless_service._tasks.images.classifier import build_image_classifier
-from torchless_service._tasks.text.tasks import TextTaskBuilder
+from torchless_service._tasks.images.classifier import ImageClassifier, build_image_classifier
+from torchless_service._tasks.text.tasks import TextClassifier, TextTaskBuilder
 
 _TEXT_ASSETS = ("tokenizer.json", "tokenizer_config.json", "modules.json")
 
@@ -27,6 +27,9 @@ def attach_tasks(loaded: LoadedModule, source: Source) -> None:
     except (AssetError, torchless.InvalidArgumentError) as error:
         loaded.warnings.append(f"the module has no task, since {error}")
         log("The module has no task, and serves tensors only", logging.WARNING, file=source.path.name, reason=error)
+    for task in loaded.tasks.values():
+        if isinstance(task, ImageClassifier | TextClassifier):
+            loaded.program.labels = task.labels.names
 
 
 def _tasks_of_archive(loaded: LoadedModule, archive: ModelArchive) -> dict[str, object]:

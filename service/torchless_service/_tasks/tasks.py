@@ -5,12 +5,11 @@ from contextlib import asynccontextmanager
 from typing import NamedTuple, TypeVar
 
 import torchless
-from torchless_service._host.metrics import Metrics
 from torchless_service._inference.infer import Inference
 from torchless_service._inference.queues import RequestContext
 from torchless_service._inference.scheduler import Scheduler
+from torchless_service._models.handles import Versions
 from torchless_service._models.loaded import LoadedModule
-from torchless_service._models.registry import Registry
 from torchless_service._tasks.calls import TaskCall
 from torchless_service._tasks.images.classifier import ImageClassifier
 from torchless_service._tasks.labels import sigmoid
@@ -54,11 +53,9 @@ def no_such_task(loaded: LoadedModule, name: str) -> torchless.InvalidArgumentEr
 class Tasks:
     """Used only on the event loop. Each call uses one module from start to end, and counts as one in the metrics."""
 
-    def __init__(self, registry: Registry, scheduler: Scheduler, inference: Inference, metrics: Metrics) -> None:
-        self._registry = registry
+    def __init__(self, scheduler: Scheduler, inference: Inference) -> None:
         self._scheduler = scheduler
         self._inference = inference
-        self._metrics = metrics
 
     async def embed(
         self,
@@ -120,10 +117,14 @@ class Tasks:
 
     @asynccontextmanager
     async def _call(self, handle: str, context: RequestContext) -> AsyncIterator[TaskCall]:
-        with await self._registry.find(handle) as loaded:
+        with await self._inference.choose(handle, context, Versions.draw) as loaded:
             call = TaskCall(loaded, self._inference.served(loaded), self._scheduler, context)
-            yield call
-        self._metrics.count_call(loaded.label, next(iter(loaded.tasks)), call.seconds(), call.tally.batch_size)
+            succeeded = False
+            try:
+                yield call
+                succeeded = True
+            finally:
+                self._inference.note(call.report(succeeded), context)
 
 
 async def _run_texts(

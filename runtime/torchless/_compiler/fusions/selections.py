@@ -11,6 +11,7 @@ import onnx_ir as ir
 from torchless._compiler.fusions.patterns import attribute, number
 from torchless._core.dtypes import FLOAT32
 from torchless._trace import Builder, Size, Tensor, made_by
+from torchless._trace.builder import LAYER
 
 _PRODUCTS = frozenset({"Gemm", "MatMul", "MatMulNBits"})
 _NORMS = frozenset({"LayerNormalization", "RMSNormalization"})
@@ -85,6 +86,7 @@ def _hoist(builder: Builder, selection: ir.Node, inner: set[ir.Node]) -> None:
 
     def emit_copy(node: ir.Node, operands: dict[ir.Value, Tensor], shape: list[Size]) -> Tensor:
         inputs = [operands.get(value, builder.tensor_of(value)) if value else None for value in node.inputs]
+        builder.layer = node.metadata_props.get(LAYER, "")
         return builder.emit_typed(node.op_type, inputs, node.attributes, [(FLOAT32, shape)], node.domain)[0]
 
     @functools.cache

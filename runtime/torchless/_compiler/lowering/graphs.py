@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import onnx_ir as ir
 
+from torchless._compiler.editing import name_nodes_apart
 from torchless._compiler.fusions import CACHES
 from torchless._compiler.fusions.caches import InPlace, take_over_inputs
 from torchless._compiler.lowering.lowerer import Lowerer, to_tensor, unknown_operators
@@ -38,6 +39,7 @@ class Traced:
         for value in self.model.graph.initializers.values():
             if isinstance(value.const_value, ir.Tensor):
                 value.const_value = weights.external(value.name, value.const_value.numpy())
+        name_nodes_apart(self.model)
         path.write_bytes(ir.to_proto(self.model).SerializeToString())
         return msgspec.structs.replace(self.graph, file=path.name)
 

@@ -14,6 +14,7 @@ from torchless._compiler.lowering.misuse import call_lowering
 from torchless._core.dtypes import BOOL, COMPLEXES, FLOAT64, INT64, Array, DType, real_dtype
 from torchless._core.errors import Error, InternalError, Missing, OutOfMemoryError, UnsupportedError, internal_error
 from torchless._core.manifest import boundary_dtype
+from torchless._graph.aliasing import name_of
 from torchless._graph.ir import (
     COND,
     LOOP,
@@ -80,6 +81,7 @@ class Lowerer:
     def run(self, region: Region) -> None:
         for node in region.nodes:
             self.builder.place = node.instruction.operator.removesuffix(".default")
+            self.builder.layer = node.instruction.layer or _stand_in_for_layer(node)
             try:
                 self._lower(node)
             except UnavailableError:
@@ -93,6 +95,7 @@ class Lowerer:
             except Error as error:
                 self.missing.append(Missing("operator", node.op, str(error)))
                 self._stand_in(node)
+        self.builder.layer = ""
         self.incomplete |= any(v not in self._values and v.data is None for v in values_in(region.outputs))
 
     def read(self, argument: Argument) -> Any:
@@ -249,6 +252,12 @@ def as_list(result: Any) -> list[Any]:
     if result is None:
         return []
     return list(result) if isinstance(result, list | tuple) else [result]
+
+
+def _stand_in_for_layer(node: Node) -> str:
+    """A `.pte` has no names of layers, but an operator and the shape of its weight tell most of them apart."""
+    shapes = [value.data.shape for value in values_in(node.args[:2]) if value.data is not None and value.data.ndim > 1]
+    return f"({name_of(node.op)} {'x'.join(map(str, shapes[0]))})" if shapes else f"({name_of(node.op)})"
 
 
 def _is_empty(value: Value) -> bool:

@@ -39,7 +39,8 @@ def as_graph(
     while True:
         try:
             with Builder() as builder:
-                recorder = Recorder(builder, program.call(program.start, jobs), bytecode, assumptions)
+                call = program.call(program.start, jobs)
+                recorder = Recorder(builder, call, bytecode, assumptions, program.start.owners())
                 stack = [program.start.module, *recorder.inputs]
                 result = interpreter.run(recorder, program.start.constants, function.name, stack)  # type: ignore[arg-type]
                 outputs = [recorder.argument(leaf) for leaf in _leaves(result)]

@@ -1,6 +1,6 @@
 """Takes the place of the interpreter's `CallContext`, and writes down each operator as a node of the IR."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from torchless._compiler.straight.symbols import NotStraightError, SizeTensor, S
 from torchless._core.dtypes import INT64, scalar_type
 from torchless._formats.bytecode import Bytecode
 from torchless._graph import aliasing
-from torchless._graph.ir import Argument, Instruction, Node, TensorType, Value
+from torchless._graph.ir import Argument, Instruction, Node, TensorType, Value, values_in
 from torchless._ops import lowering_of
 from torchless._script.call import CallContext
 from torchless._script.values import Tensor, Varying
@@ -25,7 +25,17 @@ _MAX_NODES = 50_000
 class Recorder:
     """Each operator is also lowered as it comes, into a graph that is thrown away, to learn its results' types."""
 
-    def __init__(self, builder: Builder, call: CallContext, bytecode: Bytecode, assumptions: Assumptions) -> None:
+    def __init__(
+        self,
+        builder: Builder,
+        call: CallContext,
+        bytecode: Bytecode,
+        assumptions: Assumptions,
+        owners: Mapping[Tensor, str],
+    ) -> None:
+        """An operator that takes a weight is taken to be in the layer that `owners` gives for it."""
+        self._owners = owners
+        self._layers: dict[Value, str] = {}
         self.concrete = call
         """It does the arithmetic on sizes that are fixed."""
         self.bytecode = bytecode
@@ -99,7 +109,9 @@ class Recorder:
     def _add(self, op: str, args: Sequence[Any], outputs: list[Value]) -> None:
         if len(self.nodes) > _MAX_NODES:
             raise NotStraightError(f"it has more than {_MAX_NODES:,} operators")
-        self.nodes.append(Node(op, self.argument(list(args)), {}, outputs, Instruction(len(self.nodes), op)))
+        arguments = self.argument(list(args))
+        layer = next(filter(None, map(self._layers.get, values_in(arguments))), "")
+        self.nodes.append(Node(op, arguments, {}, outputs, Instruction(len(self.nodes), op, layer)))
 
     def _tensor(self, traced: Any) -> SymbolicTensor:
         dims = (size if isinstance(size, int) else self._names.get(size, size.name) for size in traced.shape)
@@ -125,6 +137,7 @@ class Recorder:
             value = Value.constant("constant", np.array(self.concrete.read(tensor)[0]))
         else:  # this is a view of the entry's copy of the file, where the weight can then stay
             value = self._weights.setdefault(index, Value.constant(f"weight {index}", self.bytecode.weights[index]))
+        self._layers[value] = self._owners.get(tensor, "")
         return SymbolicTensor(value, self._lowerer.read(value), self.integer)
 
     def _traced(self, given: Any) -> Any:

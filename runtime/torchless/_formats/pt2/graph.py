@@ -88,7 +88,8 @@ class GraphReader:
         else:
             subclasses.require_plain(args)
             self.tally.operators[op.rpartition(".")[0].replace(".", "::")] += 1
-            self._instruction = Instruction(self.parent.index if self.parent else self.tally.instructions, op)
+            index = self.parent.index if self.parent else self.tally.instructions
+            self._instruction = Instruction(index, op, _layer(node))
             if self.parent is None:
                 self.tally.instructions += 1
             if self._has_device_results(op, results):
@@ -269,6 +270,14 @@ def _flat(results: Sequence[Json]) -> list[Json]:
         kind, value = member(result)
         flat += [{kind[:-1]: item} for item in value] if kind in ("as_tensors", "as_sym_ints") else [result]
     return flat
+
+
+def _layer(node: Json) -> str:
+    """`nn_module_stack` has `KEY,PATH,CLASS` for each module that the node is in, with `;` between them."""
+    metadata = node.get("metadata")
+    stack = metadata.get("nn_module_stack") if isinstance(metadata, dict) else None
+    innermost = stack.rpartition(";")[2].split(",") if isinstance(stack, str) else []
+    return innermost[1][:200] if len(innermost) == 3 and innermost[1].isprintable() else ""
 
 
 def _operator(target: str) -> str:

@@ -1,5 +1,7 @@
 """The probes and the metrics."""
 
+from contextlib import suppress
+
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
@@ -19,15 +21,14 @@ async def live() -> dict[str, bool]:
 @router.head("/v2/health/ready", include_in_schema=False)
 async def ready(context: Context) -> dict[str, bool]:
     """The programs named at start and the stored ones have loaded, and the server is not shutting down."""
-    if context.server.draining:
-        raise BusyError("shutting down", "InvalidState")
-    if loading := context.registry.loading():
-        raise BusyError(f"programs still loading: {len(loading)}", "InvalidState")
+    context.server.require_ready()
     return {"ready": True}
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(context: Context) -> Response:
+    with suppress(OSError, BusyError):  # metrics matter most when the state directory cannot be read
+        await context.registry.refresh(timeout_s=0)
     context.server.sweep()
     text = await context.server.metrics.render()
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")

@@ -8,8 +8,8 @@ from fastapi import Depends, Path, Request, Response
 
 from torchless import Stop
 from torchless_service._http.exchange import Exchange
-from torchless_service._http.gate import Gate
 from torchless_service._inference.queues import Job
+from torchless_service._models.handles import Versions
 from torchless_service._models.loaded import LoadedModule
 from torchless_service._models.registry import Registry
 from torchless_service._server import Server
@@ -20,22 +20,22 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True)
 class RouteContext:
-    """Gives a route its request and the server. `exchange` is the gate's own record of the same request."""
+    """Gives a route its request and the server. `exchange` is the gate's record of the same request."""
 
     request: Request
     exchange: Exchange
-    gate: Gate
-
-    @property
-    def server(self) -> Server:
-        return self.gate.server
+    server: Server
 
     @property
     def registry(self) -> Registry:
-        return self.gate.server.registry
+        return self.server.registry
 
     def require_admin(self) -> None:
-        self.gate.access.require_admin(self.exchange.headers)
+        self.server.access.require_admin(self.exchange.headers)
+
+    async def find(self, handle: str) -> LoadedModule:
+        """The version that `?version=` pins, or else the one that stands for the handle."""
+        return await self.server.inference.choose(handle, self.exchange, Versions.main)
 
     async def run(self, work: Callable[[Stop], _Result], mutates_state: bool = False) -> _Result:
         """Does the work on a thread, under the same limit on waiting and the same deadline as a call."""
@@ -59,12 +59,13 @@ class RouteContext:
 
 
 async def _context(request: Request) -> RouteContext:
-    gate, exchange = request.scope["torchless"]  # the gate sets this before it hands the request on
-    return RouteContext(request, exchange, gate)
+    server, exchange = request.scope["torchless"]  # the gate sets this before it hands the request on
+    return RouteContext(request, exchange, server)
 
 
 Context = Annotated[RouteContext, Depends(_context)]
 Handle = Annotated[str, Path(openapi_examples={"demo": {"value": "digits"}})]
+OwnHandle = Annotated[str, Path(openapi_examples={"demo": {"value": "my-digits"}})]
 MethodName = Annotated[str, Path(openapi_examples={"demo": {"value": "forward"}})]
 
 

@@ -1,5 +1,6 @@
 """Stepping through a method, as in a debugger."""
 
+from contextlib import AbstractContextManager
 from typing import Annotated
 
 import numpy as np
@@ -7,7 +8,7 @@ from fastapi import APIRouter, Query, Response
 
 from torchless import InvalidArgumentError, InvalidStateError, Stop
 from torchless_service._http.calls import HEADER_LENGTH_KEY
-from torchless_service._http.routes.parameters import Context, Handle, MethodName, json_response
+from torchless_service._http.routes.parameters import Context, Handle, MethodName, RouteContext, json_response
 from torchless_service._http.routes.schemas import CALL_BODY, RunInfo
 from torchless_service._inference.runs import Run
 from torchless_service._models.loader import NEEDS_ONE_WORKER
@@ -27,7 +28,7 @@ async def start_run(handle: Handle, method: MethodName, context: Context) -> Res
     body = await context.exchange.body()
     content_type = context.exchange.header(b"content-type")
     header_length = context.exchange.header(HEADER_LENGTH_KEY) or None
-    with await server.registry.find(handle) as loaded:
+    with await context.find(handle) as loaded:
         if server.settings.workers > 1:
             raise InvalidStateError(f"a stepped run cannot be started: {NEEDS_ONE_WORKER}", "NotSupported")
         if not any(meta.is_steppable for meta in loaded.methods.values()):
@@ -58,14 +59,14 @@ async def step(
     values: Annotated[bool, Query(description="Give each tensor's data, not a summary.")] = False,
 ) -> Response:
     """Reports each instruction that it runs. The module's state changes when the last one has run."""
-    with await context.registry.find(handle) as loaded, context.server.runs.use(run, loaded) as found:
+    with await _use(context, handle, run) as found:
 
         def advance(stop: Stop) -> Response:
             steps = _take_steps(found, count, values, stop)
             return json_response(_description(run, found) | {"steps": steps})
 
         try:
-            return await context.run_for(loaded, advance, mutates_state=True)
+            return await context.run_for(found.loaded, advance, mutates_state=True)
         except InvalidStateError:  # its state was out of date, so it has no result
             context.server.runs.remove(run)
             raise
@@ -73,15 +74,22 @@ async def step(
 
 @router.get("/runs/{run}", response_model=RunInfo)
 async def describe_run(handle: Handle, run: str, context: Context) -> Response:
-    with context.server.runs.use(run, await context.registry.find(handle)) as found:
+    with await _use(context, handle, run) as found:
         return await context.run_for(found.loaded, lambda _: json_response(_description(run, found)))
 
 
 @router.delete("/runs/{run}", status_code=204)
 async def end_run(handle: Handle, run: str, context: Context) -> None:
     """A run that had not finished leaves state as it was."""
-    with context.server.runs.use(run, await context.registry.find(handle)):
+    with await _use(context, handle, run):
         context.server.runs.remove(run)
+
+
+async def _use(context: RouteContext, handle: str, run_id: str) -> AbstractContextManager[Run]:
+    """A run stays on the version that it began on, and ends if that is unloaded."""
+    versions = await context.registry.versions_of(handle)
+    modules = versions.modules() if versions else [await context.registry.find(handle)]
+    return context.server.runs.use(run_id, modules)
 
 
 def _take_steps(run: Run, count: int, in_full: bool, stop: Stop) -> list[Json]:

@@ -60,6 +60,10 @@ class ModuleMemory(BaseModel):
 
 class ModuleInfo(BaseModel):
     handle: str
+    version: int = Field(description="The one that is described. Unless one is pinned, it has the most traffic.")
+    versions: list[int]
+    traffic: dict[str, int | float] = Field(description="Percentages by version. If empty, the highest has every call.")
+    digest: str = Field(description="The program's SHA-256. With data files, the SHA-256 of all the files' digests.")
     format: str
     methods: list[str]
     tasks: list[str]
@@ -211,6 +215,8 @@ VERIFY_BODY = {
         }
     }
 }
+_SHARES = {"type": "object", "additionalProperties": {"type": "number", "minimum": 0, "maximum": 100}}
+TRAFFIC_BODY = {"requestBody": {"required": True, "content": {JSON: {"schema": _SHARES, "example": {"1": 100}}}}}
 LOAD_BODY = {
     "requestBody": {
         "required": True,

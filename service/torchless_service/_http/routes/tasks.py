@@ -7,7 +7,6 @@ import msgspec
 from fastapi import APIRouter, Response
 
 import torchless
-from torchless_service._http.routes.health import ready
 from torchless_service._http.routes.parameters import Context, Handle, answered_by_the_gate
 from torchless_service._http.tasks.embeddings import EmbeddingRequest
 from torchless_service._http.tasks.rerank import RerankRequest
@@ -66,14 +65,14 @@ async def predict_with_version(handle: Handle, version: str, truncate: bool = Fa
 async def list_models(context: Context) -> dict[str, Any]:
     """The modules that have a task, as OpenAI lists its models."""
     await context.registry.refresh()
-    modules = context.registry.modules().items()
-    models = [_model(handle, loaded) for handle, loaded in modules if loaded.tasks and not loaded.is_clone]
+    modules = context.registry.main_modules().items()
+    models = [_model(handle, loaded) for handle, loaded in modules if loaded.tasks]
     return {"object": "list", "data": models}
 
 
 @router.get("/v1/models/{handle}")
 async def describe_model(handle: Handle, context: Context) -> dict[str, Any]:
-    loaded = await context.registry.find(handle)
+    loaded = await context.find(handle)
     if not loaded.tasks:
         raise torchless.NotFoundError(f"{handle!r} has no task; /v1/modules describes it")
     return _model(handle, loaded)
@@ -82,7 +81,7 @@ async def describe_model(handle: Handle, context: Context) -> dict[str, Any]:
 @router.get("/ping")
 async def ping(context: Context) -> dict[str, str]:
     """TorchServe's probe. It answers 503 whenever `/v2/health/ready` does."""
-    await ready(context)
+    context.server.require_ready()
     return {"status": "Healthy"}
 
 

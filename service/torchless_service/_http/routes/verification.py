@@ -18,7 +18,7 @@ router = APIRouter(prefix="/v1/modules/{handle}", tags=["verification"])
 @router.get("/bundled_inputs", response_model=dict[str, list[BundledSet]])
 async def bundled_inputs(handle: Handle, context: Context) -> Response:
     """The sets of inputs in the program's file, by method."""
-    with await context.registry.find(handle) as loaded:
+    with await context.find(handle) as loaded:
 
         def answer(stop: Stop) -> Response:
             bundled = loaded.module.bundled_inputs()
@@ -37,7 +37,7 @@ async def verify(
 ) -> Response:
     """Runs every method on its bundled inputs, or else on ones. The handle's state is not touched."""
     body = await context.exchange.body()
-    with await context.registry.find(handle) as loaded:
+    with await context.find(handle) as loaded:
 
         def answer(stop: Stop) -> Response:
             tolerances: dict[str, Any] = {"rtol": rtol, "atol": atol}

@@ -1,7 +1,6 @@
 """`POST /predictions/{name}`, when a handler has that name."""
 
 from typing import Any
-from urllib.parse import parse_qsl
 
 import numpy as np
 import orjson
@@ -22,8 +21,7 @@ async def answer_with_handler(server: Server, exchange: Exchange, name: str) -> 
 
     def request_with(modules: Modules) -> Request:
         headers = {key.decode("latin-1"): value.decode("latin-1") for key, value in exchange.headers.items()}
-        query = parse_qsl(exchange.scope["query_string"].decode(errors="replace"), keep_blank_values=True)
-        return Request(body, fields, headers, dict(query), modules)
+        return Request(body, fields, headers, dict(exchange.query()), modules)
 
     response = await server.handlers.call(name, request_with, _response_of, exchange)
     headers = [header for header in response.raw_headers if header[0] != b"content-length"]

@@ -1,7 +1,6 @@
 """TorchServe's `POST /predictions/{name}`."""
 
 import json
-from urllib.parse import parse_qsl
 
 import torchless
 from torchless_service._errors import BodyTooLargeError
@@ -9,22 +8,27 @@ from torchless_service._http.exchange import Exchange
 from torchless_service._http.tasks.data import Data, read_data
 from torchless_service._http.tasks.handlers import answer_with_handler
 from torchless_service._http.tasks.json_bodies import JSON_HEADERS
+from torchless_service._models.handles import version_number
 from torchless_service._server import Server
 from torchless_service._tasks.tasks import MAX_CHARACTERS, no_such_task
 from torchless_service._wire.json_text import parse_json
 
 
 async def answer_prediction(server: Server, exchange: Exchange, name: str, version: str | None) -> None:
-    if version not in (None, "1", "1.0"):
-        raise torchless.NotFoundError(f"{name[:128]!r} has no version {version[:40]!r}; it has only version 1")
-    if name in server.handlers.queues:
+    """TorchServe's versions are usually written as 1.0, 2.0 and so on."""
+    is_handler = name in server.handlers.queues
+    if version is not None:
+        exchange.version_in_path = version_number(version.removesuffix(".0"))
+        if exchange.version_in_path is None or (is_handler and exchange.version_in_path != 1):
+            raise torchless.NotFoundError(f"{name[:128]!r} has no version {version[:40]!r}")
+    if is_handler:
         await answer_with_handler(server, exchange, name)
     else:
         await _classify(server, exchange, name)
 
 
 async def _classify(server: Server, exchange: Exchange, handle: str) -> None:
-    loaded = await server.registry.find(handle)
+    loaded = await server.registry.find(handle, exchange.pinned_version())
     if not loaded.tasks.keys() & {"classify-text", "classify-image"}:
         raise no_such_task(loaded, "classify")
     exchange.count_under(server.inference.served(loaded).share)
@@ -50,5 +54,4 @@ def _text_of(data: Data) -> str:
 
 
 def _asks_to_truncate(exchange: Exchange) -> bool:
-    query = dict(parse_qsl(exchange.scope["query_string"].decode("latin-1")))
-    return query.get("truncate", "").lower() in ("true", "1")
+    return dict(exchange.query()).get("truncate", "").lower() in ("true", "1")

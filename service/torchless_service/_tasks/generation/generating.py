@@ -8,11 +8,12 @@ from typing import Any, Self
 
 import torchless
 from torchless_service._host.metrics import Metrics
+from torchless_service._host.reports import GENERATE, CallReport
 from torchless_service._inference.infer import Inference
 from torchless_service._inference.queues import UNFINISHED, Job, Queue, RequestContext
 from torchless_service._inference.scheduler import Scheduler
+from torchless_service._models.handles import Versions
 from torchless_service._models.loaded import LoadedModule
-from torchless_service._models.registry import Registry
 from torchless_service._tasks.generation.answers import Answer
 from torchless_service._tasks.generation.conversation import Conversation
 from torchless_service._tasks.generation.engine import Engine
@@ -68,8 +69,7 @@ def _oldest(waiting: Sequence[_ConversationJob]) -> Sequence[_ConversationJob]:
 class Generation:
     """Used only on the event loop."""
 
-    def __init__(self, registry: Registry, scheduler: Scheduler, inference: Inference, metrics: Metrics) -> None:
-        self._registry = registry
+    def __init__(self, scheduler: Scheduler, inference: Inference, metrics: Metrics) -> None:
         self._scheduler = scheduler
         self._inference = inference
         self._metrics = metrics
@@ -105,8 +105,8 @@ class Generation:
         has_chunks: asyncio.Event,
         context: RequestContext,
     ) -> None:
-        arrival = perf_counter()
-        with await self._registry.find(request.model) as loaded:
+        with await self._inference.choose(request.model, context, Versions.draw) as loaded:
+            arrival = perf_counter()
             task = task_of(loaded, TextGenerator, "generate")
             served = self._inference.served(loaded)
             begin = Job(lambda _: task.begin(request, answer))
@@ -115,14 +115,17 @@ class Generation:
             engine = task.engine_of(loaded)
             queue = self._queues.setdefault(loaded, Queue(served.share, concurrency=1, choose=_oldest))
             job = _ConversationJob(conversation, engine, queue, has_chunks)
+            succeeded = False
             try:
                 await self._scheduler.run(queue, job, context)
+                succeeded = True
             finally:
                 engine.leave(conversation)
+                series = loaded.program.series
                 if conversation.first_token_time:
-                    self._metrics.count_generation(
-                        loaded.label, conversation.first_token_time - arrival, *conversation.usage
-                    )
-        start = job.start_time or prepared
-        seconds = [start - prepared, prepared - arrival, perf_counter() - start, 0.0]
-        self._metrics.count_call(loaded.label, "generate", seconds, job.batch_size)
+                    self._metrics.count_generation(series, conversation.first_token_time - arrival, *conversation.usage)
+                end = perf_counter()
+                start = job.start_time or end
+                seconds = [start - prepared, prepared - arrival, end - start, 0.0]
+                report = CallReport(series, GENERATE, arrival, seconds, True, succeeded, job.batch_size, True)
+                self._inference.note(report, context)

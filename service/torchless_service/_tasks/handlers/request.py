@@ -37,6 +37,10 @@ class Modules(RequestContext):
             raise DisconnectedError("the request is over: it has been answered, or its client has left")
         return asyncio.run_coroutine_threadsafe(call(), self._loop).result()
 
+    async def infer(self, handle: str, method: str, arguments: Values) -> list[Value]:
+        loaded = await self.inference.choose(handle, self)
+        return (await self.inference.infer(loaded, method, arguments, self)).answer
+
     async def wait_for_disconnect(self) -> None:
         await self.ended.wait()
 
@@ -64,7 +68,7 @@ class Request:
     def run(self, handle: str, /, *inputs: Value, method: str = "forward", **named: Value) -> list[Value]:
         """Calls a module with numpy arrays and scalars, in order or by name, and returns its flat list of outputs."""
         modules = self._modules
-        return modules.wait(lambda: modules.inference.infer(handle, method, _Arguments(inputs, named), modules)).answer
+        return modules.wait(lambda: modules.infer(handle, method, _Arguments(inputs, named)))
 
     def embed(self, handle: str, texts: Sequence[str], *, truncate: bool = False) -> npt.NDArray[np.float32]:
         """A row for each text, as `/v1/embeddings` gives."""

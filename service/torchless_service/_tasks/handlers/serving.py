@@ -10,7 +10,8 @@ from typing import TypeVar
 
 import torchless
 from torchless_service._errors import BusyError
-from torchless_service._host.metrics import Metrics
+from torchless_service._host.reports import STAGES, CallReport
+from torchless_service._host.series import Series
 from torchless_service._inference.infer import Inference
 from torchless_service._inference.queues import THREADS_PER_PROGRAM, Job, Queue, RequestContext, Share
 from torchless_service._inference.scheduler import Scheduler
@@ -34,14 +35,12 @@ class Handlers:
         scheduler: Scheduler,
         inference: Inference,
         tasks: Tasks,
-        metrics: Metrics,
     ) -> None:
         self.queues = {name: Queue(Share(THREADS), THREADS) for name in functions}
         self._functions = functions
         self._scheduler = scheduler
         self._inference = inference
         self._tasks = tasks
-        self._metrics = metrics
 
     async def call(
         self,
@@ -66,12 +65,17 @@ class Handlers:
             times.append(perf_counter())
             return answer
 
+        succeeded = False
         try:
             answer = await self._scheduler.run(self.queues[name], Job(work), context)
+            succeeded = True
         finally:
             modules.ended.set()
-        seconds = [end - start for start, end in itertools.pairwise(times)]
-        self._metrics.count_call(name, "handler", seconds, batch_size=0)
+            marks = [*times, *[perf_counter()] * len(STAGES)][: len(STAGES) + 1]  # a failure ends the stages early
+            seconds = [end - start for start, end in itertools.pairwise(marks)]
+            report = CallReport(Series(name), "handler", times[0], seconds, False, succeeded, 1, False)
+            context.reports = modules.reports
+            self._inference.note(report, context)
         return answer
 
 

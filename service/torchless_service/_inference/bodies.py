@@ -29,6 +29,12 @@ class BodyTracker:
         share.body_bytes += num_bytes
         self._bytes_in_memory += num_bytes
 
+    def move(self, before: Share, after: Share, body_bytes: int) -> None:
+        """Counts a body as its program's, now that that is known. Raises as `require_room` does."""
+        before.body_bytes -= body_bytes
+        after.body_bytes += body_bytes
+        self.require_room(after, body_bytes)
+
     def require_room(self, share: Share, body_bytes: int) -> None:
         """Raises BusyError if a body that has been counted is one too many.
 

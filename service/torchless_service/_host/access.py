@@ -35,8 +35,11 @@ class Access:
             self._last_allowed_host = host
         if b"origin" in headers:
             self._require_origin(headers[b"origin"].decode("latin-1").lower(), host.decode("latin-1").lower())
-        is_open = self._api_key is None or path in _PAGES or path.startswith("/console/")
-        if not (is_open or _has_key(headers, self._api_key) or _has_key(headers, self._admin_key)):
+        if self._api_key is not None and path not in _PAGES and not path.startswith("/console/"):
+            self.require_key(headers)
+
+    def require_key(self, headers: Headers) -> None:
+        if not (self._api_key is None or _has_key(headers, self._api_key) or _has_key(headers, self._admin_key)):
             raise UnauthorizedError("this needs a valid key; send the header Authorization: Bearer KEY")
 
     def is_admin(self, headers: Headers) -> bool:
