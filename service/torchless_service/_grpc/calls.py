@@ -9,7 +9,7 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from torchless import InvalidArgumentError
-from torchless_service._errors import DisconnectedError, StalledError, drop_frames
+from torchless_service._errors import DisconnectedError, drop_frames
 from torchless_service._host.failures import failure_of
 from torchless_service._host.observer import request_id
 from torchless_service._host.reports import Failure, RequestReport
@@ -53,12 +53,7 @@ class Rpc(RequestContext):
 
     async def read(self, kind: Any) -> Any:
         """The request's only message."""
-        timeout_s = self.server.settings.stall_timeout_s
-        try:
-            async with asyncio.timeout(timeout_s):
-                data = await self._context.read()
-        except TimeoutError:
-            raise StalledError(f"the message did not come within {timeout_s:g} s (--stall-timeout)") from None
+        data = await self.server.bodies.unless_stalled(self._context.read(), "the message did not come within")
         if data is grpc.aio.EOF:
             raise InvalidArgumentError("no message came, or it was past the limit (--max-body-mb)")
         return self.parse(kind, data)
@@ -97,15 +92,11 @@ class Rpc(RequestContext):
             self._observe()
 
     def set_ending(self) -> None:
-        """Gives the call its status and its trailers."""
-        trailers = [("x-request-id", self._id)]
-        if self.version is not None:
-            trailers.append(("torchless-version", str(self.version)))
+        """Gives a call that has failed its status and its trailers."""
         if self.failure:
-            trailers.append(("torchless-code", self.failure.code))
             self._context.set_code(_CODES.get(self._status, grpc.StatusCode.INTERNAL))
             self._context.set_details(self.details())
-        self._context.set_trailing_metadata(trailers)
+            self._context.set_trailing_metadata([("x-request-id", self._id), ("torchless-code", self.failure.code)])
 
     def details(self) -> str:
         message = self.failure.message if self.failure else ""

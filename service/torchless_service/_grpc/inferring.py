@@ -21,7 +21,6 @@ async def infer(rpc: Rpc, request: Any, is_streamed: bool = False) -> bytes:
     server = rpc.server
     name = request.model_name
     model = await find_model(server.registry, name, request.model_version, choose=Versions.draw_unless_stateful)
-    rpc.version = model.loaded.program.version
     payload = MessagePayload(request, rpc.nbytes, model.as_answerer(), is_streamed)
     return (await server.inference.infer(model.loaded, model.method(), payload, rpc)).answer
 

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 from starlette.types import Message, Receive, Scope, Send
 
 from torchless import InvalidArgumentError
-from torchless_service._errors import BodyTooLargeError, DisconnectedError, StalledError
+from torchless_service._errors import BodyTooLargeError, DisconnectedError
 from torchless_service._host.observer import request_id
 from torchless_service._host.reports import Failure
 from torchless_service._host.settings import MB, Settings
@@ -132,16 +132,7 @@ class Exchange(RequestContext):
         return piece
 
     async def _next_chunk(self) -> bytes:
-        task = self._bodies.watch()
-        try:
-            message = await self._receive()
-        except asyncio.CancelledError:
-            if task in self._bodies.waiting or task.uncancel():  # something other than the stall timer cancelled it
-                raise
-            limit = f"{self._settings.stall_timeout_s:g} s (--stall-timeout)"
-            raise StalledError(f"no more of the body came for {limit}") from None
-        finally:
-            self._bodies.waiting.pop(task, None)
+        message = await self._bodies.unless_stalled(self._receive(), "no more of the body came for")
         if message["type"] != "http.request":
             raise DisconnectedError("the client left before it had sent the body")
         chunk: bytes = message.get("body", b"")

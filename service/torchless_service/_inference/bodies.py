@@ -1,10 +1,13 @@
 """What the bodies of all requests share: room in memory, and one timer that finds those that have stalled."""
 
 import asyncio
-from typing import Any, cast
+from collections.abc import Awaitable
+from typing import Any, TypeVar, cast
 
-from torchless_service._errors import BusyError
+from torchless_service._errors import BusyError, StalledError
 from torchless_service._inference.queues import Share
+
+_Piece = TypeVar("_Piece")
 
 _TICKS = 8
 _LARGEST_BODIES_IN_MEMORY = 16
@@ -18,7 +21,7 @@ class BodyTracker:
         self._bytes_in_memory = 0
         self._max_body_bytes = max_body_bytes
         self._room_bytes = min(_LARGEST_BODIES_IN_MEMORY * max_body_bytes, budget_bytes / 4)
-        self.waiting: dict[asyncio.Task[Any], int] = {}
+        self._waiting: dict[asyncio.Task[Any], int] = {}
         """The tasks that are waiting for more of a body, and the tick at which each began to wait."""
         self._tick = 0
         self._tick_s = stall_timeout_s / _TICKS
@@ -45,17 +48,24 @@ class BodyTracker:
         if body_bytes > _SMALL_BODY_BYTES and share.body_bytes > max(free, self._max_body_bytes):
             raise BusyError("too many large bodies are waiting; try again soon")
 
-    def watch(self) -> asyncio.Task[Any]:
-        """Adds the current task to `waiting`. If it is still there after the timeout, it is removed and cancelled."""
+    async def unless_stalled(self, arrival: Awaitable[_Piece], complaint: str) -> _Piece:
+        """Waits for a piece of a body. Past the timeout it raises StalledError, with the complaint and the time."""
         task = cast("asyncio.Task[Any]", asyncio.current_task())
-        self.waiting[task] = self._tick
+        self._waiting[task] = self._tick
         if self._timer is None:
             self._timer = task.get_loop().call_later(self._tick_s, self._expire)
-        return task
+        try:
+            return await arrival
+        except asyncio.CancelledError:
+            if task in self._waiting or task.uncancel():  # something other than the stall timer cancelled it
+                raise
+            raise StalledError(f"{complaint} {self._tick_s * _TICKS:g} s (--stall-timeout)") from None
+        finally:
+            self._waiting.pop(task, None)
 
     def _expire(self) -> None:
         self._tick += 1
-        for task in [task for task, since in self.waiting.items() if self._tick - since > _TICKS]:
-            del self.waiting[task]
+        for task in [task for task, since in self._waiting.items() if self._tick - since > _TICKS]:
+            del self._waiting[task]
             task.cancel()
-        self._timer = asyncio.get_running_loop().call_later(self._tick_s, self._expire) if self.waiting else None
+        self._timer = asyncio.get_running_loop().call_later(self._tick_s, self._expire) if self._waiting else None
