@@ -10,7 +10,7 @@ from benchmarks import report
 from benchmarks.timing import Options
 
 PARTS = (
-    *("embeddings", "generation", "engines", "servers", "grpc", "sharing"),
+    *("embeddings", "generation", "engines", "precision", "servers", "grpc", "sharing"),
     *("start", "memory", "attention", "formats", "mobile", "decoding"),
 )
 

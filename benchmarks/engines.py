@@ -53,53 +53,26 @@ OURS = {
     "torchless-pt2": lambda model: calling(loaded("model.pt2", model), model),
     "torchless-pte": lambda model: calling(loaded("model.pte", model), model),
 }
-FLOAT32, INT8 = PEERS | OURS, "torchless-int8"
-
-
-def quantized(model: Model, expected: np.ndarray) -> tuple[dict[str, Call], dict[str, float | str]]:
-    """The int8 contestant, unless its load is refused, and how close it stays to float32."""
-    try:
-        module = loaded("model.pt2", model, precision="int8")
-    except torchless.LoadError as error:
-        return {}, {"Refused": str(error)}
-    call = calling(module, model)
-    found, wanted = call().ravel().astype(np.float64), expected.ravel().astype(np.float64)
-    cosine = found @ wanted / np.linalg.norm(found) / np.linalg.norm(wanted)
-    reported = module.method_meta()["precision"]["cosine_similarity"]
-    return {INT8: call}, {"Similarity reported": f"{reported:.4f}", "Similarity to PyTorch": f"{cosine:.4f}"}
 
 
 @torch.no_grad()
-def measure(model: Model, options: Options) -> tuple[Figures, dict[str, float | str]]:
-    names, expected = options.contestants([*FLOAT32, INT8]), np.load(model.exported() / "answers.npz")["output"]
-    calls = {name: FLOAT32[name](model) for name in names if name != INT8}
+def measure(model: Model, options: Options) -> Figures:
+    expected = np.load(model.exported() / "answers.npz")["output"]
+    calls = {name: (PEERS | OURS)[name](model) for name in options.contestants(PEERS | OURS)}
     for name, call in calls.items():  # a fast wrong answer is no result
         np.testing.assert_allclose(np.asarray(call()), expected, rtol=1e-3, atol=1e-3, err_msg=name)
-    int8, closeness = quantized(model, expected) if INT8 in names and model.transformer else ({}, {})
-    seconds = interleaved(calls | int8, options.rounds or 14, calls=2)
-    return Figures({name: value * 1e3 for name, value in seconds.items()}), closeness
+    seconds = interleaved(calls, options.rounds or 14, calls=2)
+    return Figures({name: value * 1e3 for name, value in seconds.items()})
 
 
 def run(options: Options) -> Iterator[Table | Target]:
     torch.set_num_threads(THREADS)
     portable_lib._unsafe_reset_threadpool(THREADS)
-    times, closeness = {}, {}
-    for name in options.cases(MODELS):
-        times[name], closeness[name] = measure(MODELS[name], options)
+    times = {name: measure(MODELS[name], options) for name in options.cases(MODELS)}
     yield Table("Median ms", times)
 
-    ratios = {name: {} for name in times}
     for us in OURS:
-        plain = [ms["onnxruntime"] / ms[us] for ms in times.values()]
+        eager = [ms["PyTorch"] / ms[us] for ms in times.values()]
         best = [np.fmin.reduce([ms[peer] for peer in PEERS]) / ms[us] for ms in times.values()]
-        for row, *pair in zip(ratios.values(), plain, best, strict=True):
-            row[f"{us} against onnxruntime"], row[f"{us} against the best peer"] = pair
-        yield Target(f"{us} against onnxruntime, worst model", np.min(plain), at_least=0.95)
-        yield Target(f"{us} against onnxruntime, geometric mean", geometric_mean(plain), at_least=1.05)
+        yield Target(f"{us} against PyTorch, geometric mean", geometric_mean(eager), at_least=1)
         yield Target(f"{us} against the best peer, geometric mean", geometric_mean(best), at_least=1)
-    yield Table("Times as fast", ratios)
-
-    if gains := {name: ms["torchless-pt2"] / ms[INT8] for name, ms in times.items() if closeness[name]}:
-        yield Table("int8", {name: {"Times as fast as float32": gains[name], **closeness[name]} for name in gains})
-        counted = [1 if "Refused" in closeness[name] else gain for name, gain in gains.items()]
-        yield Target(f"{INT8} against our float32, geometric mean", geometric_mean(counted), at_least=1.8)

@@ -22,7 +22,6 @@ class Model:
     loader: str
     tokens: int = 0
     """How many it is timed on. A model with none takes an image of 224 by 224."""
-    transformer: bool = True
 
     def inputs(self, batch: int = 1) -> tuple[torch.Tensor, ...]:
         generator = torch.Generator().manual_seed(0)
@@ -32,7 +31,7 @@ class Model:
         return ids, torch.ones_like(ids)
 
     def eager(self) -> torch.nn.Module:
-        return _FirstOutput(getattr(transformers, self.loader).from_pretrained(self.checkpoint)).eval()
+        return FirstOutput(getattr(transformers, self.loader).from_pretrained(self.checkpoint)).eval()
 
     def exported(self) -> Path:
         """The folder with the three files and PyTorch's answer. Batch and length vary in the `.pt2` and the `.onnx`."""
@@ -62,20 +61,20 @@ class Model:
         return path
 
 
-class _FirstOutput(torch.nn.Module):
+class FirstOutput(torch.nn.Module):
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
         model.config.use_cache = False
 
     def forward(self, *inputs: torch.Tensor) -> Any:
-        mask = {"attention_mask": inputs[1]} if len(inputs) > 1 else {}
-        return self.model(inputs[0], **mask)[0]
+        named = dict(zip(("attention_mask", "token_type_ids"), inputs[1:], strict=False))
+        return self.model(inputs[0], **named)[0]
 
 
 _MODELS = [
     Model("MiniLM-L6", "sentence-transformers/all-MiniLM-L6-v2", "AutoModel", tokens=128),
-    Model("ResNet-50", "microsoft/resnet-50", "AutoModelForImageClassification", transformer=False),
+    Model("ResNet-50", "microsoft/resnet-50", "AutoModelForImageClassification"),
     Model("ViT-B16", "google/vit-base-patch16-224", "AutoModelForImageClassification"),
     Model("DistilGPT-2", "distilbert/distilgpt2", "AutoModelForCausalLM", tokens=64),
 ]

@@ -91,6 +91,9 @@ class Client:
                 parts = [("program", path), *(("data", item) for item in paths)]
                 opened = [(name, _opened(Path(item), files)) for name, item in parts]
                 opened += [("assets", asset) for asset in _opened_assets(Path(path), assets, files)]
+                if options.get("precision", "float32") != "float32":
+                    samples = [item for item in torchless.companions(path) if item.parent.suffix == ".samples"]
+                    opened += [("samples", _opened(item, files)) for item in samples]
                 body = {"files": opened, "data": options}
             else:
                 body = {"json": {"path": os.fspath(path), "data": [os.fspath(item) for item in paths], **options}}

@@ -29,6 +29,7 @@ from torchless_service._tasks.detection import attach_tasks
 from torchless_service._tasks.generation.generating import Generation
 from torchless_service._tasks.handlers.plugins import handlers_of
 from torchless_service._tasks.handlers.serving import Handlers
+from torchless_service._tasks.samples import samples_of
 from torchless_service._tasks.tasks import Tasks
 
 
@@ -39,7 +40,7 @@ class Server:
         self.settings = settings
         self.metrics = Metrics()
         store = Store(settings.state_dir) if settings.state_dir else MemoryStore()
-        self.loader = Loader(settings, self.metrics, attach_tasks)
+        self.loader = Loader(settings, self.metrics, attach_tasks, samples_of)
         self.registry = Registry(settings, self.loader, clock, store)
         self.changes = Changes(settings, self.loader, self.registry)
         self.reloads = Reloads(settings, self.registry, self.changes)

@@ -11,6 +11,7 @@ import pytest
 
 import torchless
 from tests.programs import RUNNABLE, assert_same, calls, load
+from torchless._api import entries
 from torchless._compiler import tuning
 from torchless._compiler.tuning import openvino
 from torchless._core import machine
@@ -57,6 +58,29 @@ def test_bf16_needs_the_instructions(monkeypatch):
     monkeypatch.setattr(providers, "has_bfloat16", lambda: False)
     with pytest.raises(torchless.LoadError, match="no bf16 instructions"):
         providers.require_bf16(machine.OPENVINO, {})
+
+
+@needs_openvino
+@pytest.mark.skipif(not machine.has_bfloat16(), reason="needs a processor with bf16")
+def test_bf16_on_openvino_is_close_to_pytorch_and_is_among_what_auto_tries():
+    module = load("transformer-pt2", providers=["openvino"], precision="bf16")
+    report = module.method_meta()["precision"]
+    assert (report["name"], report["largest_error"] > 1e-4) == ("bf16", True)
+    for method, inputs, (wanted, *_) in calls("transformer-pt2"):
+        found = module.run(method, *inputs)[0]
+        assert np.vdot(found, wanted) / np.linalg.norm(found) / np.linalg.norm(wanted) > 0.999
+    tried = load("transformer-pt2", precision="auto").method_meta()["auto"]["tried"]
+    timed = {(each["provider"], each["precision"]) for each in tried if "seconds" in each}
+    assert timed >= {("cpu", "float32"), ("openvino", "float32"), ("openvino", "bf16")}
+
+
+@needs_openvino
+def test_a_providers_agreement_is_not_reused_on_another_kind_of_processor(monkeypatch, empty_cache):
+    for kind in ("one", "another"):
+        monkeypatch.setattr(entries, "processor_kind", lambda kind=kind: [kind])
+        load("mlp-pt2")
+        load("mlp-pt2", providers=["openvino"])
+    assert len(list(empty_cache.glob("*/manifest"))) == 3
 
 
 def test_a_plug_in_that_cannot_be_loaded_is_named(tmp_path):

@@ -16,15 +16,18 @@ def names(rows):
     return {row["name"] for row in rows}
 
 
-@pytest.mark.parametrize("path", ["tasks/embedder/model.pt2"])
-@pytest.mark.parametrize("precision", ["float32", "int8"])
-def test_times_are_of_the_fused_graph_and_have_the_models_names(path, precision):
-    report = torchless.load(FIXTURES / path, precision=precision, min_similarity=0).profile()
+def test_times_are_of_the_fused_graph_and_have_the_models_names():
+    report = torchless.load(FIXTURES / "tasks/embedder/model.pt2").profile()
     assert any(name.endswith("encoder.layer.0.intermediate.dense") for name in names(report["layers"]))
     assert "(unnamed)" not in names(report["layers"])
     assert "Attention" in names(report["operators"])
-    assert any("Integer" in name for name in names(report["operators"])) == (precision == "int8")
     assert math.isclose(sum(row["seconds"] for row in report["layers"]), report["seconds"])
+
+
+def test_a_layer_keeps_its_name_in_int8():
+    exact, rounded = (load("mlp-pt2", precision=precision).profile()["layers"] for precision in ("float32", "int8"))
+    assert names(rounded) >= names(row for row in exact if "Gemm" in "".join(row["operators"]))
+    assert any("MatMulIntegerToFloat" in row["operators"] for row in rounded)
 
 
 @pytest.mark.parametrize("name", ["cnn-pt2", "cnn-pte", "cnn-xnnpack", "mlp-onnx", "control-pt2", "decoder-pte"])

@@ -28,7 +28,12 @@ def run_batch(method: CompiledMethod, run: Run, calls: Sequence[Inputs], max_row
 
 def batch_key(method: CompiledMethod, call: Inputs) -> Hashable | None:
     place = _group_and_rows(method, call) if method.traits.batchable else None
-    return place[0] if place else None
+    return place[0] if place and _is_admitted(method, call) else None
+
+
+def _is_admitted(method: CompiledMethod, call: Inputs) -> bool:
+    """A call that a calibrated graph leaves to float32 would take its whole batch along."""
+    return method.graph.calibrated is None or method.graph.calibrated.admits(call)
 
 
 def _batches(method: CompiledMethod, calls: Sequence[Inputs], max_rows: int) -> Iterator[dict[int, int]]:
@@ -43,7 +48,7 @@ def _batches(method: CompiledMethod, calls: Sequence[Inputs], max_rows: int) -> 
         if outline not in seen:
             seen[outline] = _group_and_rows(method, call)
         place = seen[outline]
-        if place:
+        if place and _is_admitted(method, call):
             groups[place[0]].append((index, place[1]))
     for group in groups.values():
         batch = dict[int, int]()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from torchless._core import forks
 from torchless._core.errors import Error, unforeseen
+from torchless._core.machine import CPU, processor_kind
 from torchless._core.manifest import TIMED_OUT, Manifest, Request
 from torchless._engine import cache
 from torchless._engine.compiled import CompiledProgram
@@ -33,7 +34,9 @@ def executable_for(
 ) -> Executable:
     """Opens the program from the cache, compiling it first if need be. `files` has it, and then its data files."""
     digests = [file.digest for _, file in files]
-    key = cache.key_for(digests, request, target.providers, target.library, digest_of(samples))
+    # Another provider picks its kernels by the processor, so its agreement with the CPU's holds only for this kind.
+    processor = () if target.names == (CPU,) else processor_kind()
+    key = cache.key_for(digests, request, target.providers, target.library, digest_of(samples), processor)
     for entry in cache.places_for(key):
         with suppress(FileNotFoundError, NotADirectoryError):
             executable = _from_cache(entry, target, jobs)

@@ -5,17 +5,23 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from msgspec.structs import replace
+
+from torchless._api.choosing import Setting, choose, settings_for
 from torchless._api.compilers import Compiler, job_runner
 from torchless._api.entries import executable_for
 from torchless._api.metadata import MethodMeta
 from torchless._api.module import Module
 from torchless._core.errors import InvalidArgumentError, NotFoundError, UnsupportedError, unavailable
+from torchless._core.machine import processor_kind
 from torchless._core.manifest import Request
 from torchless._core.plugins import Reference, import_plugin
 from torchless._core.signature import Bundle
+from torchless._engine import cache
 from torchless._engine.digests import File, joint_digest
+from torchless._engine.executable import Executable
 from torchless._engine.jobs import Inspect
-from torchless._engine.samples import must_be_usable, sample_files, samples_for
+from torchless._engine.samples import digest_of, must_be_usable, sample_files, samples_for
 from torchless._engine.target import CPU, Provider, Target
 from torchless._formats.detect import onnx_companions
 
@@ -55,7 +61,8 @@ def load(
         methods: Load only these.
         providers: onnxruntime's execution providers in order of preference, each a name or `(name, options)`.
         threads: For one call; by default, as many as this process has CPUs.
-        precision: `float32`, which is the file's own; `int8`; `int4`; or `bf16`, on a provider that has it.
+        precision: `float32`, which is the file's own; `int8`; `int4`; `bf16`, on a provider that has it; or `auto`,
+            the fastest that reaches `min_similarity`, on the CPU and on `providers` or else each that is installed.
         min_similarity: The least cosine similarity to float32 that another precision must reach. If it is left out
             or None, that is 0.99, and 0.9 for `int4`.
         samples: Each method's inputs, on which that is measured and its optimised graph is checked. By default those
@@ -81,9 +88,22 @@ def load(
         supplied = samples_for(paths[0], samples, strict=must_be_usable(request))
         jobs = job_runner(compiler, plugins=request.plugins)
         files = [(item.resolve(), File.of(item)) for item in paths]
-        executable = executable_for(files, request, target, supplied, max_bytes, jobs)
-        executable.manifest.require_within(max_bytes)  # it may have been compiled under another limit
-        return Module(executable, compiler, joint_digest([file for _, file in files]))
+        digest = joint_digest([file for _, file in files])
+
+        def opened(setting: Setting) -> tuple[Executable, Target]:
+            on = Target.of(setting.providers, threads, bf16=setting.precision == "bf16")
+            least = None if setting.precision == "float32" else threshold
+            asked = replace(request, providers=on.names, precision=setting.precision, min_similarity=least)
+            executable = executable_for(files, asked, on, supplied, max_bytes, jobs)
+            executable.manifest.require_within(max_bytes)  # it may have been compiled under another limit
+            return executable, on
+
+        if precision != "auto":
+            return Module(opened(Setting(providers or [CPU], precision))[0], compiler, digest)
+        settings = settings_for(providers)
+        key = cache.key_for(digest, request, settings, target.threads, digest_of(supplied), processor_kind())
+        executable, report = choose(settings, opened, key, supplied, jobs)
+        return Module(executable, compiler, digest, report)
     except OSError as error:
         raise unavailable(error) from error
 
@@ -142,8 +162,8 @@ def _require_file(path: Path) -> None:
 
 def _threshold(precision: str, min_similarity: float | None) -> float | None:
     """The similarity that the precision must reach. There is none for float32."""
-    if precision not in ("float32", "int8", "int4", "bf16"):
-        raise InvalidArgumentError(f"the precision must be float32, int8, int4 or bf16, not {precision!r}")
+    if precision not in ("float32", "int8", "int4", "bf16", "auto"):
+        raise InvalidArgumentError(f"the precision must be auto, float32, int8, int4 or bf16, not {precision!r}")
     if min_similarity is None or min_similarity is _DEFAULT_SIMILARITY:
         min_similarity = _DEFAULT_SIMILARITY_OF_INT4 if precision == "int4" else float(_DEFAULT_SIMILARITY)
     if not 0 <= min_similarity <= 1:

@@ -63,6 +63,10 @@ class MethodMeta(dict[str, Any]):
             meta["why_interpreted"] = method.why_interpreted
         if method.deviation:
             meta["precision"] = msgspec.json.decode(msgspec.json.encode(method.deviation))  # with lists for tuples
+            limits = method.graph.calibrated.limits if method.graph.calibrated else {}
+            meta["precision"]["input_limits"] = {
+                meta["inputs"][index]["name"]: [*pair] for index, pair in limits.items()
+            }
         if method.decoding:
             decoding = method.decoding
             meta["decoding"] = {"context_length": decoding.context_length, "takes_turns": decoding.takes_turns}

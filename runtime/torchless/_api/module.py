@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -33,7 +34,10 @@ class Module:
     unknown method, and InvalidStateError once the module is closed.
     """
 
-    def __init__(self, executable: Executable, compiler: Compiler | None, digest: str = "") -> None:
+    def __init__(
+        self, executable: Executable, compiler: Compiler | None, digest: str = "", auto: dict[str, Any] | None = None
+    ) -> None:
+        self._auto = auto
         self._digest = digest
         self._compiler = compiler
         self._jobs = job_runner(compiler, id(executable), executable.manifest.request.plugins)
@@ -55,7 +59,10 @@ class Module:
 
     def method_meta(self, method: str = "forward") -> MethodMeta:
         compiled = self._compiled(method)
-        return MethodMeta._of_loaded(compiled, self._executable.status(method))
+        meta = MethodMeta._of_loaded(compiled, self._executable.status(method))
+        if self._auto:
+            meta["auto"] = copy.deepcopy(self._auto)
+        return meta
 
     def num_outputs(self, method: str = "forward") -> int | None:
         """None for a method of a `.ptl` that returns a list or a dict."""
@@ -180,7 +187,7 @@ class Module:
 
     def clone(self) -> Module:
         """Another module of the same program, with fresh state."""
-        return Module(self._executable, self._compiler, self._digest)
+        return Module(self._executable, self._compiler, self._digest, self._auto)
 
     def close(self) -> None:
         """Frees the state, and the sessions if no other module uses them. Calls in progress finish first."""

@@ -17,6 +17,7 @@ from torchless._compiler.front_ends.segments import compile_segment, infer_types
 from torchless._compiler.front_ends.wholes import compile_whole
 from torchless._compiler.lowering.custom import custom_operators
 from torchless._compiler.profiling import profile
+from torchless._compiler.tuning.timing import time_methods
 from torchless._compiler.weights import WeightStore
 from torchless._core.errors import NotFoundError, refusal
 from torchless._core.manifest import Decoding, Manifest, Request
@@ -25,7 +26,18 @@ from torchless._engine.compiled import CompiledProgram
 from torchless._engine.digests import SEAL, File, seal, seal_parts
 from torchless._engine.executable import Executable
 from torchless._engine.inputs import described
-from torchless._engine.jobs import Build, CutIntoSteps, Inspect, Inspection, Job, Profile, Result, TryOut, WithPlugins
+from torchless._engine.jobs import (
+    Build,
+    CutIntoSteps,
+    Inspect,
+    Inspection,
+    Job,
+    Profile,
+    Result,
+    TimeMethods,
+    TryOut,
+    WithPlugins,
+)
 from torchless._engine.runner import Runner
 from torchless._engine.verification import verify
 from torchless._formats.detect import format_of
@@ -50,6 +62,8 @@ def perform(job: Job[Result]) -> Result:
             _try_out(job, {})
         case CutIntoSteps():
             _cut_into_steps(job)
+        case TimeMethods():
+            result = time_methods(job)
         case Profile():
             result = profile(job)
         case InferTypes():

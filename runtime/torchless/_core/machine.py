@@ -2,6 +2,7 @@
 
 import math
 import os
+import platform
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,6 +17,7 @@ IS_OLD_ONNXRUNTIME = [int(part) for part in onnxruntime.__version__.split(".")[:
 """As the OpenVINO build is. Its faults are worked around wherever this is read."""
 
 _ROOT = Path("/")
+_KIND = ("vendor_id", "cpu family", "model", "flags", "CPU implementer", "CPU part", "Features", "Model")
 
 
 def available_providers() -> list[str]:
@@ -57,6 +59,14 @@ def int8_products_saturate() -> bool:
 
 def has_bfloat16() -> bool:
     return "bf16" in _text(Path("/proc/cpuinfo"))  # avx512_bf16, amx_bf16, or Arm's bf16
+
+
+def processor_kind() -> list[str]:
+    """It is the same on machines whose processors and GPUs run the same kernels."""
+    first_cpu = _text(Path("/proc/cpuinfo")).partition("\n\n")[0]
+    gpus = [_text(path) for path in sorted(Path("/proc/driver/nvidia/gpus").glob("*/information"))]
+    lines = [line for text in (first_cpu, *gpus) for line in text.splitlines()]
+    return [line for line in lines if line.partition(":")[0].strip() in _KIND] or [platform.platform()]
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[tuple[Path, bool]]:

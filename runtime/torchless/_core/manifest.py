@@ -1,7 +1,7 @@
 """What the compiler leaves in a cache entry for the engine."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -75,6 +75,22 @@ class Update(msgspec.Struct, frozen=True):
     """The rows that a kernel writes itself. `values` is then the whole tensor, in the memory of the graph's input."""
 
 
+class Calibrated(msgspec.Struct, frozen=True):
+    """The inputs that an int8 graph's fixed scales hold for. It would clip any others, and hide a NaN."""
+
+    limits: dict[int, tuple[float, float]]
+    """For each input of floats, by its index."""
+    float_file: str
+    """The graph for a call that is past them."""
+
+    def admits(self, inputs: Sequence[Value]) -> bool:
+        for index, (low, high) in self.limits.items():
+            array = np.asarray(inputs[index])
+            if not (array.size and low <= array.min() and array.max() <= high):
+                return False
+        return True
+
+
 class Graph(msgspec.Struct, frozen=True):
     """An ONNX model and how to call it."""
 
@@ -101,6 +117,7 @@ class Graph(msgspec.Struct, frozen=True):
     """False if its check reached no verdict, so that it runs without fusions."""
     timed_out: bool = False
     """For a code segment, that its check reached no verdict, so it should be compiled again when it is next needed."""
+    calibrated: Calibrated | None = None
 
 
 class StoredBundle(msgspec.Struct, frozen=True):
@@ -141,13 +158,16 @@ class Deviation(msgspec.Struct, frozen=True):
     """`supplied`, `bundled`, `made up`, `generated` by a language model itself, or `none` if nothing was changed."""
     num_samples: int
     num_layers: int | None = None
-    """For int8, the products with a constant matrix."""
+    """For int8, the products with a constant matrix and the convolutions."""
     float_layers: tuple[dict[str, int | tuple[int, ...]], ...] | None = None
     """Those of them that were kept in float32."""
     centered_similarity: float | None = None
     """The cosine similarity over all samples together, once the offset that float32's values share is taken off."""
     same_top_choice: float | None = None
     """The share of rows in which the largest value kept its place, in the worst of the float outputs."""
+    num_calibrated: int = 0
+    """The layers whose activations have scales that the samples fixed."""
+    why_uncalibrated: str | None = None
 
     def weakest_measure(self) -> tuple[str, float]:
         """The name and value of the measure that the threshold applies to.

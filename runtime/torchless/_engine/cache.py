@@ -38,7 +38,7 @@ def cache_folder() -> Path:
 
 
 def key_for(*identity: object) -> str:
-    """Nothing in it depends on the processor's model, so an entry that is made on one machine serves on another."""
+    """Only `identity` may depend on the processor's model, so an entry from one machine serves on another."""
     versions = _compiler_version(), onnxruntime.__version__, onnxruntime.get_available_providers(), os.uname().machine
     return _ENTRY + hashlib.sha256(repr((versions, identity)).encode()).hexdigest()[:32]
 

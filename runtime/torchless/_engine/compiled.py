@@ -44,6 +44,9 @@ class CompiledProgram:
         for runner in self.runners.values():
             if runner.session:
                 self.sessions.add(runner.session)
+            if runner.in_float and runner.in_float.session:
+                self.sessions.add(runner.in_float.session)
+                self.sessions.set_aside(runner.in_float.session)
         self.call_bytes = max((method.traits.largest_tensor_bytes for method in manifest.methods.values()), default=0)
         signatures = {name: method.signature for name, method in manifest.methods.items()}
         self._input_checks = {name: InputCheck(signature) for name, signature in signatures.items()}

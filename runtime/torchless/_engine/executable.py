@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from torchless._core.dtypes import Array
@@ -58,6 +59,10 @@ class Instance(Protocol):
 
 class Executable(Protocol):
     """A loaded program, shared by all its modules. It holds no state, and is thread-safe."""
+
+    @property
+    def folder(self) -> Path:
+        """Its entry in the cache."""
 
     @property
     def manifest(self) -> Manifest: ...

@@ -105,6 +105,15 @@ class CutIntoSteps(Job[None]):
                 file.unlink()
 
 
+@dataclass(frozen=True)
+class TimeMethods(Job[float | None]):
+    """Returns the seconds that one call of each method of a finished entry takes, or None if none can be timed."""
+
+    folder: Path
+    target: Target
+    samples: Samples
+
+
 class TimedKernel(NamedTuple):
     layer: str
     operator: str

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from torchless._core.dtypes import BFLOAT16, DTYPES, Array
 from torchless._core.errors import InvalidArgumentError
@@ -33,6 +34,11 @@ class Runner:
         self._only_outputs = self._fetched == list(graph.outputs)
         self._state = {name: index for name, index in graph.state.items() if index not in in_place}
         self._caches = Caches(graph, self.session, self._fetched) if in_place and self.session else None
+        self.in_float: Runner | None = None
+        """For the calls that a calibrated graph does not admit. Its session is opened by the first of them."""
+        if graph.calibrated:
+            float_graph = replace(graph, file=graph.calibrated.float_file, calibrated=None)
+            self.in_float = Runner(float_graph, folder, target, asleep=True, own_arena=own_arena)
 
     def moved_to(self, folder: Path) -> None:
         """Tells the session that its graph's folder has been renamed."""
@@ -41,6 +47,8 @@ class Runner:
 
     def run(self, inputs: Sequence[Value], state: list[Array], options: Any = None) -> Sequence[Array | None]:
         """The outputs, with None for those that are frozen. The caller holds whatever lock guards `state`."""
+        if self.in_float and self.graph.calibrated and not self.graph.calibrated.admits(inputs):
+            return self.in_float.run(inputs, state, options)
         if self.session and not self.graph.updates:
             fetched = self.session.run(self._fetched, self._feed(inputs, state), options)
             return fetched if self._only_outputs else self._outputs(self._checked(fetched))
@@ -52,6 +60,9 @@ class Runner:
         """Gives what `run` returns. State changes when the body ends, and stays as it was if the body raises."""
         if self.session is None:
             yield [None] * len(self.graph.outputs)
+            return
+        if self.in_float:  # a calibrated graph has no state
+            yield self.run(inputs, state, options)
             return
         feed = self._feed(inputs, state)
         if self._caches:

@@ -20,6 +20,8 @@ Sample: TypeAlias = list[Value] | dict[str, Array]
 """A call's inputs, in order or by name."""
 Samples: TypeAlias = dict[str, list[Sample]]
 
+_SUFFIXES = (".safetensors", ".jpg", ".jpeg", ".png", ".webp", ".txt", ".tsv")
+
 HOW_TO_SUPPLY = "save real inputs, by name, as {folder}/{method}.safetensors beside the program, or pass samples="
 
 
@@ -37,13 +39,15 @@ def samples_for(program: Path, given: Mapping[str, Sequence[Bundle]] | None, str
         return {method: [list(bundle.inputs) for bundle in bundles] for method, bundles in given.items()}
     found: Samples = {}
     for path in sample_files(program):
-        found.setdefault(path.name.partition(".")[0], []).append(_read(path, strict))
+        if path.suffix == ".safetensors":
+            found.setdefault(path.name.partition(".")[0], []).append(_read(path, strict))
     return found
 
 
 def sample_files(program: Path) -> list[Path]:
-    """Links may not lead out of the program's folder, as for an `.onnx` file's data."""
-    paths = sorted(program.parent.glob(f"{glob.escape(program.stem)}.samples/*.safetensors"))
+    """Pictures and texts are among them, for a task to read. Links may not lead out of the program's folder."""
+    paths = sorted(program.parent.glob(f"{glob.escape(program.stem)}.samples/[!.]*"))
+    paths = [path for path in paths if path.suffix.lower() in _SUFFIXES]
     return [path for path in paths if path.is_file() and path.resolve().is_relative_to(program.parent.resolve())]
 
 

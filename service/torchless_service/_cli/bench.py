@@ -47,7 +47,13 @@ class _Setting:
 @click.option("--method", default="forward", show_default=True, help="The method to time.")
 @click.option("--provider", "providers", multiple=True, help="Repeatable; by default, each that is installed.")
 @provider_options_option
-@click.option("--precision", "precisions", multiple=True, type=PRECISIONS, help="Repeatable; by default, all but int4.")
+@click.option(
+    "--precision",
+    "precisions",
+    multiple=True,
+    type=click.Choice(PRECISIONS),
+    help="Repeatable; by default, all but int4.",
+)
 @min_similarity_option
 @plugins_option
 @click.option("--threads", multiple=True, type=THREADS, help="Repeatable; by default 1, 2, 4... up to all CPUs.")

@@ -1,5 +1,6 @@
 """The options that commands share. Each is also a TORCHLESS_* variable."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,11 +12,12 @@ import torchless
 from torchless_service._host.settings import LoadOptions, Source
 from torchless_service._models.repository import Listing, data_beside, list_repositories, programs_in
 
+_Value = TypeVar("_Value")
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 THREADS = click.IntRange(1, 1024)
-PRECISIONS = click.Choice(("float32", "int8", "int4", "bf16"))
+PRECISIONS = ("float32", "int8", "int4", "bf16")
 WANTS_JSON = "torchless.json"
 """The key in click's `Context.meta`, by which errors know to be JSON too."""
 
@@ -49,7 +51,7 @@ plugins_option = option(
 )
 
 
-def _none_unless_given(context: click.Context, parameter: click.Parameter, value: float) -> float | None:
+def _none_unless_given(context: click.Context, parameter: click.Parameter, value: _Value) -> _Value | None:
     """Leaves the default to the library, where it depends on the precision."""
     is_default = context.get_parameter_source(str(parameter.name)) is click.ParameterSource.DEFAULT
     return None if is_default else value
@@ -82,29 +84,43 @@ def engine_options(command: _Command) -> _Command:
         option("--threads", type=THREADS, help="For each call. By default a lone call has every CPU that is allowed."),
         plugins_option,
         provider_options_option,
-        option("--provider", default="cpu", help="Such as cuda or openvino, or a plug-in provider's library."),
+        option(
+            "--provider",
+            default="cpu",
+            callback=_none_unless_given,
+            help="Such as cuda or openvino, or a plug-in provider's library.",
+        ),
     ):
         command = add(command)
     return command
 
 
 def precision_options(command: _Command) -> _Command:
-    precision = option("--precision", default="float32", type=PRECISIONS, help="Trade accuracy for speed.")
+    precision = option(
+        "--precision", default="float32", type=click.Choice([*PRECISIONS, "auto"]), help="Trade accuracy for speed."
+    )
     return precision(min_similarity_option(command))
 
 
 def load(
-    source: Source, provider: str = "cpu", provider_options: Sequence[str] = (), **options: Any
+    source: Source, provider: str | None = None, provider_options: Sequence[str] = (), **options: Any
 ) -> torchless.Module:
     """`torchless.load`, with the values of `engine_options` and `precision_options`."""
     providers = providers_of(provider, provider_options)
-    return torchless.load(source.path, source.data, source.options.model_name, providers=providers, **options)
+    load = functools.partial(torchless.load, source.path, source.data, source.options.model_name, **options)
+    if options.get("precision", "float32") == "float32":
+        return load(providers=providers)
+
+    from torchless_service._tasks.samples import samples_of  # here, since the tasks take a while to import
+
+    return load(providers=providers, samples=samples_of(source, lambda: load(precision="float32")))
 
 
-def providers_of(provider: str, options: Sequence[str]) -> list[tuple[str, dict[str, str]]]:
+def providers_of(provider: str | None, options: Sequence[str]) -> list[tuple[str, dict[str, str]]]:
+    """Empty if no provider is named, so that `auto` may try them all."""
     if malformed := [text for text in options if "=" not in text]:
         raise click.BadParameter(f"{malformed[0]!r} is not KEY=VALUE", param_hint="--provider-option")
-    return [(provider, dict(text.split("=", 1) for text in options))]
+    return [(provider or "cpu", dict(text.split("=", 1) for text in options))] if provider or options else []
 
 
 def source_of(program: Path, data: Sequence[Path] = (), model_name: str | None = None) -> Source:

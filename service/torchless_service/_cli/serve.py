@@ -101,7 +101,7 @@ def _settings(
     programs: Sequence[Path],
     demo: bool,
     model_roots: Sequence[Path],
-    provider: str,
+    provider: str | None,
     provider_options: Sequence[str],
     **rest: Any,
 ) -> Settings:

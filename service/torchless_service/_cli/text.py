@@ -74,15 +74,26 @@ def with_progress(items: Sequence[_Item], label_of: Callable[[_Item], str]) -> I
 def notes_on(meta: Mapping[str, Any]) -> list[str]:
     """What a user should know of how a method was compiled."""
     notes = list(meta.get("warnings", ()))
+    if "auto" in meta:
+        notes.append(f"auto chose {_attempt(meta['auto'])}; it tried {', '.join(map(_attempt, meta['auto']['tried']))}")
     report = meta.get("precision")
     if report is None:
         return notes
+    if report.get("why_uncalibrated"):
+        notes.append(f"int8 leaves convolutions in float32 and fixes no scale, since {report['why_uncalibrated']}")
     if report["num_layers"] == 0:
         return [*notes, f"no layer suits {report['name']}, so it runs in float32"]
     words = {"cosine_similarity": "cosine similarity", "largest_error": "largest error", "share_equal": "share equal"}
     figures = ", ".join(f"{word} {report[key]:.5g}" for key, word in words.items() if report[key] is not None)
     kept = f"; {len(report['float_layers'])} of {report['num_layers']} layers in float" if report["num_layers"] else ""
     return [*notes, f"{report['name']} on {report['inputs']} inputs: {figures}{kept}"]
+
+
+def _attempt(attempt: Mapping[str, Any]) -> str:
+    setting = f"{attempt['precision']} on {attempt['provider']}"
+    if "seconds" in attempt:
+        return f"{setting} ({attempt['seconds'] * 1e3:.3g} ms)"
+    return f"{setting} ({attempt['refused']})" if "refused" in attempt else setting
 
 
 def value_text(summary: Mapping[str, Any]) -> str:

@@ -12,7 +12,7 @@ from torchless_service._host.settings import LoadOptions
 from torchless_service._models.scratch import new_file
 
 _OPTIONS = LoadOptions.__struct_fields__
-_PARTS = ("program", "data", "assets", *_OPTIONS)
+_PARTS = ("program", "data", "assets", "samples", *_OPTIONS)
 _POOLING_BYTES = 2048
 
 
@@ -29,13 +29,15 @@ def save_upload(form: FormData, folder: Path) -> tuple[Path, list[Path], dict[st
     program, *data = (_save(_file(part), folder / str(index)) for index, part in enumerate(parts))
     for part in form.getlist("assets"):
         _save_asset(_file(part), folder)
+    for part in form.getlist("samples"):
+        _save(_file(part), program.with_suffix(".samples"))
     fields = {key: form.getlist(key) if key == "methods" else form[key] for key in _OPTIONS if form.get(key)}
     return program, data, fields
 
 
 def _file(part: UploadFile | str) -> UploadFile:
     if not isinstance(part, UploadFile):
-        raise InvalidArgumentError("program, data and assets must be files; with curl, put @ before the name")
+        raise InvalidArgumentError("program, data, assets and samples must be files; with curl, put @ before the name")
     return part
 
 
@@ -63,6 +65,8 @@ def _asset_name(part: UploadFile) -> str:
 
 def _save(part: UploadFile, folder: Path) -> Path:
     path = new_file(folder, part.filename or "")
+    if path.exists():
+        raise InvalidArgumentError(f"two of the samples are called {path.name[:80]}")
     with path.open("wb") as file:
         shutil.copyfileobj(part.file, file)
     return path

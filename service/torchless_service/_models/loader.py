@@ -1,5 +1,6 @@
 """From a program's files to a module that is ready for calls."""
 
+import functools
 import logging
 import time
 from collections.abc import Callable
@@ -27,8 +28,14 @@ class Loader:
     """Loads programs. It owns the compiler's process and the memory budget."""
 
     def __init__(
-        self, settings: Settings, metrics: Metrics, attach_tasks: Callable[[LoadedModule, Source], None]
+        self,
+        settings: Settings,
+        metrics: Metrics,
+        attach_tasks: Callable[[LoadedModule, Source], None],
+        samples_of: Callable[[Source, Callable[[], torchless.Module]], dict[str, list[torchless.Bundle]] | None],
     ) -> None:
+        """The last two come from the layer of tasks, which is above this one."""
+        self._samples_of = samples_of
         self._attach_tasks = attach_tasks
         self._settings = settings
         self._metrics = metrics
@@ -52,19 +59,20 @@ class Loader:
         options = settings.with_defaults(source.options)
         contents = contents_of(source) if settings.watch else None
         self.budget.make_room_to_load([source.path, *source.data])
-        module = torchless.load(
+        load = functools.partial(
+            torchless.load,
             source.path,
             source.data,
             options.model_name,
             methods=options.methods,
-            providers=settings.providers,
             threads=settings.threads,
-            precision=str(options.precision),
             min_similarity=settings.min_similarity,
             max_bytes=int(settings.max_memory_mb * MB),
             compiler=self._compiler,
             plugins=settings.plugins,
         )
+        samples = None if options.precision == "float32" else self._samples_of(source, load)
+        module = load(providers=settings.providers, precision=str(options.precision), samples=samples)
         with ExitStack() as on_failure:
             on_failure.callback(module.close)
             memory = Account(self.budget, module)

@@ -30,5 +30,5 @@ def new_file(folder: Path, sent_name: str) -> Path:
     name = PureWindowsPath(sent_name).name or "unnamed"  # Windows' rules split on both kinds of slash
     if name == ".." or not name.isprintable() or len(name.encode()) > 255:
         raise InvalidArgumentError(f"{name[:80]!r} is not a usable file name")
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     return folder / name

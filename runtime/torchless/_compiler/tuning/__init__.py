@@ -11,7 +11,7 @@ from torchless._compiler import repairs
 from torchless._compiler.checking.running import Subject
 from torchless._compiler.tuning import int8, language
 from torchless._compiler.tuning.adapting import adapted
-from torchless._compiler.tuning.precision import in_bf16, to_int4, to_int8, unchanged
+from torchless._compiler.tuning.precision import in_bf16, to_int4, unchanged
 from torchless._compiler.tuning.trials import Trial
 from torchless._core.errors import Error, UnsupportedError
 from torchless._core.machine import CPU
@@ -41,10 +41,10 @@ def tuned(
     deviation = None
     if request.precision == "int8":
         deviation = unchanged("int8")
-        layers = int8.layers_of(folder / str(graph.file))
+        layers = int8.layers_in(graph, folder)
         if layers:
             trial().require_measurable(request.precision, advice)
-            graph, deviation = to_int8(graph, folder, layers, trial(), target, request.min_similarity or 0.0)
+            graph, deviation = int8.to_int8(graph, folder, layers, trial(), target, request.min_similarity or 0.0)
     elif request.precision == "int4":
         graph, deviation = to_int4(graph, folder, trial, target, advice)
     elif request.precision == "bf16" and not graph.declined:

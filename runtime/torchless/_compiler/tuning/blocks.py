@@ -13,7 +13,7 @@ import onnx_ir as ir
 from msgspec.structs import replace
 
 from torchless._compiler import editing
-from torchless._compiler.tuning.int8 import weight_of
+from torchless._compiler.tuning.int8.layers import weight_of
 from torchless._compiler.weights import WeightStore
 from torchless._core.dtypes import FLOAT32, Array
 from torchless._core.manifest import Graph

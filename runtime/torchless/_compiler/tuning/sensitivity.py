@@ -1,4 +1,4 @@
-"""Chooses the layers that stay in float, by measuring what each does to the outputs."""
+"""Chooses the layers to spare a rounding, by measuring what each does to the outputs."""
 
 import bisect
 from collections.abc import Callable, Sequence
@@ -8,13 +8,14 @@ import numpy as np
 from torchless._core.dtypes import Array
 
 _MAX_GROUPS = 48  # each takes a run, and neighbours share one beyond that, so the time stays linear in the layers
-_MAX_FLOAT_SHARE = 0.5  # past this, int8 would be float32 under another name
 
 
-def sensitive_layers(costs: Sequence[int], error_of: Callable[[Array, int | None], float], goal: float) -> list[int]:
-    """The cheapest layers to keep in float for the error to meet `goal`, or to come as near as half the cost can.
+def sensitive_layers(
+    costs: Sequence[float], error_of: Callable[[Array, int | None], float], goal: float, max_share: float = 0.5
+) -> list[int]:
+    """The cheapest layers to spare for the error to meet `goal`, or to come as near as `max_share` of the cost can.
 
-    `error_of` takes whether each layer is in int8, and how many of the samples to run: one is enough to rank.
+    `error_of` takes whether each layer is rounded, and how many of the samples to run: one is enough to rank.
     """
     indices = np.arange(len(costs))
     weights = np.array(costs)
@@ -27,7 +28,7 @@ def sensitive_layers(costs: Sequence[int], error_of: Callable[[Array, int | None
         choices: list[list[int]] = [[]]
         for position in order:
             kept = choices[-1] + groups[position].tolist()
-            if weights[kept].sum() <= _MAX_FLOAT_SHARE * weights.sum():
+            if weights[kept].sum() <= max_share * weights.sum() * (1 + 1e-9):
                 choices.append(kept)
         return choices
 

@@ -3,6 +3,8 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
+
 from torchless._compiler.checking import samples
 from torchless._compiler.checking.running import NoVerdictError, Series, Subject, shows_anything, watched_state
 from torchless._compiler.checking.samples import Inputs
@@ -17,6 +19,8 @@ from torchless._engine.samples import Sample
 
 _NUM_MADE_UP = 4
 _MAX_BUNDLED = 16
+_HELD_OUT_EVERY = 4
+_LEAST_CORRELATION = 0.3
 _MADE_UP_TIMEOUT_S = 60.0
 _NO_TIMEOUT_S = 24 * 3600.0
 
@@ -53,6 +57,25 @@ class Trial:
         """How far `runner` is from float32 over the first `num_calls` calls, or all. `extra` is added to each call."""
         series = Series(self._subject, runner, self._watched, _NO_TIMEOUT_S)
         return gap_between([series.call(inputs, *extra) for inputs in self.calls[:num_calls]], self._expected)
+
+    def why_unfit_to_calibrate(self) -> str | None:
+        """Ranges that were found on noise say nothing of real inputs, and the guard would not see that on noise."""
+        if self.source == "made up":
+            return "there are no samples"
+        if self.source == "bundled" and any(_is_noise(value) for inputs in self.calls for value in inputs):
+            return "there are no samples, and the file's example is noise"
+        return None
+
+    @property
+    def calibration_calls(self) -> list[Inputs]:
+        """One call in four is held out, so that the guard sees inputs which the ranges were not fitted to."""
+        count = len(self.calls)
+        held_out = range(count - 1, 0, -_HELD_OUT_EVERY)
+        return [inputs for index, inputs in enumerate(self.calls) if index not in held_out]
+
+    def calibration_results(self, runner: Runner) -> list[list[Array]]:
+        series = Series(self._subject, runner, (), _NO_TIMEOUT_S)
+        return [series.call(inputs) for inputs in self.calibration_calls]
 
     def _take_supplied(self, supplied: Sequence[Sample]) -> None:
         signature = self._subject.signature
@@ -97,3 +120,13 @@ class Trial:
         self.calls = calls
         self._expected = expected
         return True
+
+
+def _is_noise(value: Value) -> bool:
+    """In a picture or a sound, neighbouring values are alike. Tokens cannot be told so, and count as noise."""
+    if not isinstance(value, np.ndarray) or value.size < 2 or value.min() == value.max():
+        return False
+    if value.dtype.kind in "ibc":
+        return value.dtype.kind != "b"
+    centered = value.astype(np.float64).ravel() - value.mean(dtype=np.float64)
+    return not centered[1:] @ centered[:-1] > _LEAST_CORRELATION * (centered @ centered)

@@ -12,6 +12,7 @@ from torchless_service._host.settings import Settings, Source
 from torchless_service._models.loaded import LoadedModule
 from torchless_service._models.loader import Loader
 from torchless_service._tasks.detection import attach_tasks
+from torchless_service._tasks.samples import samples_of
 
 _TOLERANCE = 1e-4
 """For outputs of up to 1. It grows with the largest output, since rounding errors do."""
@@ -20,7 +21,7 @@ _NO_LIMITS = Settings(max_memory_mb=10**9, memory_budget_mb=10**9, load_timeout_
 
 def check_program(program: Path, task: str, cases: Sequence[Case]) -> tuple[float, list[str]]:
     """Returns the largest error, and warnings. Raises ExportError if the program's answers are not the model's."""
-    with closing(Loader(_NO_LIMITS, Metrics(), attach_tasks)) as loader:
+    with closing(Loader(_NO_LIMITS, Metrics(), attach_tasks, samples_of)) as loader:
         loaded = loader.load(Source(program))
         with loaded.module as module:
             return _largest_error(module, cases), _warnings(loaded, task)

@@ -23,7 +23,9 @@ class LoadFields(BaseModel):
     methods: list[str] | None = Field(None, description="Load only these.")
     verify: bool = Field(False, description="Refuse the program if it fails on its bundled inputs.")
     max_batch: int | None = Field(None, ge=1, le=2**16, description="In place of `--max-batch`.")
-    precision: Literal["float32", "int8", "int4", "bf16"] | None = Field(None, description="In place of `--precision`.")
+    precision: Literal["float32", "int8", "int4", "bf16", "auto"] | None = Field(
+        None, description="In place of `--precision`."
+    )
     task: Literal["embed", "rerank", "classify-text", "classify-image", "generate"] | None = Field(
         None, description="In place of the one that follows from the assets and the signature."
     )
@@ -180,6 +182,7 @@ _UPLOAD = {
         "program": _FILE,
         "data": {"type": "array", "items": _FILE},
         "assets": {"type": "array", "items": _FILE},
+        "samples": {"type": "array", "items": _FILE},
         "task": {"type": "string"},
         "model_name": {"type": "string"},
         "verify": {"type": "boolean"},
