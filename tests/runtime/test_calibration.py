@@ -6,7 +6,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import torchless
-from tests.programs import load
+from tests.programs import FIXTURES, load
 from tests.runtime.test_precision import chain, cosine, noise
 from torchless._compiler.tuning.int8.levels import levels_of, scales_of
 
@@ -127,10 +127,19 @@ def test_a_call_past_the_samples_range_runs_in_float32_and_changes_no_neighbour(
 def test_noise_that_the_user_did_not_give_calibrates_nothing(tmp_path):
     for module, words in [
         (torchless.load(residual(tmp_path / "m.onnx"), precision="int8"), "no samples"),
-        (load("transformer-pt2", precision="int8"), "example is noise"),
+        (load("mlp-pt2", precision="int8"), "example is noise"),
     ]:
         report = module.method_meta()["precision"]
         assert (report["num_calibrated"], words in report["why_uncalibrated"]) == (0, True)
+
+
+def test_a_method_that_reshapes_its_output_is_calibrated():
+    path = FIXTURES / "decoders/uncached/model.pt2"
+    *calls, last = ([ids, np.ones_like(ids)] for ids in np.random.default_rng(0).integers(0, 32, (9, 1, 16)))
+    samples = {"forward": [torchless.Bundle(call) for call in calls]}
+    module = torchless.load(path, precision="int8", samples=samples)
+    assert module.method_meta()["precision"]["num_calibrated"] > 0
+    assert cosine(module.forward(*last)[0], torchless.load(path).forward(*last)[0]) > 0.99
 
 
 def test_convolutions_that_int8_would_spoil_stay_in_float(tmp_path):

@@ -37,6 +37,7 @@ def test_each_line_of_a_text_is_a_sample(name, tmp_path):
         for bundle in samples_of(Source(program), lambda: torchless.load(program))["forward"]
     ]
     tokenizer = Tokenizer.from_file(str(program.parent / "tokenizer.json"))
+    tokenizer.no_padding()
     first = ["a cat", "sat on the mat"] if name == "reranker" else ["a cat\tsat on the mat"]
     assert (len(found), found[0]) == (3, tokenizer.encode(*first).ids)
 

@@ -141,7 +141,7 @@ def _compared_without_offsets(got: Array, wanted: Array, column_means: Array) ->
 
 
 def _unmasked(rows: Array) -> Array:
-    return np.where(np.abs(rows) < _MASKED, rows, 0)
+    return np.where(np.abs(rows) < np.float32(_MASKED), rows, 0)
 
 
 def _compared(got: Array, wanted: Array) -> tuple[float, float, float]:

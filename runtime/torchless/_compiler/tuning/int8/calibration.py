@@ -70,7 +70,8 @@ def calibrate(
         model.graph.outputs.append(output)
     path = folder / "probed.onnx"
     editing.write(model, path)
-    runner = Runner(replace(graph, file=path.name, outputs=tuple(output.name for output in outputs)), folder, target)
+    probed = replace(graph, file=path.name, outputs=tuple(output.name for output in outputs), shapes={})
+    runner = Runner(probed, folder, target)
     path.unlink()
 
     summaries = []
