@@ -89,6 +89,7 @@ fixtures: .oracle/ready
 	.oracle/bin/python -m scripts.make_script_fixtures
 
 demo-model: .oracle/ready
+	.oracle/bin/python -m pip install --quiet matplotlib
 	.oracle/bin/python -m scripts.train_demo
 
 .venv/installed: pyproject.toml deploy/requirements/cpu.txt

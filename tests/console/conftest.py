@@ -37,16 +37,19 @@ def page(browser):
 @pytest.fixture
 def console(page, server):
     """Every test also checks that no script fails, and that nothing is asked of any other origin."""
-    url, faults = str(server.base_url.join("/")), []
+    console = Console(page, str(server.base_url.join("/")))
+    faults = []
     listeners = {
         "pageerror": lambda error: faults.append(error.stack),
         "console": lambda message: "Content Security Policy" in message.text and faults.append(message.text),
-        "request": lambda request: request.url.removeprefix("blob:").startswith(url) or faults.append(request.url),
+        "request": lambda request: (
+            request.url.removeprefix("blob:").startswith(console.url) or faults.append(request.url)
+        ),
     }
     for event, listener in listeners.items():
         page.on(event, listener)
     page.set_viewport_size({"width": 1100, "height": 700})
-    yield Console(page, url)
+    yield console
     page.evaluate("sessionStorage.clear()")
     page.goto("about:blank")
     page.unroute_all()
@@ -78,6 +81,14 @@ def identity():
         return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)]).SerializeToString()
 
     return make
+
+
+@pytest.fixture
+def adder():
+    """An .onnx program of two inputs."""
+    x, y, total = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n"]) for name in ("x", "y", "total"))
+    graph = helper.make_graph([helper.make_node("Add", ["x", "y"], ["total"])], "adder", [x, y], [total])
+    return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)]).SerializeToString()
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
-TIMEOUT_MS = 30_000
+TIMEOUT_MS = 5_000
 
 expect.set_options(timeout=TIMEOUT_MS)
 
@@ -29,6 +29,10 @@ class Console:
 
     def open(self, **place):
         self.page.goto(f"{self.url}#{urlencode(place)}")
+
+    @property
+    def title(self):
+        return self.page.locator("h1")
 
     def card(self, title):
         return self.page.get_by_role("region", name=title, exact=True)
@@ -51,7 +55,7 @@ class Console:
         chooser.value.set_files({"name": file_name, "mimeType": "application/octet-stream", "buffer": content})
         expect(self.input(name).locator(".source p, .fault:not(:empty)").first).to_be_visible()
 
-    def drop(self, files):
+    def drop(self, files, on=None):
         """`files` maps a name to its bytes."""
         script = """(target, files) => {
             const dataTransfer = new DataTransfer();
@@ -61,10 +65,26 @@ class Console:
             target.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
         }"""
         encoded = [[name, base64.b64encode(content).decode()] for name, content in files.items()]
-        self.page.locator("h1").evaluate(script, encoded)
+        expect(self.page.locator("#connection")).not_to_have_text("Connecting")
+        (on or self.page.locator("main")).evaluate(script, encoded)
 
-    def run(self):
-        self.press("Run")
+    def drag(self, path):
+        """Drops a file or a folder of the disk, as the desktop does."""
+        expect(self.page.locator("h1")).to_be_visible()
+        data = {"items": [], "files": [str(path)], "dragOperationsMask": 1}
+        session = self.page.context.new_cdp_session(self.page)
+        for kind in ("dragEnter", "dragOver", "drop"):
+            session.send("Input.dispatchDragEvent", {"type": kind, "x": 600, "y": 30, "data": data})
+        session.detach()
+
+    def answer(self, name):
+        self.press(name, self.page.get_by_role("dialog"))
+
+    def values(self, name):
+        return self.input(name).get_by_label(f"Values of {name}")
+
+    def run(self, verb="Run"):
+        self.press(verb)
         expect(self.page.locator("[aria-busy]")).to_have_count(0)
 
     def save(self, button, within=None):
@@ -83,7 +103,8 @@ class Console:
 
     def enter_key(self, key):
         self.page.get_by_role("dialog").get_by_role("textbox").fill(key)
-        self.page.keyboard.press("Enter")
+        with self.page.expect_response("**/console/modules"):
+            self.page.keyboard.press("Enter")
 
 
 def npy(array):

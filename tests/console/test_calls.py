@@ -43,10 +43,10 @@ def test_typed_values_are_rounded_or_refused_as_their_dtype_demands(console, ope
     opened("dtypes-pt2")
     ties = [1.00390625, 1.01171875, -3.3e38]
     console.type("tensors_7", str(ties))
-    console.type("tensors_5", "[9007199254740993, -1, 0]")
+    console.type("tensors_5", "[9007199254740993, -1e18, 1.234567890123456789e18]")
     console.run()
     assert console.array("output_7").tobytes() == np.array(ties[::-1], ml_dtypes.bfloat16).tobytes()
-    assert console.array("output_5").tolist() == [0, -1, 2**53 + 1]
+    assert console.array("output_5").tolist() == [1234567890123456789, -(10**18), 2**53 + 1]
     for name, text, fault in [
         ("tensors_9", "[1, null, 3]", "null is not a number"),
         ("tensors_8", "[[1], [2, 3]]", "the lists differ in length"),
@@ -121,3 +121,6 @@ def test_nothing_overflows_a_phones_screen(console, place):
         console.run()
     expect(console.card("Traffic")).to_be_visible()
     assert console.page.evaluate("document.documentElement.scrollWidth") == 360
+    assert console.page.locator(".scrolls").evaluate_all(
+        "all => all.every((each) => each.scrollWidth <= each.clientWidth)"
+    )

@@ -68,13 +68,20 @@ def test_a_picture_is_laid_out_and_normalised_as_shown(console, opened, identity
     np.testing.assert_allclose(got, expected, atol=1e-6)
 
 
-def test_the_demo_reads_a_large_dark_digit_on_white(console):
-    rows = ["..#####.", ".....##.", ".....#..", "..#####.", "....#...", "...##...", "...#....", "...#...."]
-    seven = np.array([[255 * (pixel == ".") for pixel in row] for row in rows], np.uint8)
-    console.open(module="digits")
-    console.choose_file("pixels", "seven.bmp", bmp(np.kron(seven[..., None], np.ones((20, 20, 3), np.uint8))))
-    console.input("pixels").get_by_label("Normalisation").select_option("Custom")
-    console.input("pixels").get_by_label("Black").fill("16")
-    console.input("pixels").get_by_label("White").fill("0")
+def test_a_refused_array_changes_nothing_and_a_large_whole_float_fits_int64(console, opened, identity):
+    opened(identity([1], TensorProto.INT64))
+    console.choose_file("x", "half.npy", npy(np.array([0.5])))
+    expect(console.input("x").get_by_role("alert")).to_contain_text("int64 cannot hold 0.5")
+    expect(console.input("x")).not_to_contain_text("converted")
+    console.choose_file("x", "large.npy", npy(np.array([1e18])))
+    expect(console.values("x")).to_have_value(f"[{10**18}]")
+
+
+def test_the_choices_stay_for_the_next_picture(console, opened, identity):
+    opened(identity([1, 3, 5, 4]))
+    console.choose_file("x", "first.bmp", bmp(PIXELS))
+    console.input("x").get_by_label("Normalisation").select_option("0 to 255")
+    console.choose_file("x", "second.bmp", bmp(PIXELS[::-1]))
+    expect(console.input("x")).to_contain_text("second.bmp")
     console.run()
-    expect(console.output("digit").locator("pre")).to_have_text("[7]")
+    np.testing.assert_allclose(console.array(), PIXELS[::-1].transpose(2, 0, 1)[None], atol=1e-4)

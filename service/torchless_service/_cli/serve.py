@@ -42,7 +42,7 @@ def _key(_: click.Context, __: click.Parameter, given: str | None) -> str | None
 @programs_argument
 @model_repository_option
 @option("--watch", is_flag=True, help="Follow changes to the model repositories.")
-@option("--demo", is_flag=True, help="Serve a digit classifier, as `digits` (.pt2) and `digits-pte`.")
+@option("--demo", is_flag=True, help="Serve a digit classifier, as `digits` (.pt2) and `digits-pte` (.bpte).")
 @_setting("--host", "host", click.STRING, "The address to listen on.")
 @_setting("--port", "port", click.IntRange(0, 65535), "The port to listen on.")
 @option("--grpc-port", type=click.IntRange(1, 65535), help="Serve the Open Inference Protocol over gRPC too.")
@@ -114,7 +114,10 @@ def _settings(
     listing = listing_of(programs, rest["model_repositories"])
     sources = listing.programs
     if demo:
-        sources = {"digits": {1: Source(DEMO / "digits.pt2")}, "digits-pte": {1: Source(DEMO / "digits.pte")}} | sources
+        sources = {
+            "digits": {1: Source(DEMO / "digits.pt2")},
+            "digits-pte": {1: Source(DEMO / "digits.bpte")},
+        } | sources
     roots = [root.absolute() for root in model_roots] + ([DEMO] if demo else [])
     providers = providers_of(provider, provider_options)
     return Settings(sources, passed_over=listing.passed_over, model_roots=roots, providers=providers, **rest)

@@ -95,7 +95,9 @@ def create_app(
         summary="Serves PyTorch's exported programs, without PyTorch.",
         description="The examples are for the module `digits`, which `torchless serve --demo` has.",
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
+        servers=[{"url": "."}],
         responses={"4XX": {"model": schemas.Problem}, "5XX": {"model": schemas.Problem}},
     )
     for routes in (modules, versions, methods, tasks, generation, verification, runs, health, oip, repository, console):

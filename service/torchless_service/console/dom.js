@@ -19,13 +19,25 @@ function build(namespace, selector, rest) {
   return fill(node, rest);
 }
 
+/** Replaces the node's children. If the keyboard's focus was among them, it goes to the control that is like it. */
 export function fill(node, ...children) {
+  const focused = document.activeElement;
+  const hadFocus = node !== focused && node.contains(focused);
   node.replaceChildren(...children.flat(Infinity).filter(isPresent));
+  if (hadFocus) counterpart(focused, node)?.focus({ preventScroll: true });
   return node;
+}
+
+function counterpart(control, node) {
+  const name = (each) => each.getAttribute("href") ?? each.ariaLabel ?? each.textContent;
+  const found = [...node.querySelectorAll(control.localName)].find((each) => name(each) === name(control));
+  return control.isConnected ? control : (found ?? node.closest("main"));
 }
 
 export const button = (text, onclick, attributes) => el("button", { type: "button", onclick, ...attributes }, text);
 export const labelled = (text, control) => el("label", el("span", text), control);
+export const stacked = (text, control) => el("label.stacked", el("span", text), control);
+export const textBox = (value, rows = 3) => Object.assign(el("textarea.prose", { rows }), { value });
 export const empty = (title, ...more) => el("div.empty", el("strong", title), more);
 
 export function select(options, attributes = {}) {
@@ -45,13 +57,16 @@ export function table(headings, rows) {
     "tr",
     headings.map((text) => el("th", { scope: "col" }, text)),
   );
-  const body = rows.map((cells) =>
-    el(
-      "tr",
-      cells.map((cell) => el("td", cell)),
-    ),
-  );
+  const body = rows.map((cells) => tableRow(headings, cells));
   return el("div.scrolls", el("table", el("thead", head), el("tbody", body)));
+}
+
+/** On a phone a row wraps, and each cell shows its heading. */
+export function tableRow(headings, cells) {
+  return el(
+    "tr",
+    cells.map((cell, column) => el("td", { "data-heading": headings[column] }, cell)),
+  );
 }
 
 /** Names with their values. Those without a value are left out. */
@@ -84,8 +99,9 @@ export function switcher(label, names, onchoose, first = names[0]) {
   return el("div.switcher", { role: "group", "aria-label": label }, buttons);
 }
 
-export function problem(error) {
-  return el("div.problem", { role: "alert" }, error.code && el("strong", error.code), el("p", error.message));
+export function problem({ code, message }, advice) {
+  const heading = typeof code === "string" && el("strong", code);
+  return el("div.problem", { role: "alert" }, heading, el("p", message), advice && el("p.advice", advice));
 }
 
 /** Marks the button busy until the work is done. A disabled button would lose the keyboard's focus. */
@@ -109,11 +125,21 @@ export function whenChanged(draw) {
   };
 }
 
-/** Opens a dialog, and gives whether it was accepted. */
-export function accepted(dialog) {
+/** Opens a dialog, and gives the value of the button that closed it. That is empty if it was cancelled. */
+export function answerTo(dialog) {
   dialog.returnValue = "";
   dialog.showModal();
-  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue)));
+}
+
+/** `answers` has the class of each answer's button, by its text. */
+export async function question(title, text, answers) {
+  const buttons = Object.entries(answers).map(([value, look]) => el("button", { value, class: look }, value));
+  const actions = el("div.actions", buttons, el("button", { value: "", autofocus: true }, "Cancel"));
+  const form = el("form", { method: "dialog" }, el("h2", title), el("p", text), actions);
+  const dialog = el("dialog", { "aria-label": title }, form);
+  document.body.append(dialog);
+  return answerTo(dialog).finally(() => dialog.remove());
 }
 
 export function toast(text) {

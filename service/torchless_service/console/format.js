@@ -4,6 +4,8 @@ export const count = (number) => number.toLocaleString("en");
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const rounded = (number) => number.toLocaleString("en", { maximumSignificantDigits: 3 });
 
+export const percentage = (share) => `${rounded(100 * share)}%`;
+
 export function duration(seconds) {
   if (seconds >= 1) return `${rounded(seconds)} s`;
   return seconds >= 1e-3 ? `${rounded(seconds * 1e3)} ms` : `${rounded(seconds * 1e6)} µs`;
@@ -13,6 +15,9 @@ export function bytes(size) {
   const power = Math.min(3, Math.floor(Math.log10(size || 1) / 3));
   return `${rounded(size / 1000 ** power)} ${["B", "kB", "MB", "GB"][power]}`;
 }
+
+/** The `memory` of a module's description. */
+export const memory = (usage) => (!usage ? "" : usage.awake ? bytes(Number(usage.bytes)) : "asleep");
 
 /** An element or a statistic, in five digits. Integers are never rounded. */
 export function brief(value) {

@@ -1,22 +1,43 @@
 // The key that requests carry, and the dialog that asks for it.
 
-import { accepted } from "./dom.js";
+import { answerTo } from "./dom.js";
+import { exchange, textOf } from "./http.js";
+import { parse } from "./json.js";
 
 const STORED_AS = "torchless-key";
 let asking = null;
 
 export const currentKey = () => sessionStorage.getItem(STORED_AS);
 
-/** Gives whether a key was entered. Requests that are refused together share one dialog. */
-export function askForKey(reason) {
-  return (asking ??= ask(reason).finally(() => (asking = null)));
+/**
+ * Gives whether the key was changed, and then fires `keychange` on the window. The key in use stays until the server
+ * has accepted the new one. Requests that are refused together share one dialog.
+ */
+export function askForKey(reason, { needsAdmin = false } = {}) {
+  return (asking ??= ask(reason, needsAdmin).finally(() => (asking = null)));
 }
 
-async function ask(reason) {
+async function ask(reason, needsAdmin) {
   const field = document.getElementById("key");
-  document.getElementById("key-reason").textContent = reason;
-  const entered = await accepted(document.getElementById("key-dialog"));
-  if (entered) sessionStorage.setItem(STORED_AS, field.value.trim());
-  field.value = "";
-  return entered;
+  for (;;) {
+    document.getElementById("key-reason").textContent = reason;
+    const answer = await answerTo(document.getElementById("key-dialog"));
+    const key = field.value.trim();
+    field.value = "";
+    if (!answer) return false;
+    reason = key && (await objectionTo(key, needsAdmin));
+    if (reason) continue;
+    sessionStorage.setItem(STORED_AS, key);
+    dispatchEvent(new Event("keychange"));
+    return true;
+  }
+}
+
+async function objectionTo(key, needsAdmin) {
+  try {
+    const list = parse(textOf(await exchange("GET", "console/modules", { key })));
+    return needsAdmin && !list.is_admin ? "That is not the admin key." : null;
+  } catch (error) {
+    return error.status === 401 ? "That key was refused." : error.message;
+  }
 }

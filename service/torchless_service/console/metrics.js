@@ -9,21 +9,22 @@ let readings = [];
 
 export function record(text) {
   samples = text.split("\n").flatMap(parseLine);
-  const reading = { time: performance.now() / 1000, modules: bucketsByModule() };
+  const reading = { time: performance.now() / 1000, buckets: bucketsByKey() };
   readings = [...readings.filter(({ time }) => time >= reading.time - WINDOW_S), reading];
 }
 
-/** The latest value, summed over its labels. */
-export function latest(name) {
-  return samples.reduce((total, sample) => total + (sample.name === name ? sample.value : 0), 0);
+/** The latest value, summed over the series that have these labels. */
+export function latest(name, labels = {}) {
+  const matches = (sample) => Object.entries(labels).every(([key, value]) => sample.labels[key] === value);
+  return samples.reduce((total, sample) => total + (sample.name === name && matches(sample) ? sample.value : 0), 0);
 }
 
 /**
- * The calls of one module, or of all: `{ total, rate, median, slowest, points }`. `slowest` is the 99th percentile.
+ * The calls of a version, a module or all: `{ total, rate, median, slowest, points }`. `slowest` is the 99th percentile.
  * Each point has the last three for the time between two readings, and `x` from 0 to 1 across the window.
  */
-export function traffic(label) {
-  const counts = readings.map(({ modules }) => modules.get(label) ?? new Map());
+export function traffic(labels = {}) {
+  const counts = readings.map(({ buckets }) => buckets.get(keyOf(labels)) ?? new Map());
   const whole = new Map();
   const points = readings.slice(1).map(({ time }, index) => {
     const added = difference(counts[index + 1], counts[index]);
@@ -43,16 +44,18 @@ function parseLine(line) {
 
 const addTo = (buckets, bound, calls) => buckets.set(bound, (buckets.get(bound) ?? 0) + calls);
 
-/** For each module, and under `undefined` for all of them, how many calls took at most each bound. */
-function bucketsByModule() {
-  const modules = new Map();
+const keyOf = ({ module, version }) => JSON.stringify([module, version]);
+
+/** For each version, for each module and for all of them, how many calls took at most each bound. */
+function bucketsByKey() {
+  const buckets = new Map();
   for (const { labels, value } of samples.filter(({ name }) => name === "torchless_call_seconds_bucket")) {
-    for (const label of [labels.module, undefined]) {
-      if (!modules.has(label)) modules.set(label, new Map());
-      addTo(modules.get(label), labels.le === "+Inf" ? Infinity : Number(labels.le), value);
+    for (const key of [labels, { module: labels.module }, {}].map(keyOf)) {
+      if (!buckets.has(key)) buckets.set(key, new Map());
+      addTo(buckets.get(key), labels.le === "+Inf" ? Infinity : Number(labels.le), value);
     }
   }
-  return modules;
+  return buckets;
 }
 
 /** Counts fall when a module is unloaded or the server restarts, and then say nothing of that interval. */

@@ -1,6 +1,7 @@
 // A call as code: `{ code, files }`. Tensors too large to spell out are in `files`, which maps a name to its parts.
 
-import { ROOT, methodPath, modulePath } from "./api.js";
+import { methodPath, modulePath } from "./api.js";
+import { ROOT } from "./http.js";
 import { stringify } from "./json.js";
 import { writeNpy } from "./tensors/npy.js";
 import { MOST_SPELLED, shortest, spell, toText } from "./tensors/text.js";
@@ -10,11 +11,22 @@ const isLarge = (value) => value.data?.length > MOST_SPELLED;
 const shellQuoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 const pythonQuoted = JSON.stringify;
 
-export function asCurl({ handle, method, inputs, needsKey }) {
-  const path = method === "forward" ? `${modulePath(handle)}/forward` : `${methodPath(handle, method)}/execute`;
-  const lines = [`curl ${shellQuoted(ROOT + path)}`];
+function curl(path, needsKey, options) {
+  const key = needsKey ? ['-H "Authorization: Bearer $TORCHLESS_API_KEY"'] : [];
+  return [`curl ${shellQuoted(ROOT + path)}`, ...key, ...options].join(" \\\n  ");
+}
+
+export function taskAsCurl({ path, json, file, needsKey }) {
+  const options = file
+    ? [`--data-binary ${shellQuoted(`@${file.name}`)}`]
+    : ["-H 'Content-Type: application/json'", `-d ${shellQuoted(stringify(json))}`];
+  return { code: curl(path, needsKey, options), files: {} };
+}
+
+export function asCurl({ module, method, inputs, needsKey }) {
+  const path = method === "forward" ? modulePath(module, "forward") : methodPath(module, method, "execute");
+  const lines = [];
   const files = {};
-  if (needsKey) lines.push('-H "Authorization: Bearer $TORCHLESS_API_KEY"');
   if (inputs.some(isLarge)) {
     const { parts, headerLength } = encodeInputs(inputs);
     lines.push(`-H '${HEADER_LENGTH}: ${headerLength}'`, "--data-binary @request.bin");
@@ -23,10 +35,10 @@ export function asCurl({ handle, method, inputs, needsKey }) {
     const listed = (value) => ({ ...value, data: value.data && Array.from(value.data, (_, i) => shortest(value, i)) });
     lines.push(`-d ${shellQuoted(stringify({ inputs: inputs.map(listed) }))}`);
   }
-  return { code: lines.join(" \\\n  "), files };
+  return { code: curl(path, needsKey, lines), files };
 }
 
-export function asPython({ handle, method, inputs, needsKey }) {
+export function asPython({ module, method, inputs, needsKey }) {
   const files = {};
   const expressions = inputs.map((value, index) => {
     if (!isLarge(value)) return value.tag === "Tensor" ? pythonArray(value) : pythonScalar(value);
@@ -34,13 +46,14 @@ export function asPython({ handle, method, inputs, needsKey }) {
     return `np.load("input_${index}.npy")${value.dtype === "bfloat16" ? ".view(ml_dtypes.bfloat16)" : ""}`;
   });
   const key = needsKey ? ', api_key=os.environ["TORCHLESS_API_KEY"]' : "";
+  const pin = module.pin ? `, version=${Number(module.pin)}` : "";
   const lines = [
     needsKey && "import os\n",
     inputs.some(({ dtype }) => dtype === "bfloat16") && "import ml_dtypes",
     inputs.some(({ dtype }) => dtype) && "import numpy as np",
     "from torchless_service import Client\n",
     `with Client(${pythonQuoted(ROOT.slice(0, -1))}${key}) as client:`,
-    `    outputs = client.module(${pythonQuoted(handle)}).run(`,
+    `    outputs = client.module(${pythonQuoted(module.handle)}${pin}).run(`,
     ...[pythonQuoted(method), ...expressions].map(
       (expression) => `        ${expression.replaceAll("\n", "\n        ")},`,
     ),

@@ -139,7 +139,7 @@ class OnnxFile:
                 reason = "files in different folders have this name; save the model with all its data in one file"
                 self.missing.append(Missing("data", name, reason))
             elif name not in self._data:
-                reason = "pass it as data, or put it beside the program; a link out of that folder is not followed"
+                reason = "supply it with the program, as a data file or beside it (but not as a link out of its folder)"
                 self.missing.append(Missing("data", name, reason))
 
     def _external(self, tensor: onnx.TensorProto) -> memoryview:

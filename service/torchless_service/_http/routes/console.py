@@ -1,10 +1,15 @@
-"""The console's static files."""
+"""The pages for people: the console, with the private routes that only it uses, and the API's reference."""
 
 from pathlib import Path
 
 from fastapi import APIRouter, Request, Response
+from fastapi.openapi.docs import get_swagger_ui_html
 from starlette.exceptions import HTTPException
 from starlette.staticfiles import StaticFiles
+
+from torchless_service._host import assets
+from torchless_service._http.routes.modules import list_modules
+from torchless_service._http.routes.parameters import Context
 
 router = APIRouter(include_in_schema=False)
 
@@ -19,6 +24,39 @@ _HEADERS = {
 @router.get("/")
 async def page(request: Request) -> Response:
     return await file("index.html", request)
+
+
+@router.get("/docs")
+async def reference() -> Response:
+    """FastAPI's own page names the schema by an absolute path, which is wrong behind a proxy's prefix."""
+    return get_swagger_ui_html(openapi_url="openapi.json", title="torchless")
+
+
+@router.get("/console/setup")
+async def setup(context: Context) -> dict[str, object]:
+    """What the console would otherwise learn from requests that are refused, and that count as errors."""
+    settings = context.server.settings
+    return {"needs_key": bool(settings.api_key), "has_admin_key": bool(settings.admin_key), "assets": assets.NAMES}
+
+
+@router.get("/console/modules")
+async def modules(context: Context) -> dict[str, object]:
+    """`GET /v1/modules`, with the versions that hold a handle and cannot be called, and what the key may do."""
+    access = context.server.access
+    access.require_key(context.exchange.headers)  # the gate asks for none under /console
+    listed: dict[str, object] = await list_modules(context)
+    unavailable = [
+        {
+            "handle": handle,
+            "version": number,
+            "state": "failed" if version.has_failed else "loading",
+            "reason": version.reason,
+        }
+        for handle, versions in context.registry.handles.items()
+        for number, version in versions.by_number.items()
+        if not version.loaded
+    ]
+    return listed | {"unavailable": unavailable, "is_admin": access.is_admin(context.exchange.headers)}
 
 
 @router.get("/console/{name:path}")

@@ -24,6 +24,10 @@ export function scaled(picture, width, height, crop) {
   return canvas;
 }
 
+/** Of the pixel whose red is at `first`, from 0 to 255. */
+export const luminance = (pixels, first) =>
+  (299 * pixels[first] + 587 * pixels[first + 1] + 114 * pixels[first + 2]) / 1000;
+
 /** Normalisations take a brightness from 0 to 1, and the channel in RGB order. */
 export const imagenet = (level, channel) => (level - IMAGENET.mean[channel]) / IMAGENET.std[channel];
 export const between = (black, white) => (level) => black + level * (white - black);
@@ -36,12 +40,11 @@ export function toTensor(canvas, { dtype, shape, layout, normalise, isBgr }) {
     const step = product(shape.slice(axis + 1));
     return (index) => Math.floor(index / step) % shape[axis];
   });
-  const gray = (first) => (299 * pixels[first] + 587 * pixels[first + 1] + 114 * pixels[first + 2]) / 1000;
   const isGray = channelsOf(layout, shape) === 1;
   return generate(dtype, shape, (index) => {
     const first = 4 * (row(index) * canvas.width + column(index));
     const channel = isGray ? 0 : isBgr ? 2 - plane(index) : plane(index);
-    const value = normalise((isGray ? gray(first) : pixels[first + channel]) / 255, channel);
+    const value = normalise((isGray ? luminance(pixels, first) : pixels[first + channel]) / 255, channel);
     return isFloat(dtype) ? value : Math.round(value);
   });
 }

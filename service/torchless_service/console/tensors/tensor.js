@@ -51,11 +51,14 @@ export function elements({ dtype, data }) {
   return dtype === "bfloat16" ? new Float32Array(new Uint32Array(data).map((bits) => bits << 16).buffer) : data;
 }
 
-export const converted = (tensor, dtype) => generate(dtype, tensor.shape, (index) => at(tensor, index));
+export function converted(tensor, dtype) {
+  return dtype === tensor.dtype ? tensor : generate(dtype, tensor.shape, (index) => at(tensor, index));
+}
 
 /** The elements are repeated or cut to fill the new shape. */
 export function resized(tensor, shape) {
   const { dtype, data } = tensor;
+  if (product(shape) === data.length) return { ...tensor, shape };
   return generate(dtype, shape, (index) => (data.length ? at(tensor, index % data.length) : 1));
 }
 
@@ -72,7 +75,7 @@ export function nearest(dtype, number) {
 function stored(dtype, value) {
   const { range } = DTYPES[dtype];
   if (range) {
-    const isExact = typeof value !== "number" || Number.isSafeInteger(value);
+    const isExact = typeof value !== "number" || Number.isInteger(value);
     if (isExact && value >= range[0] && value <= range[1]) return dtype === "int64" ? BigInt(value) : Number(value);
   } else {
     const number = Number(value);

@@ -6,6 +6,7 @@ import { at, generate, isFloat, nearest, product } from "./tensor.js";
 /** More than this are not spelled out. */
 export const MOST_SPELLED = 1024;
 
+const DECIMAL = /^(-?)(\d+)(?:\.(\d+))?(?:e([-+]?\d{1,3}))?$/i;
 const SPECIALS = ["NaN", "Infinity", "-Infinity"];
 
 /** An element in the fewest digits that give the same bits back. */
@@ -32,9 +33,24 @@ export function toText(tensor, spelling = spell) {
   return tensor.data.length ? nested(0, 0) : "[]";
 }
 
+/** The digits of a literal such as 1.5e18, which a double might round. It is null if that is no whole number. */
+export function wholeNumber(literal) {
+  const [, sign, whole, fraction = "", exponent = 0] = literal.match(DECIMAL) ?? [];
+  if (!whole) return null;
+  const shift = BigInt(exponent) - BigInt(fraction.length);
+  const digits = BigInt(sign + whole + fraction);
+  if (shift >= 0) return String(digits * 10n ** shift);
+  return digits % 10n ** -shift ? null : String(digits / 10n ** -shift);
+}
+
 /** The shape follows the nesting. */
 export function fromText(text, dtype) {
-  const lists = parseLists(text);
+  const exactly = (literal) => {
+    const digits = wholeNumber(literal);
+    if (digits === null || digits.length > 20) throw new Error(`${dtype} cannot hold ${literal}`);
+    return digits;
+  };
+  const lists = parseLists(isFloat(dtype) ? text : text.replace(/-?\d+(\.\d+)?(e[-+]?\d+)?/gi, exactly));
   const shape = [];
   for (let level = lists; Array.isArray(level); level = level[0]) shape.push(level.length);
   const leaves = (item, axis) => {

@@ -2,19 +2,18 @@
 
 import { button, card, download, el, fill, switcher, toast } from "../dom.js";
 import { currentKey } from "../key.js";
-import { asCurl, asPython } from "../snippets.js";
 
-const LANGUAGES = { curl: asCurl, Python: asPython };
 let preferred = "curl";
 
-/** `describe` gives the call, or throws if the form has a fault. */
-export function codeCard(describe) {
+/** `describe` gives the call, or throws if the form has a fault. `languages` has a function that spells it, by name. */
+export function codeCard(languages, describe) {
+  let language = preferred in languages ? preferred : "curl";
   const [listing, notes, copier] = [el("pre.wraps", { tabindex: 0 }), el("div.actions"), button("Copy", copy)];
 
   function update() {
     try {
       const needsKey = Boolean(currentKey());
-      const { code, files } = LANGUAGES[preferred]({ ...describe(), needsKey });
+      const { code, files } = languages[language]({ ...describe(), needsKey });
       const savers = Object.entries(files).map(([name, parts]) => button(`Save ${name}`, () => download(name, parts)));
       fill(listing, code);
       fill(
@@ -41,10 +40,12 @@ export function codeCard(describe) {
     }
   }
 
+  const names = Object.keys(languages);
   const choose = (name) => {
-    preferred = name;
+    language = name;
+    if (names.length > 1) preferred = name;
     update();
   };
-  const tools = [switcher("Language", Object.keys(LANGUAGES), choose, preferred), copier];
+  const tools = [switcher("Language", names, choose, language), copier];
   return { element: card("Call it from code", tools, listing, notes), update };
 }

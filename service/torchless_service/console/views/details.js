@@ -18,6 +18,7 @@ function signature(meta) {
     ),
     facts({
       "Runs on": meta.providers?.join(", "),
+      Precision: meta.precision?.name,
       Delegates: [...new Set(meta.backends)].join(", "),
       "Planned memory": planned === undefined ? null : bytes(planned),
       Batchable: meta.batchable ? "yes" : `no: ${meta.why_not_batchable}`,

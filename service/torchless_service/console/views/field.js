@@ -2,19 +2,26 @@
 
 import { el, select } from "../dom.js";
 import { type } from "../format.js";
-import { spell } from "../tensors/text.js";
+import { spell, wholeNumber } from "../tensors/text.js";
 import { fromJson } from "../tensors/wire.js";
 import { tensorEditor } from "./tensor-editor.js";
 
 const WHOLE = /^[-+]?\d+$/;
 const REAL = /^([-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|NaN|[-+]?Infinity)$/;
 
-export function inputField(spec, index) {
+/** `example` is a real value of the input, if the program has one. */
+export function inputField(spec, index, example) {
   if (spec.tag === "None" || "value" in spec) return fixedField(spec);
-  const editor = spec.tag === "Tensor" ? tensorEditor(spec) : scalarEditor(spec);
+  const editor = spec.tag === "Tensor" ? tensorEditor(spec, example) : scalarEditor(spec);
   const none = el("input", { type: "checkbox", onchange: () => (editor.element.hidden = none.checked) });
+  const element = frame(spec, spec.nullable && el("label.check", none, "None"), editor.element);
+  element.toggleAttribute("data-takes-files", spec.tag === "Tensor");
+  element.addEventListener("file", ({ detail }) => {
+    editor.element.hidden = none.checked = false;
+    editor.open(detail);
+  });
   return {
-    element: frame(spec, spec.nullable && el("label.check", none, "None"), editor.element),
+    element,
     read() {
       try {
         return none.checked ? { tag: "None" } : editor.read();
@@ -61,6 +68,7 @@ function scalarOf(tag, text) {
   if (tag === "String") return { tag, value: text };
   if (tag === "Bool") return { tag, value: text === "true" };
   if (tag !== "Double" && WHOLE.test(text.trim())) return { tag: "Int", value: BigInt(text) };
+  if (tag === "Int" && wholeNumber(text.trim())) return { tag, value: BigInt(wholeNumber(text.trim())) };
   if (tag !== "Int" && REAL.test(text.trim())) return { tag: "Double", value: Number(text) };
   throw new Error(`“${text}” is not ${tag === "Int" ? "an integer" : "a number"}`);
 }

@@ -1,39 +1,55 @@
-// A module's page: what can be done to it, and one of its methods.
+// A module's page: what can be done to it, and its task or one of its methods.
 
 import * as api from "../api.js";
-import { accepted, button, el, empty, fill, problem, toast, whileBusy } from "../dom.js";
+import { el, empty, fill, problem } from "../dom.js";
+import { memory } from "../format.js";
 import { linkTo } from "../route.js";
-import { clones, live, lookUp, refresh, server } from "../server.js";
+import { live, moduleCalled, noteClone } from "../server.js";
+import { action, clone, reset, unload, verify } from "./actions.js";
 import { methodDetails } from "./details.js";
 import { runner } from "./runner.js";
+import { TASKS, taskPanel } from "./tasks/panel.js";
 import { trafficTiles } from "./traffic.js";
-import { verification } from "./verification.js";
+import { versionsCard } from "./versions.js";
 
-export function modulePage(module, asked) {
-  const { handle, label, methods } = module;
-  const method = asked ?? (methods.includes("forward") ? "forward" : methods[0]);
-  const [notices, body] = [el("div.stack"), el("div.stack", empty("Reading the method…"))];
-  const tab = (name) => el("a", { href: linkTo(handle, name), "aria-current": name === method && "page" }, name);
-  if (method === undefined) fill(body, empty("This program has no methods"));
-  else
-    methodView(module, method)
-      .catch(problem)
-      .then((view) => fill(body, view));
+export function modulePage(module, method) {
+  const { handle, label, pin } = module;
+  const notices = el("div.stack");
+  const body = el("div.stack", empty("Reading the module…"));
+  content(module, method)
+    .catch((error) => {
+      if (error.status === 404 && module.isClone) noteClone(handle, null); // it has expired
+      return problem(error);
+    })
+    .then((view) => body.isConnected && fill(body, view));
   return [
     el("header.title", el("h1", handle), badges(module), actions(module, notices)),
     notices,
     trafficTiles(label),
     label !== handle && el("p.hint", `These figures are for all the calls that /metrics counts under “${label}”.`),
-    el("nav.tabs", { "aria-label": "Methods" }, methods.map(tab)),
+    !module.isClone && versionsCard(module),
+    pin && el("p.hint", `Calls from here go to version ${pin}. `, el("a", { href: linkTo({ handle }) }, "Unpin")),
     body,
   ];
 }
 
+async function content(listed, asked) {
+  const module = listed.pin ? { ...listed, ...(await api.json("GET", api.modulePath(listed))) } : listed;
+  const { methods, warnings } = module;
+  const task = module.tasks.find((name) => name in TASKS);
+  const method = asked ?? (task ? null : methods.includes("forward") ? "forward" : methods[0]);
+  if (method === undefined) return empty("This program has no methods");
+  const tab = (text, name) => el("a", { href: linkTo(module, name), "aria-current": name === method && "page" }, text);
+  const tabs = [task && tab(TASKS[task].title, null), methods.map((name) => tab(name, name))];
+  return [
+    warnings.map((warning) => el("p.warning", warning)),
+    el("nav.tabs", { "aria-label": "Methods" }, tabs),
+    method === null ? taskPanel(module, task) : await methodView(module, method),
+  ];
+}
+
 async function methodView(module, method) {
-  const meta = await api.json("GET", api.methodPath(module.handle, method)).catch((error) => {
-    if (error.status === 404 && clones.delete(module.handle)) refresh(); // it has expired
-    throw error;
-  });
+  const meta = await api.json("GET", api.methodPath(module, method));
   const isComplex = [...meta.inputs, ...(meta.outputs ?? [])].some(({ dtype }) => dtype?.startsWith("complex"));
   const obstacle = meta.uncallable ?? (isComplex && "The console has no complex numbers. Use the Python client.");
   return [
@@ -45,55 +61,33 @@ async function methodView(module, method) {
 
 /** It is shown only while the module is known to have state. */
 function ifStateful(handle, node) {
-  return live(node, () => (node.hidden = !server.modules.some((each) => each.handle === handle && each.stateful)));
+  return live(node, () => (node.hidden = !moduleCalled(handle)?.stateful));
 }
 
-function badges({ handle, format, isClone, failedWarmUp }) {
+function memoryBadge(handle) {
+  const node = el("span.badge", { title: "Its weights, state and caches" });
+  return live(node, () => fill(node, memory(moduleCalled(handle)?.memory)));
+}
+
+function badges({ handle, pin, format, isClone, failedWarmUp }) {
+  if (pin) return el("div.badges", el("span.badge", `version ${pin}`));
   return el(
     "div.badges",
     el("span.badge", `.${format}`),
     isClone && el("span.badge", "clone"),
     ifStateful(handle, el("span.badge", "stateful")),
+    memoryBadge(handle),
     failedWarmUp && el("span.badge.failed", "warm-up failed"),
   );
 }
 
-function actions({ handle }, notices) {
-  const path = api.modulePath(handle);
-  const verify = async () =>
-    fill(
-      notices,
-      verification(await api.json("POST", `${path}/verify`), () => fill(notices)),
-    );
-  const reset = async () => {
-    await api.json("POST", `${path}/reset`);
-    toast("The state is back at its start");
-  };
-  const clone = async () => {
-    const made = await api.json("POST", `${path}/clone`);
-    await lookUp(made.handle);
-    location.hash = linkTo(made.handle);
-    toast(`This clone of ${handle} has fresh state, and expires when idle`);
-  };
-  const unload = async () => {
-    document.getElementById("unload-title").textContent = `Unload ${handle}?`;
-    if (!(await accepted(document.getElementById("unload-dialog")))) return;
-    await api.text("DELETE", path);
-    clones.delete(handle);
-    location.hash = "";
-    await refresh();
-    toast(`Unloaded ${handle}`);
-  };
-  const action = (name, work) =>
-    button(name, ({ target }) => {
-      fill(notices);
-      whileBusy(target, work).catch((error) => fill(notices, problem(error)));
-    });
+function actions(module, notices) {
+  const of = (name, work) => action(name, notices, () => work(module, notices));
   return el(
     "div.actions",
-    action("Verify", verify),
-    ifStateful(handle, action("Reset", reset)),
-    action("Clone", clone),
-    action("Unload", unload),
+    of("Verify", verify),
+    ifStateful(module.handle, of("Reset", reset)),
+    of("Clone", clone),
+    of("Unload", unload),
   );
 }

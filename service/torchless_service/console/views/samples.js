@@ -8,16 +8,20 @@ import { fromJson } from "../tensors/wire.js";
 const MOST_ELEMENTS = 2 ** 22;
 
 /** A map from a set's name to a function that gives its values. Bundled sets come first, being real inputs. */
-export async function samplesFor({ handle, format }, meta) {
+export async function samplesFor(module, meta) {
   const samples = new Map();
+  const varying = (bound) => (module.format === "pte" ? bound : 1);
   const size = ({ shape, max_shape }) =>
-    product(shape?.map((fixed, axis) => Number(fixed >= 0 ? fixed : format === "pte" ? max_shape[axis] : 1)) ?? []);
+    product(shape?.map((fixed, axis) => Number(fixed >= 0 ? fixed : varying(max_shape?.[axis]))) ?? []);
+  const hasExample = meta.inputs.every(
+    (spec) => spec.tag !== "Tensor" || spec.nullable || spec.dtype || spec.sample_dtype,
+  );
   if (!meta.inputs.length || meta.inputs.some((spec) => size(spec) > MOST_ELEMENTS)) return samples;
 
   // The form can be filled by hand, so it is shown whichever of these the server cannot give.
   const [bundled, example] = await Promise.allSettled([
-    api.json("GET", `${api.modulePath(handle)}/bundled_inputs`),
-    api.json("GET", `${api.methodPath(handle, meta.name)}/example_inputs`),
+    api.json("GET", api.modulePath(module, "bundled_inputs")),
+    hasExample && api.json("GET", api.methodPath(module, meta.name, "example_inputs")),
   ]);
   const add = (name, { inputs }) => samples.set(name, () => inputs.map(fromJson));
   const sets = Object.hasOwn(bundled.value ?? {}, meta.name) ? bundled.value[meta.name] : [];

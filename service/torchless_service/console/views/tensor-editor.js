@@ -2,10 +2,12 @@
 
 import { button, el, fill, labelled, select } from "../dom.js";
 import { plural, type } from "../format.js";
+import { inkStyleOf } from "../tensors/ink.js";
 import { isNpy, readNpy } from "../tensors/npy.js";
 import { DTYPES, converted, generate, isFloat, product, resized } from "../tensors/tensor.js";
 import { MOST_SPELLED, fromText, toText } from "../tensors/text.js";
-import { pictureOptions } from "./picture.js";
+import { pictureOptions, startingShape } from "./picture.js";
+import { sketchPad } from "./sketch.js";
 import { summary } from "./summary.js";
 
 const normal = () => Math.sqrt(-2 * Math.log(1 - Math.random())) * Math.cos(2 * Math.PI * Math.random());
@@ -16,12 +18,20 @@ const FILLS = {
   Random: (dtype) => (isFloat(dtype) ? Math.round(normal() * 1000) / 1000 : Math.round(Math.random())),
 };
 
-export function tensorEditor(spec) {
-  /** `fault` is why the controls do not describe a tensor just now. */
-  let [tensor, fault, picture] = [null, null, null];
+/** `{ element, read, set, open(file) }`. If the `example` is of strokes on paper, there is also a pad to draw on. */
+export function tensorEditor(spec, example) {
+  let tensor = null;
+  /** The values as they were last given. Each new shape or dtype is made from these, so a slip loses nothing. */
+  let given = null;
+  /** Why the controls do not describe a tensor just now. */
+  let fault = null;
+  let picture = null;
+  let options = null;
 
-  const shapeBox = el("input.shape", { placeholder: "scalar", spellcheck: "false", onchange: () => edit(reshaped) });
-  const dtypeBox = select(Object.keys(DTYPES), { onchange: () => edit(retyped) });
+  const inkStyle = inkStyleOf(example);
+  const pad = inkStyle && sketchPad(inkStyle, (canvas) => take(() => usePicture(null, canvas)));
+  const shapeBox = el("input.shape", { placeholder: "scalar", spellcheck: "false", onchange: () => edit(remade) });
+  const dtypeBox = select(Object.keys(DTYPES), { onchange: () => edit(remade) });
   const textBox = el("textarea", {
     "aria-label": `Values of ${spec.name}`,
     spellcheck: "false",
@@ -34,33 +44,26 @@ export function tensorEditor(spec) {
     hidden: true,
     onchange: () => open(picker.files[0]),
   });
-  const [source, large, message] = [el("div.source"), el("div.large"), el("p.fault", { role: "alert" })];
+  const source = el("div.source");
+  const large = el("div.large");
+  const message = el("p.fault", { role: "alert" });
   const fills = Object.entries(FILLS).map(([name, element]) => button(name, () => edit(() => filled(element))));
+  const chooser = button("File…", () => picker.click(), { title: "A .npy file or an image. You can also drop one." });
   const tools = el(
     "div.tools",
     !spec.dtype && labelled("Dtype", dtypeBox),
     labelled("Shape", shapeBox),
-    el(
-      "div.fills",
-      fills,
-      button("File…", () => picker.click(), { title: "A .npy file or an image" }),
-      picker,
-    ),
+    el("div.fills", fills, chooser, picker),
   );
-  const element = el(
-    "div.tensor-field",
-    { onfile: ({ detail }) => open(detail) },
-    tools,
-    source,
-    textBox,
-    large,
-    message,
-  );
+  const element = el("div.tensor-field", tools, pad?.element, source, textBox, large, message);
 
   function attempt(make) {
     try {
-      [tensor, fault] = [make(), null];
-      [shapeBox.value, dtypeBox.value] = [tensor.shape.join(", "), tensor.dtype];
+      tensor = make();
+      fault = null;
+      shapeBox.value = tensor.shape.join(", ");
+      dtypeBox.value = tensor.dtype;
+      pad?.show(tensor);
     } catch (error) {
       fault = error;
     }
@@ -81,68 +84,81 @@ export function tensorEditor(spec) {
     element.dispatchEvent(new Event("input", { bubbles: true }));
   }
 
-  function setSource(note, options = null) {
-    picture = options;
-    fill(source, note && el("p.hint", note), options?.element);
+  function give(values, note) {
+    given = values;
+    picture = null;
+    fill(source, note && el("p.hint", note));
+    return values;
   }
 
   function onText() {
-    setSource(null);
-    attempt(() => fromText(textBox.value, dtypeBox.value));
+    attempt(() => give(fromText(textBox.value, dtypeBox.value)));
   }
 
   function filled(value) {
     const dtype = dtypeBox.value;
-    setSource(null);
-    return generate(dtype, parseShape(shapeBox.value), () => value(dtype));
+    return give(generate(dtype, parseShape(shapeBox.value), () => value(dtype)));
   }
 
-  const fromPicture = () => picture.tensor(dtypeBox.value, parseShape(shapeBox.value));
-  const retyped = () => (picture ? fromPicture() : converted(tensor, dtypeBox.value));
-
-  function reshaped() {
-    if (picture) return fromPicture();
+  function remade() {
     const shape = parseShape(shapeBox.value);
-    if (product(shape) !== tensor.data.length) setSource(null);
-    return resized(tensor, shape);
+    if (picture) return options.tensor(picture, dtypeBox.value, shape);
+    const made = converted(resized(given, shape), dtypeBox.value);
+    if (product(shape) !== given.data.length) fill(source);
+    return made;
+  }
+
+  /** `use` throws if what was brought is refused, and the input then stays as it was. */
+  function take(use) {
+    try {
+      use();
+      edit(remade);
+    } catch (error) {
+      fill(message, `${error.message}. The input is as it was.`);
+    }
   }
 
   async function open(file) {
     if (!file) return;
     picker.value = "";
     const content = await contentOf(file).catch((error) => error);
-    edit(() => {
-      setSource(null);
+    take(() => {
       if (content instanceof Error) throw content;
-      return content instanceof ImageBitmap ? usePicture(file.name, content) : useArray(file.name, content);
+      if (content instanceof ImageBitmap) usePicture(file.name, content);
+      else useArray(file.name, content);
     });
   }
 
   function useArray(name, array) {
     const dtype = spec.dtype ?? array.dtype;
-    setSource(`${name}: ${type(array)}${dtype === array.dtype ? "" : `, converted to ${dtype}`}`);
-    return dtype === array.dtype ? array : converted(array, dtype);
+    const note = `${name}: ${type(array)}${dtype === array.dtype ? "" : `, converted to ${dtype}`}`;
+    give(converted(array, dtype), note);
+    shapeBox.value = array.shape.join(", ");
+    dtypeBox.value = dtype;
   }
 
-  function usePicture(name, bitmap) {
-    const options = pictureOptions(bitmap, spec, tensor.shape, dtypeBox.value, () => edit(fromPicture));
-    setSource(`${name}: ${bitmap.width} × ${bitmap.height} pixels`, options);
-    shapeBox.value = options.shape.join(", ");
-    return fromPicture();
+  function usePicture(name, content) {
+    const shape = startingShape(spec, tensor.shape);
+    options ??= pictureOptions(shape, dtypeBox.value, inkStyle, () => edit(remade));
+    picture = content;
+    shapeBox.value = shape.join(", ");
+    const note = name && el("p.hint", `${name}: ${content.width} × ${content.height} pixels`);
+    fill(source, note, name && options.element);
   }
 
   return {
     element,
+    open,
     read() {
       if (fault) throw fault;
       return tensor;
     },
     set(value) {
       const dtype = spec.dtype ?? spec.sample_dtype ?? "float32";
-      tensor = generate(dtype, [0], () => 0); // something to resize, even if the ones are too many
+      const ones = () => generate(dtype, spec.shape?.map((size) => (size < 0 ? 1 : size)) ?? [1], () => 1);
+      tensor = give(generate(dtype, [0], () => 0)); // something to resize, even if the ones are too many
       dtypeBox.value = dtype;
-      setSource(null);
-      show(() => value ?? generate(dtype, spec.shape?.map((size) => (size < 0 ? 1 : size)) ?? [1], () => 1));
+      show(() => give(value ?? ones()));
     },
   };
 }

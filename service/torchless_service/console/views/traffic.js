@@ -16,7 +16,7 @@ const [WIDTH, HEIGHT] = [240, 48];
 export function trafficTiles(label) {
   const node = el("section.traffic", { "aria-label": "Traffic", title: "The last minute" });
   return live(node, () => {
-    const figures = traffic(label);
+    const figures = traffic({ module: label });
     const tile = ([key, name, format]) => {
       const text = figures[key] === undefined || server.status !== "connected" ? "–" : format(figures[key]);
       return el("div.tile", el("dl", el("dt", name), el("dd", text)), sparkline(figures.points, key));

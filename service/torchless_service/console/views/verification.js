@@ -3,13 +3,11 @@
 import { button, card, el, table } from "../dom.js";
 import { brief } from "../format.js";
 
-export function verification({ ok, results, advice }, onclose) {
-  const wasCompared = results.some(({ status }) => status === "passed");
-  const [look, verdict] = !ok
-    ? ["failed", "Failed"]
-    : wasCompared
-      ? ["passed", "Passed"]
-      : ["ran", "Nothing to compare"];
+/** Ones are made up, and may be invalid inputs, so a method that refuses them has not failed. */
+export const isFailure = ({ status, source }) => status === "failed" && source !== "ones";
+
+export function verification({ results, advice }, onclose) {
+  const [look, verdict] = verdictOn(results);
   return card(
     "Verification",
     [el(`strong.badge.${look}`, { role: "status" }, verdict), button("Close", onclose)],
@@ -18,12 +16,20 @@ export function verification({ ok, results, advice }, onclose) {
   );
 }
 
-function row({ method, source, index, status, error, largest_error: largest }) {
+function verdictOn(results) {
+  if (results.some(isFailure)) return ["failed", "Failed"];
+  return results.some(({ status }) => status === "passed") ? ["passed", "Passed"] : ["ran", "Nothing to compare"];
+}
+
+function row(result) {
+  const { method, source, index, error, largest_error: largest } = result;
+  const refusedOnes = result.status === "failed" && !isFailure(result);
+  const status = refusedOnes ? "skipped" : result.status;
   const detail = largest ? `The largest error is ${brief(largest.error)}` : status === "ran" && "No expected outputs";
   return [
     el("code", method),
     source === "bundled" ? `bundled set ${index}` : source,
     el("span", { class: `badge ${status}` }, status),
-    error ?? detail,
+    refusedOnes ? `It does not take made-up ones: ${error}` : (error ?? detail),
   ];
 }
