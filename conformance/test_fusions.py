@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 from torch.export import Dim
+from transformers.models.detr.modeling_detr import DetrFrozenBatchNorm2d
 
 import torchless
 from conformance.case import floats, reseed
@@ -154,6 +155,12 @@ def test_a_token_is_picked_before_the_work_on_it(compiled, pick, selections):
 FILTERS, SHIFT, SPREAD = floats(4, 4, 3, 3, scale=0.1), floats(4), floats(4).abs()
 
 
+def frozen_batch_norm():
+    layer = DetrFrozenBatchNorm2d(4)
+    layer.load_state_dict({"weight": WEIGHT[:4], "bias": BIAS[:4], "running_mean": SHIFT, "running_var": SPREAD})
+    return layer.forward
+
+
 def normalized(y):
     return F.batch_norm(y, SHIFT, SPREAD, WEIGHT[:4], BIAS[:4])
 
@@ -162,7 +169,8 @@ def normalized(y):
     ("after", "left"),
     [
         pytest.param(normalized, 0, id="batch-norm"),
-        pytest.param(lambda y: SHIFT[:, None, None] + y * SPREAD[None, :, None, None], 0, id="frozen-batch-norm"),
+        pytest.param(lambda y: SHIFT[:, None, None] + y * SPREAD[None, :, None, None], 0, id="scale-and-shift"),
+        pytest.param(frozen_batch_norm(), 0, id="frozen-batch-norm"),
         pytest.param(lambda y: normalized(y * 3 + 0.5) * -2, 0, id="chain"),
         pytest.param(lambda y: y * WEIGHT, 1, id="along-the-width"),
         pytest.param(lambda y: y * SHIFT[:, None, None, None, None], 1, id="broadcasts"),

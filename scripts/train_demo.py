@@ -24,7 +24,16 @@ from conformance.exporting import save_pt2
 
 DEMO = Path(__file__).parents[1] / "service/torchless_service/demo"
 EPOCHS = 300
-FONTS = ("DejaVuSans", "DejaVuSans-*", "DejaVuSansMono*", "DejaVuSerif", "DejaVuSerif-*", "STIXGeneral*", "cmss10", "cmtt10")
+FONTS = (
+    "DejaVuSans",
+    "DejaVuSans-*",
+    "DejaVuSansMono*",
+    "DejaVuSerif",
+    "DejaVuSerif-*",
+    "STIXGeneral*",
+    "cmss10",
+    "cmtt10",
+)
 
 
 class Digits(nn.Module):

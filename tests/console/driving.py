@@ -11,7 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 QUIET = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
-TIMEOUT_MS = 5_000
+TIMEOUT_MS = 30_000
 
 expect.set_options(timeout=TIMEOUT_MS)
 

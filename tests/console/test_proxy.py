@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import socket
 import subprocess
 from contextlib import contextmanager
 
@@ -11,7 +10,7 @@ from playwright.sync_api import expect
 
 from tests.generation.models import assemble
 from tests.programs import ROOT
-from tests.service.process import eventually, free_port
+from tests.service.process import eventually, free_port, is_listening
 
 NGINX = shutil.which("nginx")
 CONFIGURATION = """daemon off; master_process off; pid pid; error_log stderr; events {{}}
@@ -32,15 +31,11 @@ def proxy(server, tmp_path):
     location = location.replace(":8000", f":{server.base_url.port}")
     (tmp_path / "nginx.conf").write_text(CONFIGURATION.format(port=port, location=location))
 
-    def is_listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
     @contextmanager
     def running():
         with subprocess.Popen([NGINX, "-e", "stderr", "-p", tmp_path, "-c", "nginx.conf"]) as process:
             try:
-                eventually(is_listening)
+                eventually(lambda: is_listening(port))
                 yield f"http://127.0.0.1:{port}/torchless/"
             finally:
                 process.terminate()

@@ -165,3 +165,13 @@ def test_a_product_with_a_loud_channel_gets_a_fixed_scale_by_smoothing(tmp_path)
     assert module.method_meta()["precision"]["num_calibrated"] > 0
     assert cosine(found, x @ loud @ weight) > 0.999
     np.testing.assert_array_equal(found[:1, :5], module.forward(x[:1, :5])[0])
+
+
+def test_channels_that_slept_through_the_samples_keep_their_weights(tmp_path):
+    weight = noise(64, 64, seed=1)
+    path = chain(tmp_path / "m.onnx", [weight])
+    awake = np.arange(64) < 16
+    samples = [torchless.Bundle([np.abs(noise(2, 40, 64, seed=seed)) * awake]) for seed in range(8)]
+    module = torchless.load(path, precision="int8", samples={"forward": samples})
+    x = np.abs(noise(2, 40, 64, seed=99)).clip(max=3)
+    assert cosine(module.forward(x)[0], x @ weight) > 0.999

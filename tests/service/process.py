@@ -27,6 +27,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 @contextmanager
 def serving(*arguments, launcher=(), **client_options):
     """Gives the process, whose `log()` is what it has printed, and a client. It does not wait for the server."""

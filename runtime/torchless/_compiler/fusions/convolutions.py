@@ -3,12 +3,26 @@
 onnxruntime would do so at every start, with all the weights in memory once more for each step.
 """
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 
 from torchless._compiler.fusions.patterns import attribute
 from torchless._core.dtypes import FLOAT32, FLOAT64, Array
 from torchless._trace import Builder, Tensor, made_by
+
+_ARITHMETIC: dict[str, np.ufunc] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": np.divide,
+    "Neg": np.negative,
+    "Sqrt": np.sqrt,
+    "Reciprocal": np.reciprocal,
+}
+_DEEPEST_ARITHMETIC = 8
+_MOST_CHANNELS = 2**16
 
 
 def fold_into_convolutions(builder: Builder) -> bool:
@@ -53,7 +67,7 @@ def _affine(builder: Builder, node: ir.Node, input: Tensor) -> tuple[Array | flo
         return None
     result = builder.tensor_of(node.outputs[0])
     others = [operand for operand in made_by(result, node.op_type) if operand.value is not input.value]
-    constants = _constants(others)
+    constants = _constants(others, _DEEPEST_ARITHMETIC)
     if result.shape != input.shape or not constants:
         return None
     if node.op_type == "BatchNormalization":
@@ -67,6 +81,21 @@ def _affine(builder: Builder, node: ir.Node, input: Tensor) -> tuple[Array | flo
     return (constant.ravel(), 0.0) if node.op_type == "Mul" else (1.0, constant.ravel())
 
 
-def _constants(tensors: list[Tensor]) -> list[Array] | None:
-    arrays = [tensor.data for tensor in tensors if tensor.data is not None]
+def _constants(tensors: list[Tensor], depth: int = 0) -> list[Array] | None:
+    arrays = [array for tensor in tensors if (array := _value_of(tensor, depth)) is not None]
     return arrays if len(arrays) == len(tensors) else None
+
+
+def _value_of(tensor: Tensor, depth: int) -> Array | None:
+    """A constant, or arithmetic on constants. A detector's frozen batch norm works out its scale in the graph."""
+    node = tensor.value.producer()
+    if tensor.data is not None or node is None or not depth:
+        return tensor.data
+    sizes = [size for size in tensor.shape if isinstance(size, int)]
+    if tensor.dtype != FLOAT32 or len(sizes) < tensor.ndim or math.prod(sizes) > _MOST_CHANNELS:
+        return None
+    operands = made_by(tensor, node.op_type) if node.op_type in (*_ARITHMETIC, "Reshape") else []
+    arrays = _constants(operands, depth - 1)
+    if not arrays:
+        return None
+    return arrays[0].reshape(sizes) if node.op_type == "Reshape" else np.asarray(_ARITHMETIC[node.op_type](*arrays))

@@ -47,7 +47,13 @@ def smoothing_factors(tensors: Sequence[Channels], readers: Sequence[Layer]) -> 
 
 def _ranges(channels: Channels) -> tuple[Array, Array]:
     """No channel is taken to be quieter than the median, since the samples may just not have woken it."""
-    return np.minimum(channels.low, np.median(channels.low)), np.maximum(channels.high, np.median(channels.high))
+    return np.minimum(channels.low, _typical(channels.low)), np.maximum(channels.high, _typical(channels.high))
+
+
+def _typical(extremes: Array) -> float:
+    """After a ReLU, most channels may have been zero on every sample. They say nothing of how loud a woken one is."""
+    woken = extremes[extremes != 0]
+    return float(np.median(woken)) if woken.size else 0.0
 
 
 def _relative(sizes: Array) -> Array:
