@@ -67,7 +67,7 @@ conformance: .oracle/ready
 	.oracle/bin/pytest --numprocesses auto --dist worksteal conformance
 
 test-pretrained: .oracle/ready
-	.oracle/bin/pytest conformance/pretrained_tasks.py conformance/pretrained_generation.py
+	.oracle/bin/pytest conformance/pretrained_tasks.py conformance/pretrained_generation.py conformance/pretrained_manual.py
 
 fuzz-programs: SEED ?= $(shell date +%s)0000
 fuzz-programs: .oracle/ready

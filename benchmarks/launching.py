@@ -75,7 +75,8 @@ def mlserver(setup: Setup) -> list[object]:
     (setup.scratch / "settings.json").write_text(json.dumps(ports | {"parallel_workers": 0, "debug": False}))
     (setup.scratch / "model-settings.json").write_text(json.dumps(model))
     shutil.copy(PEERS / "mlserver_model.py", setup.scratch)
-    return [environment("mlserver", "mlserver==1.7.1", "httptools") / "bin/mlserver", "start", "."]
+    tracing = [f"opentelemetry-instrumentation-{name}==0.58b0" for name in ("fastapi", "grpc")]  # or pip finds none
+    return [environment("mlserver", "mlserver==1.7.1", "httptools", *tracing) / "bin/mlserver", "start", "."]
 
 
 def environment(name: str, *packages: str) -> Path:

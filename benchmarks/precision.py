@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
+from timeit import timeit
 
 import numpy as np
 import onnx
@@ -21,6 +23,7 @@ Run = Callable[[zoo.Call], np.ndarray]
 PLAIN, BY_HAND = "onnxruntime", "onnxruntime int8"
 OURS = {"torchless": "float32", "torchless int8": "int8", "torchless auto": "auto"}
 CONTESTANTS = [PLAIN, BY_HAND, *OURS]
+_TURN_S = 0.2
 
 
 def session_of(path: Path) -> Run:
@@ -96,9 +99,9 @@ def measure(model: str, options: Options, choices: dict[str, str]) -> tuple[Figu
     expected = np.load(folder / "expected.npy")
     for name in runs.keys() & {PLAIN, "torchless"}:  # a fast wrong answer is no result
         np.testing.assert_allclose(runs[name](timed), expected, atol=1e-3 * np.abs(expected).max(), err_msg=name)
-    seconds = interleaved(
-        {name: lambda run=run: run(timed) for name, run in runs.items()}, options.rounds or 5, calls=4
-    )
+    calls = {name: partial(run, timed) for name, run in runs.items()}
+    calls_in_a_turn = max(4, round(_TURN_S / timeit(next(iter(calls.values())), number=1)))
+    seconds = interleaved(calls, options.rounds or 7, calls_in_a_turn)
 
     judged = zoo.calls_in(folder / "judged.npz")
     exact = list(map(runs.get(PLAIN) or session_of(folder / "model.onnx"), judged))

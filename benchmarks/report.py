@@ -2,7 +2,6 @@
 
 import json
 import math
-import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from html import escape
@@ -54,7 +53,7 @@ class Target:
 
 
 def publish(part: str, findings: Iterable[Table | Target], complete: bool) -> None:
-    """Prints and saves a part's findings. Only a complete run replaces the saved figures and their bars."""
+    """Prints and saves a part's findings. Targets are printed and charted, and stay out of the manual."""
     RESULTS.mkdir(parents=True, exist_ok=True)
     path, text, targets = RESULTS / f"{part}{'' if complete else '-partial'}.md", "", []
     try:
@@ -66,7 +65,7 @@ def publish(part: str, findings: Iterable[Table | Target], complete: bool) -> No
                 targets.append(finding)
     finally:  # what was found before a failure is kept
         verdicts = Table(part.capitalize(), {target.name: target.row() for target in targets})
-        path.write_text(text + str(verdicts))
+        path.write_text(text)
         speedups = [target for target in targets if target.at_least is not None]
         print(verdicts, *map(_bar, speedups), sep="", flush=True)
         if complete:
@@ -75,13 +74,13 @@ def publish(part: str, findings: Iterable[Table | Target], complete: bool) -> No
 
 
 def paste(parts: Iterable[str]) -> None:
-    """Replaces what lies between each part's two comments in the manual, and the chart."""
+    """Replaces what lies between each part's two comments in the manual."""
     page = ROOT / "docs/performance.md"
-    blocks = {part: (RESULTS / f"{part}.md").read_text() for part in parts}
-    for name, block in (blocks | {"chart": "![Each speed-up beside its target](performance.svg)\n\n"}).items():
-        before, _, after = page.read_text().split(marker := f"<!-- {name} -->\n")
+    for part in parts:
+        marker = f"<!-- {part} -->\n"
+        block = (RESULTS / f"{part}.md").read_text()
+        before, _, after = page.read_text().split(marker)
         page.write_text(f"{before}{marker}\n{block}{marker}{after}")
-    shutil.copy(RESULTS / "performance.svg", page.parent)
 
 
 def _text(value: float | str) -> str:

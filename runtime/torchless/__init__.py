@@ -1,6 +1,10 @@
 """Runs PyTorch's exported programs on onnxruntime, without PyTorch."""
 
 import os as _os
+import sys as _sys
+
+if _sys.platform == "win32":
+    raise ImportError("torchless does not run on Windows; use WSL, or its container image")
 
 # onnxruntime's official wheels upload telemetry unless this is set before their first import. Children inherit it.
 _os.environ["ORT_DISABLE_TELEMETRY"] = "1"

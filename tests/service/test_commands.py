@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -76,3 +78,9 @@ def test_errors_are_a_message_and_a_status(arguments, message):
     result = torchless(*arguments)
     assert result.exit_code in (1, 2)
     assert message in result.stderr
+
+
+def test_on_windows_the_command_says_so_in_one_line():
+    script = "import sys, click; sys.platform = 'win32'; from torchless_service._cli import main"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (result.returncode, result.stderr.count("\n"), "Windows" in result.stderr) == (1, 1, True)

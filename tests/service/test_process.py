@@ -27,7 +27,7 @@ def own_demo():
         yield client
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/http.md", "docs/triton.md"])
+@pytest.mark.parametrize("page", ["docs/http.md", "docs/inference-protocol.md"])
 def test_the_manuals_calls_give_the_answers_shown(demo, page):
     examples = re.findall(r"```sh\n(curl [^`]*)\n```\n\n```json\n(.*?)\n```", (ROOT / page).read_text(), re.DOTALL)
     assert examples

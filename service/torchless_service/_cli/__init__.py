@@ -1,8 +1,12 @@
 """The `torchless` command."""
 
+import sys
 from typing import Any
 
 import click
+
+if sys.platform == "win32":  # before torchless is imported, which would say so in a traceback
+    sys.exit("torchless does not run on Windows; use WSL, or its container image")
 
 import torchless
 from torchless_service._cli.bench import bench
