@@ -164,6 +164,8 @@ class _ServingProcess:
             if not self._server.draining:
                 self.failure = error
                 self._stop_uvicorn(signal.SIGTERM, None)
+        else:
+            logs.log("Ready", modules=len(self._server.registry.main_modules()))
 
     def _on_supervisor_exit(self, sentinel: int) -> None:
         asyncio.get_running_loop().remove_reader(sentinel)

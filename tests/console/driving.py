@@ -77,6 +77,17 @@ class Console:
             session.send("Input.dispatchDragEvent", {"type": kind, "x": 600, "y": 30, "data": data})
         session.detach()
 
+    def draw(self, strokes):
+        """A stroke is a list of points, in hundredths of the pad."""
+        pad = self.page.get_by_role("img", name="Drawing pad").bounding_box()
+        for stroke in strokes:
+            first, *rest = ((pad["x"] + x * pad["width"] / 100, pad["y"] + y * pad["height"] / 100) for x, y in stroke)
+            self.page.mouse.move(*first)
+            self.page.mouse.down()
+            for point in rest:
+                self.page.mouse.move(*point)
+            self.page.mouse.up()
+
     def answer(self, name):
         self.press(name, self.page.get_by_role("dialog"))
 

@@ -52,15 +52,7 @@ def test_it_reads_dropped_digits(console, look):
 
 def test_it_reads_drawn_digits(console):
     console.open(module="digits")
-    mouse = console.page.mouse
     for digit, strokes in STROKES.items():
         console.press("Wipe")
-        pad = console.page.get_by_role("img", name="Drawing pad").bounding_box()
-        for stroke in strokes:
-            first, *rest = ((pad["x"] + x * pad["width"] / 100, pad["y"] + y * pad["height"] / 100) for x, y in stroke)
-            mouse.move(*first)
-            mouse.down()
-            for point in rest:
-                mouse.move(*point)
-            mouse.up()
+        console.draw(strokes)
         assert_reads(console, digit)

@@ -94,6 +94,7 @@ def test_a_slow_load_stalls_nothing_and_keeps_readiness_off(tmp_path, empty_cach
         process.terminate()
         assert process.wait() == 0
         assert f"http://127.0.0.1:{client.base_url.port}" in process.log()
+        assert process.log().index('"Ready"') > process.log().rindex('"Loaded"')
     assert not Path(f"/proc/{compiler}").exists()
 
 

@@ -9,8 +9,12 @@ import { action } from "./actions.js";
 const HEADINGS = ["Step", "Operator", "Gives", "Range", "Time"];
 const STRIDES = { "Next step": 1, "10 steps": 10, "To the end": 100_000 };
 
+/** The server holds few runs open, so a tab has only one. */
+let closePrevious = null;
+
 /** `viewOf` draws the call's outputs. */
 export async function steppingCard({ module, method, inputs, viewOf }) {
+  await closePrevious?.();
   const { run } = await api.json("POST", api.methodPath(module, method, "runs"), api.withInputs(inputs));
   const path = api.modulePath({ handle: module.handle }, "runs", run);
   const steps = table(HEADINGS, []);
@@ -40,9 +44,11 @@ export async function steppingCard({ module, method, inputs, viewOf }) {
     "span.actions",
     Object.entries(STRIDES).map(([name, stride]) => action(name, notices, () => advance(stride))),
   );
-  const closer = action("Close", notices, () => end().then(() => element.remove()));
+  const close = () => end().then(() => element.remove());
+  const closer = action("Close", notices, close);
   const element = card("Stepping", [status, strides, closer], steps, notices, outputs);
   steps.classList.add("steps");
+  closePrevious = close;
   return element;
 }
 

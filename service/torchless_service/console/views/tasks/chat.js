@@ -16,7 +16,7 @@ export function chatPanel(module) {
   const transcript = el("div.transcript", { role: "log", "aria-label": "Conversation" });
   const notices = el("div.stack");
   const draft = textBox("", 2);
-  const temperature = el("input", { type: "number", min: 0, max: 2, step: 0.1, placeholder: "The model's" });
+  const temperature = el("input", { type: "number", min: 0, max: 2, step: 0.1, placeholder: "default" });
   const length = el("input", { type: "number", min: 1, value: 256 });
 
   function request() {
@@ -75,9 +75,9 @@ export function chatPanel(module) {
   }
 
   const code = codeCard({ curl: taskAsCurl }, request);
-  const settings = el("span.actions.extras", labelled("Temperature", temperature), labelled("Most tokens", length));
-  const fields = [transcript, notices, stacked("Message", draft)];
-  const form = callForm({ verb: "Send", fields, extras: settings, work: send });
+  const settings = el("div.options", labelled("Temperature", temperature), labelled("Most tokens", length));
+  const fields = [transcript, notices, stacked("Message", draft), settings];
+  const form = callForm({ verb: "Send", fields, work: send });
   const modes = switcher("Mode", ["Chat", "Continue a text"], (name) => {
     isChat = name === "Chat";
     code.update();
