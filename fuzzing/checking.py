@@ -120,7 +120,8 @@ def _fault_of_the_exporter(
             if len(answers) == call and call > 0:
                 return Outcome(Verdict.NARROWED, f"call {call}: {_described(error)}", call)
             # A trace stores a Python float as a float64, with which the lite interpreter may refuse what we run.
-            if call == 0 and (found is None or exported.path.suffix == ".ptl"):
+            refuses_float64 = exported.path.suffix == ".ptl" and "double" in str(error).lower()
+            if call == 0 and (found is None or refuses_float64):
                 return Outcome(Verdict.EXPORTER_WRONG, f"the file fails on its own sample: {_described(error)}")
             continue
         differences = oracle.differences(call, answers[call])

@@ -6,11 +6,11 @@ ranks, dtypes and attributes. The result is compiled as a `.pt2` is: once, with 
 What the symbols take for granted is guarded, or asserted in the graph. A call that breaks it is interpreted.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from torchless._compiler.straight.assumptions import Assumptions, Example, RevisedError
-from torchless._compiler.straight.operators import relinked
+from torchless._compiler.straight.operators import leaves_of, relinked
 from torchless._compiler.straight.recorder import Recorder
 from torchless._compiler.straight.symbols import NotStraightError
 from torchless._core.errors import InvalidArgumentError, InvalidProgramError, UnsupportedError
@@ -43,7 +43,8 @@ def as_graph(
                 recorder = Recorder(builder, call, bytecode, assumptions, program.start.owners())
                 stack = [program.start.module, *recorder.inputs]
                 result = interpreter.run(recorder, program.start.constants, function.name, stack)  # type: ignore[arg-type]
-                outputs = [recorder.argument(leaf) for leaf in _leaves(result)]
+                leaves = [widened(leaf) if isinstance(leaf, str) else leaf for leaf in leaves_of(result)]
+                outputs = [recorder.argument(leaf) for leaf in leaves]
             break
         except RevisedError:
             continue
@@ -59,14 +60,6 @@ def as_graph(
     names = [spec.name for spec in signature.inputs]
     specs = tuple(_spec(f"output_{index}", output) for index, output in enumerate(outputs))
     return Method(Signature(signature.name, assumptions.specs(names), specs, {}, 0, assumptions.guards()), body)
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    else:
-        yield widened(value) if isinstance(value, str) else value
 
 
 def _spec(name: str, output: Any) -> Spec:

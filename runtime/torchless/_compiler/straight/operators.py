@@ -47,7 +47,7 @@ def _carry_out(called: Operator, interpreted: Callable[..., Any], call: Recorder
     name = called.name.partition("::")[2]
     is_implemented = str(called) in IMPLEMENTATIONS
     functional, _ = aliasing.functional_form(op) or (op, 0)
-    leaves = list(_leaves(args))
+    leaves = list(leaves_of(args))
     tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
     if not any(isinstance(leaf, Symbol | SizeTensor | SymbolicTensor) for leaf in leaves):
         is_size_arithmetic = name.removesuffix("_") in SIZE_ARITHMETIC and all(t.memory.is_known for t in tensors)
@@ -126,9 +126,9 @@ def _integer(value: Any) -> int | Symbol | None:
     return value if type(value) is int or isinstance(value, Symbol) else None
 
 
-def _leaves(value: Any) -> Iterator[Any]:
+def leaves_of(value: Any) -> Iterator[Any]:
     if isinstance(value, list | tuple | dict):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
+            yield from leaves_of(item)
     else:
         yield value
