@@ -52,6 +52,8 @@ def test_it_reads_dropped_digits(console, look):
 
 def test_it_reads_drawn_digits(console):
     console.open(module="digits")
+    console.choose_file("pixels", "one.png", printed(1, "black", "white", 40))
+    console.input("pixels").get_by_label("Normalisation").select_option("0 to 1")  # which is for pictures alone
     for digit, strokes in STROKES.items():
         console.press("Wipe")
         console.draw(strokes)

@@ -25,6 +25,10 @@ def test_a_mistyped_shape_loses_nothing(console, opened, identity):
         console.page.keyboard.press("Tab")
     console.run()
     assert console.array().tolist() == [[1, 2], [3, 4]]
+    console.type("x", "[[1, 2, 3,]]")
+    console.input("x").get_by_label("Shape").fill("1, 3")
+    console.run()
+    expect(console.values("x")).to_have_value("[[1, 2, 3,]]")
 
 
 def test_the_first_click_on_run_counts_after_a_shape_that_moves_it(console, opened, identity):
@@ -77,9 +81,27 @@ def test_a_file_goes_to_the_input_that_it_is_dropped_on(console, opened, adder):
     expect(console.values("y")).to_have_value("[4]")
     console.drop({"other.npy": npy(np.float32([9]))})
     expect(console.page.locator("#toast")).to_contain_text("several inputs")
-    for name in ("table.csv", "arrays.npz", "notes"):
+    for name in ("table.csv", "arrays.npz", "tensor.pt", "notes"):
         console.drop({name: b"1,2"}, on=console.values("x"))
         expect(console.input("x").get_by_role("alert")).to_contain_text(f"{name} is neither")
     expect(console.page.locator("#loading")).to_be_empty()
     console.run()
     assert console.array("total").tolist() == [5]
+
+
+def test_a_page_that_could_not_be_read_appears_once_the_server_answers(console):
+    console.page.route("**/methods/forward", lambda route: route.abort(), times=2)
+    console.open(module="digits")
+    expect(console.page.get_by_role("alert")).to_contain_text("did not answer")
+    expect(console.input("pixels")).to_be_visible()
+
+
+def test_a_pinned_page_follows_its_own_version(console, server, identity, adder):
+    for number in (1, 2):
+        server.put(f"/v1/modules/pinned/versions/{number}", files={"program": identity([1])}).raise_for_status()
+    console.open(module="pinned", version=1)
+    expect(console.input("x")).to_be_visible()
+    server.put("/v1/modules/pinned/versions/1", files={"program": adder}).raise_for_status()
+    expect(console.input("y")).to_be_visible()
+    server.delete("/v1/modules/pinned/versions/1").raise_for_status()
+    expect(console.page.get_by_role("main")).to_contain_text("pinned has no version 1")

@@ -86,6 +86,7 @@ def test_a_mistyped_admin_key_costs_neither_the_key_nor_the_inputs(console, iden
     console.enter_key(API_KEY)
     console.type("pixels", "[[1]]")
     console.drop({"wanted.onnx": identity([1])})
+    console.page.get_by_role("dialog").get_by_role("textbox").press("Enter")
     for key, words in [("a slip", "refused"), (API_KEY, "not the admin key")]:
         console.enter_key(key)
         expect(console.page.get_by_role("dialog")).to_contain_text(words)

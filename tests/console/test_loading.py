@@ -3,6 +3,7 @@
 import re
 import shutil
 
+import onnx
 from playwright.sync_api import expect
 
 from tests.programs import FIXTURES, assert_same, calls, program
@@ -128,3 +129,30 @@ def test_a_file_that_has_changed_is_named(console, tmp_path, identity):
     expect(console.card("Not loaded")).to_contain_text("changing.onnx has changed")
     console.drag(path)
     expect(console.title).to_have_text("changing")
+
+
+def test_what_is_left_of_a_failed_load_does_not_join_another(console, server, identity, tmp_path):
+    console.open()
+    console.drop({"tokenizer.json": b"{}"})
+    expect(console.card("Not loaded")).to_contain_text("no program")
+    console.drag(shutil.copytree(TASKS / "embedder", tmp_path / "whole"))
+    expect(console.title).to_have_text("whole")
+    assert_embeds_as(server, "whole", "embedder")
+    console.open()
+    console.page.get_by_label("Handle").fill("unseen")
+    console.open(module="digits")
+    expect(console.title).to_have_text("digits")
+    console.drop({"own-name.onnx": identity([1])})
+    expect(console.title).to_have_text("own-name")
+
+
+def test_missing_data_of_any_name_can_be_added(console, tmp_path):
+    path = tmp_path / "net.onnx"
+    onnx.save(
+        onnx.load(program("mlp-onnx")), path, save_as_external_data=True, location="net.weights", size_threshold=0
+    )
+    console.open()
+    console.drag(path)
+    expect(console.card("Not loaded")).to_contain_text("net.weights")
+    console.drag(tmp_path / "net.weights")
+    expect(console.title).to_have_text("net")

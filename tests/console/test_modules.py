@@ -129,6 +129,8 @@ def test_a_canary_is_tried_promoted_and_rolled_back(console, server, identity, a
         assert execute(language, console.copy(language))[0].tolist() == [5]
     console.run("Send all to version 1")
     assert server.get("/v1/modules/rolled/traffic").json() == {"1": 100}
+    console.run("Follow the highest")
+    assert server.get("/v1/modules/rolled/traffic").json() == {}
     console.press("Unload")
     console.answer("Unload")
     expect(console.card("Versions")).to_have_count(0)
@@ -158,3 +160,7 @@ def test_stepping_ends_with_pytorchs_answer(console, opened):
     console.run("To the end")
     expect(card.get_by_role("status")).to_contain_text("Finished")
     assert_same([np.load(console.save("Save .npy", card))], outputs)
+    console.press("Zeros")
+    expect(card).to_contain_text("The inputs have changed")
+    console.press("Close")
+    expect(console.page.get_by_role("main")).to_be_focused()

@@ -66,6 +66,9 @@ def test_a_text_gets_its_labels(console):
 def test_a_dropped_picture_gets_its_labels(console):
     console.open(module="convnext")
     expect(console.card("Inputs")).to_be_visible()
+    console.page.route("**/predictions/*", lambda route: None, times=1)
+    with console.page.expect_request("**/predictions/*"):
+        console.drag(TASKS / "images/alpha.png")  # its call never ends, and the next picture takes its place
     console.drag(TASKS / "images/grey.jpg")
     assert_ranked(console, expected("convnext")["grey.jpg"])
     console.drop({"broken.png": b"no picture"})

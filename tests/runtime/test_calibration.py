@@ -139,6 +139,7 @@ def test_a_method_that_reshapes_its_output_is_calibrated():
     samples = {"forward": [torchless.Bundle(call) for call in calls]}
     module = torchless.load(path, precision="int8", samples=samples)
     assert module.method_meta()["precision"]["num_calibrated"] > 0
+    assert "input_ids" not in module.method_meta()["precision"]["input_limits"]
     assert cosine(module.forward(*last)[0], torchless.load(path).forward(*last)[0]) > 0.99
 
 
@@ -169,9 +170,38 @@ def test_a_product_with_a_loud_channel_gets_a_fixed_scale_by_smoothing(tmp_path)
 
 def test_channels_that_slept_through_the_samples_keep_their_weights(tmp_path):
     weight = noise(64, 64, seed=1)
-    path = chain(tmp_path / "m.onnx", [weight])
-    awake = np.arange(64) < 16
-    samples = [torchless.Bundle([np.abs(noise(2, 40, 64, seed=seed)) * awake]) for seed in range(8)]
+    path = network(tmp_path / "m.onnx", [("Relu", "x", "h", {}), ("MatMul", "h w", "y", {})], {"w": weight}, rank=3)
+    signs = np.where(np.arange(64) < 16, 1, -1).astype(np.float32)
+    samples = [torchless.Bundle([np.abs(noise(10, 8, 64, seed=seed)) * signs]) for seed in range(8)]
     module = torchless.load(path, precision="int8", samples={"forward": samples})
-    x = np.abs(noise(2, 40, 64, seed=99)).clip(max=3)
-    assert cosine(module.forward(x)[0], x @ weight) > 0.999
+    x = noise(10, 8, 64, seed=99).clip(-3, 3)
+    assert module.method_meta()["precision"]["num_calibrated"] == 1
+    assert 0.999 < cosine(module.forward(x)[0], x.clip(0) @ weight) < 1 - 1e-6
+
+
+def test_inputs_unlike_the_samples_run_in_float32_and_can_be_profiled(tmp_path):
+    path = residual(tmp_path / "m.onnx")
+    loudness = np.float32([100, *[1] * 7])[:, None, None]
+    arrays = [noise(2, 8, 24, 24, seed=seed) * loudness for seed in range(8)]
+    samples = {"forward": [torchless.Bundle([array]) for array in arrays]}
+    module = torchless.load(path, precision="int8", samples=samples, min_similarity=0)
+    usual = noise(1, 8, 24, 24, seed=99) * loudness
+    one_loud_feature = usual.copy()
+    one_loud_feature[:, 1] *= 10
+    assert "QLinearConv" in operators(module, usual)
+    for odd in (one_loud_feature, usual / 100):
+        np.testing.assert_array_equal(module.forward(odd)[0], torchless.load(path).forward(odd)[0])
+        assert "QLinearConv" not in operators(module, odd)
+
+
+def test_integers_that_stand_for_a_sound_have_limits_too(tmp_path):
+    path = residual(tmp_path / "m.onnx")
+    model = onnx.load(path)
+    model.graph.input[0].name = "sound"
+    model.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.INT16
+    model.graph.node.insert(0, helper.make_node("Cast", ["sound"], ["x"], to=onnx.TensorProto.FLOAT))
+    onnx.save(model, path)
+    *arrays, last = ((noise(2, 8, 24, 24, seed=seed) * 1000).astype(np.int16) for seed in range(9))
+    module = torchless.load(path, precision="int8", samples={"forward": [torchless.Bundle([x]) for x in arrays]})
+    assert module.method_meta()["precision"]["num_calibrated"] == 3
+    np.testing.assert_array_equal(module.forward(last * 5)[0], torchless.load(path).forward(last * 5)[0])

@@ -264,6 +264,10 @@ def test_what_requests_did_to_a_repositorys_model_outlasts_a_restart(models, tmp
         assert (ready_versions(client), answering(client)) == ([2, 4, 9], 2)
     shutil.rmtree(models / "clf/2")
     with serving(*flags) as client:
+        assert answering(client) == 2  # from the copy that the load stored
+        client.put(f"{URL}/traffic", json={"4": 100})
+    shutil.rmtree(models / "clf/4")
+    with serving(*flags) as client:
         refused = client.post(f"{URL}/forward", json=CALL)
         assert (refused.status_code, "its traffic" in refused.json()["error"]) == (404, True)
         assert client.delete(f"{URL}/traffic").status_code == 204

@@ -126,3 +126,79 @@ def test_it_undoes_no_request(server, models, tmp_path):
     write_version(models / "clf", 4)
     look(server)
     assert ready_versions(server) == [1, 2, 3, 4]
+
+
+def test_a_repository_that_is_empty_for_a_while_undoes_no_rollback(server, models, tmp_path):
+    write_version(models / "clf", 2)
+    look(server)
+    server.put("/v1/modules/clf/traffic", json={"1": 100}).raise_for_status()
+    (models / "clf").rename(tmp_path / "away")
+    look(server)
+    assert server.get("/v1/modules/clf").status_code == 404
+    (tmp_path / "away").rename(models / "clf")
+    look(server)
+    assert (answering(server), ready_versions(server)) == (1, [1, 2])
+
+
+def test_deleting_the_only_version_does_not_end_the_watch(server, models):
+    server.delete("/v1/modules/clf/versions/1").raise_for_status()
+    write_version(models / "clf", 2)
+    look(server)
+    assert ready_versions(server) == [2]
+
+
+def test_a_version_that_left_with_traffic_goes_once_it_has_none(server, models, tmp_path):
+    put_version(server, tmp_path, 2).raise_for_status()
+    server.put("/v1/modules/clf/traffic", json={"1": 100}).raise_for_status()
+    shutil.rmtree(models / "clf")
+    look(server)
+    assert answering(server) == 1
+    server.put("/v1/modules/clf/traffic", json={"2": 100}).raise_for_status()
+    look(server)
+    assert ready_versions(server) == [2]
+
+
+def test_a_reload_keeps_an_older_version_whose_file_has_gone_bad(server, models):
+    write_version(models / "clf", 2)
+    (models / "clf/1/model.onnx").write_bytes(b"not a model")
+    server.post("/v2/repository/models/clf/load").raise_for_status()
+    assert (answering(server), answering(server, "?version=1")) == (2, 1)
+
+
+@pytest.fixture
+def start(models, tmp_path):
+    arguments = ["--model-repository", str(models), "--watch", "--state-dir", str(tmp_path / "state")]
+    return lambda: TestClient(create_app(arguments), "http://127.0.0.1")
+
+
+def test_a_version_with_traffic_outlasts_a_restart_whatever_the_policy(start, models):
+    (models / "clf/config.pbtxt").write_text("version_policy { latest { num_versions: 1 } }")
+    with start() as client:
+        client.put("/v1/modules/clf/traffic", json={"1": 100}).raise_for_status()
+        write_version(models / "clf", 2)
+        look(client)
+    with start() as client:
+        assert answering(client) == 1
+        client.put("/v1/modules/clf/traffic", json={"2": 100}).raise_for_status()
+        assert (answering(client), ready_versions(client)) == (2, [2])
+
+
+def test_a_rollback_by_policy_outlasts_a_restart(start, models):
+    (models / "clf/config.pbtxt").write_text("version_policy { latest { num_versions: 1 } }")
+    write_version(models / "clf", 2)
+    with start() as client:
+        config = '{"version_policy": {"specific": {"versions": [1]}}}'
+        client.post("/v2/repository/models/clf/load", json={"parameters": {"config": config}}).raise_for_status()
+    with start() as client:
+        assert answering(client) == 1
+
+
+@pytest.mark.parametrize("handle", ["clf", "new"])
+def test_what_was_found_replaced_and_deleted_stays_deleted(start, models, tmp_path, handle):
+    with start() as client:
+        write_version(models / handle, 2)
+        look(client)
+        put_version(client, tmp_path, 2, handle).raise_for_status()
+        client.delete("/v1/modules/clf/versions/2" if handle == "clf" else "/v1/modules/new").raise_for_status()
+    with start() as client:
+        assert 2 not in ready_versions(client, handle)

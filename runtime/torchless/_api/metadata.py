@@ -65,7 +65,7 @@ class MethodMeta(dict[str, Any]):
             meta["precision"] = msgspec.json.decode(msgspec.json.encode(method.deviation))  # with lists for tuples
             limits = method.graph.calibrated.limits if method.graph.calibrated else {}
             meta["precision"]["input_limits"] = {
-                meta["inputs"][index]["name"]: [*pair] for index, pair in limits.items()
+                meta["inputs"][index]["name"]: [each.low, each.high] for index, each in limits.items()
             }
         if method.decoding:
             decoding = method.decoding

@@ -75,20 +75,43 @@ class Update(msgspec.Struct, frozen=True):
     """The rows that a kernel writes itself. `values` is then the whole tensor, in the memory of the graph's input."""
 
 
+class InputLimits(msgspec.Struct, frozen=True):
+    low: float
+    high: float
+    least_peak: float
+    """The largest magnitude must reach this, or the input would fall on only a few levels."""
+    by_channel: dict[int, tuple[float, ...]] = {}
+    """For an axis whose channels have scales of their own, the largest magnitude of each."""
+
+    def admit(self, array: Array) -> bool:
+        if not array.size:
+            return False
+        low = float(array.min())
+        high = float(array.max())
+        if not (self.low <= low and high <= self.high and max(high, -low) >= self.least_peak):
+            return False
+        return all(
+            array.ndim > axis and array.shape[axis] == len(limits) and (peaks_along(array, axis) <= limits).all()
+            for axis, limits in self.by_channel.items()
+        )
+
+
+def peaks_along(array: Array, axis: int) -> Array:
+    """The largest magnitude at each index of the axis."""
+    others = tuple(other for other in range(array.ndim) if other != axis)
+    return np.asarray(np.maximum(array.max(others).astype(np.float64), -array.min(others).astype(np.float64)))
+
+
 class Calibrated(msgspec.Struct, frozen=True):
     """The inputs that an int8 graph's fixed scales hold for. It would clip any others, and hide a NaN."""
 
-    limits: dict[int, tuple[float, float]]
-    """For each input of floats, by its index."""
+    limits: dict[int, InputLimits]
+    """By the index of each input that is a quantity, and no token or index."""
     float_file: str
     """The graph for a call that is past them."""
 
     def admits(self, inputs: Sequence[Value]) -> bool:
-        for index, (low, high) in self.limits.items():
-            array = np.asarray(inputs[index])
-            if not (array.size and low <= array.min() and array.max() <= high):
-                return False
-        return True
+        return all(limits.admit(np.asarray(inputs[index])) for index, limits in self.limits.items())
 
 
 class Graph(msgspec.Struct, frozen=True):

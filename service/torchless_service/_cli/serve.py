@@ -120,4 +120,11 @@ def _settings(
         } | sources
     roots = [root.absolute() for root in model_roots] + ([DEMO] if demo else [])
     providers = providers_of(provider, provider_options)
-    return Settings(sources, passed_over=listing.passed_over, model_roots=roots, providers=providers, **rest)
+    return Settings(
+        sources,
+        unselected=listing.unselected,
+        passed_over=listing.passed_over,
+        model_roots=roots,
+        providers=providers,
+        **rest,
+    )

@@ -45,6 +45,8 @@ class Settings:
 
     programs: Mapping[str, Mapping[int, Source]] = field(default_factory=dict)
     """The programs to load at start, by handle and then by version."""
+    unselected: Mapping[str, Mapping[int, Source]] = field(default_factory=dict)
+    """The versions that a repository has at start, and its policy leaves out."""
     snapshots: Mapping[str, Mapping[int, Source]] = field(default_factory=dict)
     """Copies of `programs`, if there are several workers. Each worker serves these, however late it starts."""
     earlier_records: frozenset[str] | None = None

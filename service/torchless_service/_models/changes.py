@@ -6,7 +6,7 @@ Only the event loop's thread makes changes. The functions that change an entry r
 import math
 import secrets
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from typing import NamedTuple
 
 import msgspec
@@ -20,7 +20,9 @@ from torchless_service._models.loaded import LoadedModule
 from torchless_service._models.loader import Loader
 from torchless_service._models.records import Record
 from torchless_service._models.registry import Registry
+from torchless_service._models.repository import list_repositories
 from torchless_service._models.store import Change
+from torchless_service._models.version_policy import VersionPolicy
 
 _MAX_LOADS = 32
 
@@ -106,6 +108,8 @@ class Changes:
             numbers = list(self._registry.origins.of(entry))
             if number not in numbers:
                 raise torchless.NotFoundError(f"{handle!r} has no version {number}, only {numbers}")
+            if numbers == [number] and number in self._in_repository(handle) and not entry.overrides:
+                return entry.with_versions({number: entry.marker("deleted")}).with_traffic({})  # others may yet come
             if numbers == [number]:
                 return self._emptied(entry)
             require_no_traffic(entry, [number])
@@ -186,12 +190,22 @@ class Changes:
     def _emptied(self, entry: Entry) -> Entry:
         """What would be named again at the next start needs an entry that says it has been deleted."""
         is_found = any(record.kind == "named" for record in entry.versions.values())
-        return Entry(entry.handle, overrides=is_found or entry.handle in self._settings.programs)
+        is_named = entry.handle in self._settings.programs or bool(self._in_repository(entry.handle))
+        return Entry(entry.handle, overrides=is_found or is_named)
 
     def _may_be_named(self, entry: Entry, number: int) -> bool:
         record = entry.versions.get(number)
         is_found = record is not None and record.kind == "named"
-        return is_found or number in self._settings.programs.get(entry.handle, {})
+        return is_found or number in {
+            *self._settings.programs.get(entry.handle, {}),
+            *self._in_repository(entry.handle),
+        }
+
+    def _in_repository(self, handle: str) -> Collection[int]:
+        """The versions that it has there now."""
+        with suppress(OSError):
+            return list_repositories(self._settings.model_repositories, policy=VersionPolicy()).programs.get(handle, {})
+        return ()
 
     def _require_no_clone(self, handle: str) -> None:
         if handle in self._registry.clones.modules:

@@ -33,7 +33,24 @@ class Origins:
             is_out_of_date = record.kind in ("named", "gone") and record.id in self._earlier_records
             if not is_out_of_date:
                 origins[number] = self._of_record(record, named.get(number))
+        if not entry.overrides:
+            origins = self._still_wanted(entry, has_no_other=not any(origins.values())) | origins
         return {number: origin for number, origin in sorted(origins.items()) if origin}
+
+    def _still_wanted(self, entry: Entry, has_no_other: bool) -> dict[int, Origin | None]:
+        """Versions that a start would not choose by itself: those with traffic, and a policy's rollback."""
+        unselected = self._settings.unselected.get(entry.handle, {})
+        read_before = {number: record for number, record in entry.versions.items() if record.kind == "named"}
+        wanted = {number for number, share in entry.traffic.items() if share}
+        if has_no_other:
+            wanted |= read_before.keys() & unselected.keys()
+        origins: dict[int, Origin | None] = {}
+        for number in wanted:
+            if number in unselected:
+                origins[number] = Origin(AT_START, unselected[number])
+            elif number in read_before and read_before[number].files and entry.handle in self._settings.programs:
+                origins[number] = Origin(read_before[number].id, read_before[number])
+        return origins
 
     def _of_record(self, record: Record, named: Source | None) -> Origin | None:
         if record.kind in ("deleted", "gone"):

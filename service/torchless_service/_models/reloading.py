@@ -27,7 +27,7 @@ class Reloads:
     async def load(
         self, handle: str, sources: Mapping[int, Source], is_named: bool, excluded: Collection[int] = ()
     ) -> None:
-        """Makes these the handle's only versions. The highest must load, and an older one that does not is left out.
+        """Makes these the handle's only versions. The highest must load. An older one that fails stays as it was.
 
         `is_named` says that the files are those that a start would find by itself. The versions that it would
         find and are `excluded` stay out after a start too.
@@ -41,13 +41,18 @@ class Reloads:
                     staged[number] = await self._changes.stage(handle, sources[number], drafts, is_named=is_named)
 
             def change(entry: Entry) -> Entry:
-                require_no_traffic(entry, [number for number in entry.traffic if number not in staged])
-                left_out = self._settings.programs.get(handle, {}).keys() - staged.keys() if is_named else ()
-                markers = {number: entry.marker("gone") for number in left_out}
-                markers |= {number: entry.marker("deleted") for number in excluded}
-                records = {number: each.record for number, each in staged.items()}
-                traffic = {number: share for number, share in entry.traffic.items() if number in staged}
-                return Entry(handle, markers | records, traffic, overrides=not is_named)
+                served = self._registry.origins.of(entry).keys()
+                kept = {number for number in sources.keys() & served if is_named and entry.follows_files(number)}
+                remaining = kept | staged.keys()
+                require_no_traffic(entry, list(served - remaining))
+                left_out = self._settings.programs.get(handle, {}).keys() - remaining if is_named else ()
+                records = {number: entry.marker("gone") for number in left_out}
+                records |= {number: entry.marker("deleted") for number in excluded}
+                records |= {number: entry.versions[number] for number in kept & entry.versions.keys()}
+                records |= {number: each.record for number, each in staged.items()}
+                is_whole = all(number in remaining for number, share in entry.traffic.items() if share)
+                traffic = {number: share for number, share in entry.traffic.items() if number in remaining and is_whole}
+                return Entry(handle, records, traffic, overrides=not is_named)
 
             await self._changes.commit(handle, change, list(staged.values()), replaces=True)
 
@@ -66,14 +71,17 @@ class Reloads:
                 await self._changes.commit(handle, change, [staged])
 
     async def drop(self, handle: str, numbers: Collection[int]) -> None:
-        """Unloads versions that have left a repository. One that has traffic stays, unless they have all left."""
+        """Unloads versions that have left a repository. One that has traffic stays, unless they have all left.
+
+        The traffic is then kept, so that a repository which was only being mounted again undoes no rollback.
+        """
 
         def change(entry: Entry) -> Entry:
             served = self._registry.origins.of(entry).keys()
             leaving = {number for number in numbers if number in served and entry.follows_files(number)}
             if leaving != served:
                 leaving = {number for number in leaving if not entry.traffic.get(number)}
-            traffic = {number: share for number, share in entry.traffic.items() if number not in leaving}
+            traffic = {number: share for number, share in entry.traffic.items() if share or number not in leaving}
             markers = {number: entry.marker("gone") for number in leaving}
             return entry.with_versions(markers).with_traffic(traffic)
 

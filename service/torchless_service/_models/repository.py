@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from torchless import InvalidArgumentError
 from torchless_service._host.settings import Source
@@ -15,10 +16,17 @@ from torchless_service._models.version_policy import VersionPolicy
 _ONNX_FOLDER = "onnx"
 
 
+class _Selection(NamedTuple):
+    selected: dict[int, Source]
+    unselected: dict[int, Source]
+
+
 @dataclass
 class Listing:
     programs: dict[str, dict[int, Source]] = field(default_factory=dict)
     """By handle, and then by version."""
+    unselected: dict[str, dict[int, Source]] = field(default_factory=dict)
+    """Likewise, the versions that a policy leaves out."""
     passed_over: dict[Path, str] = field(default_factory=dict)
     """The files and folders that look like models and are not served, each with the reason."""
     faults: dict[tuple[str, int | None], str] = field(default_factory=dict)
@@ -56,7 +64,7 @@ def list_repositories(
             elif handle in taken or handle in listing.programs:
                 listing.passed_over[entry] = f"another program has the handle {handle!r}; rename one"
             else:
-                listing.programs[handle] = found[entry]
+                listing.programs[handle], listing.unselected[handle] = found[entry]
     return listing
 
 
@@ -86,7 +94,7 @@ def data_beside(program: Path) -> list[Path]:
     return [path for path in unclaimed if path.is_file() and _identifier(path) == b"FT"]
 
 
-def _models_in(repository: Path, listing: Listing, policy: VersionPolicy | None) -> dict[Path, dict[int, Source]]:
+def _models_in(repository: Path, listing: Listing, policy: VersionPolicy | None) -> dict[Path, _Selection]:
     """The versions of each, by the file or folder that stands for it."""
     found = {}
     files = programs_in(repository)
@@ -94,7 +102,8 @@ def _models_in(repository: Path, listing: Listing, policy: VersionPolicy | None)
         with listing.passing_over(entry):
             versions = {1: _source_of(entry)} if entry in files else _versions_in(entry, listing)
             if versions:
-                found[entry] = (policy or VersionPolicy.in_folder(entry)).select(versions)
+                selected = (policy or VersionPolicy.in_folder(entry)).select(versions)
+                found[entry] = _Selection(selected, {number: versions[number] for number in versions.keys() - selected})
     return found
 
 

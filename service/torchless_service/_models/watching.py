@@ -113,7 +113,8 @@ class Watcher:
         if versions is None or not gone or None in unclear:
             return
         is_succeeded = max(present) in versions.numbers() if present else not unclear
-        leaving = {number for number in gone if not (present and versions.traffic.get(number))}
+        have_all_left = gone >= versions.by_number.keys()
+        leaving = {number for number in gone if have_all_left or not versions.traffic.get(number)}
         if is_succeeded and leaving:
             await self._reloads.drop(handle, leaving)
             model.seen -= leaving

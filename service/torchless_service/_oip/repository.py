@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
-from torchless import InvalidArgumentError, NotFoundError
+from torchless import InvalidArgumentError, InvalidStateError, NotFoundError
 from torchless_service._host.settings import Settings, Source
 from torchless_service._models.handles import State, Version, version_number
 from torchless_service._models.repository import list_repositories
@@ -101,7 +101,10 @@ def _named_or_in_repository(
     at_start = settings.programs.get(handle)
     if at_start and not at_start[max(at_start)].is_optional:
         return at_start
-    listing = list_repositories(settings.model_repositories, policy=policy)
+    try:
+        listing = list_repositories(settings.model_repositories, policy=policy)
+    except OSError as error:
+        raise InvalidStateError(f"the repository {error.filename} cannot be read: {error.strerror}") from error
     found = listing.programs.get(handle, {})
     for number, reason in listing.faults_of(handle).items():
         if number is None or number > max(found, default=-1):

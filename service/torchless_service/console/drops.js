@@ -5,6 +5,7 @@ import { isProgram } from "./loading/files.js";
 import { upload } from "./loading/form.js";
 
 const VALUES = /\.(np[yz]|[ct]sv|safetensors|png|jpe?g|webp|gif|bmp|avif|heic|tiff?)$/i;
+const SAVED_TENSOR = /\.pth?$/i;
 const TAKER = "[data-takes-files]";
 const MOST_FILES = 2000;
 
@@ -26,7 +27,7 @@ function onDrop(event) {
   const entries = [...event.dataTransfer.items].map((item) => item.webkitGetAsEntry()).filter(Boolean);
   const input = event.target.closest(`form.call .field, ${TAKER}`);
   if (entries.some((entry) => entry.isDirectory)) filesUnder(entries).then(upload, (error) => toast(error.message));
-  else if (files.some(({ name }) => isProgram(name))) upload(loose(files));
+  else if (files.some(({ name }) => isProgram(name) && !(input && SAVED_TENSOR.test(name)))) upload(loose(files));
   else if (input) give(files, input);
   else if (files.every(({ name, type }) => VALUES.test(name) || type.startsWith("image/"))) giveToOnlyInput(files);
   else upload(loose(files));

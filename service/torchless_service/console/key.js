@@ -13,11 +13,11 @@ export const currentKey = () => sessionStorage.getItem(STORED_AS);
  * Gives whether the key was changed, and then fires `keychange` on the window. The key in use stays until the server
  * has accepted the new one. Requests that are refused together share one dialog.
  */
-export function askForKey(reason, { needsAdmin = false } = {}) {
-  return (asking ??= ask(reason, needsAdmin).finally(() => (asking = null)));
+export function askForKey(reason, { needsAdmin = false, mayForget = false } = {}) {
+  return (asking ??= ask(reason, needsAdmin, mayForget).finally(() => (asking = null)));
 }
 
-async function ask(reason, needsAdmin) {
+async function ask(reason, needsAdmin, mayForget) {
   const field = document.getElementById("key");
   for (;;) {
     document.getElementById("key-reason").textContent = reason;
@@ -25,6 +25,7 @@ async function ask(reason, needsAdmin) {
     const key = field.value.trim();
     field.value = "";
     if (!answer) return false;
+    if (!key && !mayForget) continue;
     reason = key && (await objectionTo(key, needsAdmin));
     if (reason) continue;
     sessionStorage.setItem(STORED_AS, key);

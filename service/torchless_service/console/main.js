@@ -33,7 +33,7 @@ const showPage = whenChanged((shutAs, { handle, pin, method }, module, unavailab
   document.title = handle ? `${handle} · torchless` : "torchless";
   if (shutAs) fill(page, shutPage());
   else if (handle === null) fill(page, overviewPage());
-  else fill(page, module ? modulePage({ ...module, pin }, method) : absentPage(handle, unavailable));
+  else fill(page, module ? modulePage({ ...module, pin }, method) : absentPage({ handle, pin }, unavailable));
 });
 
 /** What stays the same while a program is loaded. `stateful` does not: a call can show that a .ptl has state. */
@@ -50,14 +50,18 @@ function update() {
   const place = currentPlace();
   // A page that is open outlasts an outage.
   const isShut = status === "locked" || (status === "unreachable" && !modules.length);
-  const module = modules.find(({ handle }) => handle === place.handle);
+  const listed = modules.find(({ handle }) => handle === place.handle);
+  const isPinned = ({ handle, version }) => handle === place.handle && String(version) === place.pin;
+  const digest = place.pin ? server.versions.find(isPinned)?.digest : listed?.digest;
+  const module = listed && digest ? { ...listed, digest } : null;
+  const unavailable = place.pin ? server.unavailable.filter(isPinned) : unavailableOf(place.handle);
   const notes = new Map([
     ...server.unavailable.map(({ handle, state }) => [handle, state]),
     ...modules.map(({ handle, format, isClone }) => [handle, isClone ? "clone" : format]),
   ]);
   showStatus(status);
   showList(place.handle, [...notes]);
-  showPage(isShut && status, place, module, module ? null : unavailableOf(place.handle));
+  showPage(isShut && status, place, module, module ? null : unavailable);
 }
 
 function shutPage() {
@@ -69,7 +73,7 @@ function shutPage() {
 /** On a server where only changes need a key, no key but the admin's is of any use. */
 function changeKey() {
   const needsAdmin = server.setup?.has_admin_key && !server.setup.needs_key;
-  askForKey("Requests will carry this key. Leave it empty to forget the present one.", { needsAdmin });
+  askForKey("Requests will carry this key. Leave it empty to forget the present one.", { needsAdmin, mayForget: true });
 }
 
 addEventListener("keydown", (event) => {

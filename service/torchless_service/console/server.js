@@ -15,7 +15,9 @@ export const server = Object.assign(new EventTarget(), {
   status: "connecting",
   error: null,
   modules: [],
-  /** The versions that are loading, or that failed to. */
+  /** Of all handles, each with its `state`. */
+  versions: [],
+  /** Those of them that are loading, or that failed to. */
   unavailable: [],
   isAdmin: false,
   /** `{ needs_key, has_admin_key, assets }` */
@@ -96,7 +98,8 @@ async function readModules() {
   server.status = "connected";
   server.isAdmin = list.is_admin;
   server.modules = list.is_admin ? list.modules : [...list.modules, ...clones.values()];
-  server.unavailable = list.unavailable;
+  server.versions = list.versions;
+  server.unavailable = list.versions.filter(({ state }) => state !== "ready");
   // A proxy may keep /metrics to itself, and the rest of the console works without it.
   await api.text("GET", "metrics", quietly()).then(record, () => {});
 }

@@ -24,11 +24,12 @@ def profile(job: Profile) -> list[list[TimedKernel]]:
     with tempfile.TemporaryDirectory(prefix="torchless-profile-") as scratch:
         folder = Path(scratch)
         runner = Runner(job.graph, job.folder, dataclasses.replace(job.target, profile_folder=folder))
+        runner = runner.for_inputs(job.inputs)
         if runner.session is None:
             raise InvalidArgumentError("the method computes nothing, so it has no profile", "NotSupported")
         _repeat(runner, job)
         events = json.loads(runner.session.end_profiling().read_text(errors="replace"))
-        layers = Layers(job.folder / str(job.graph.file), folder / "optimized.onnx")
+        layers = Layers(job.folder / str(runner.graph.file), folder / "optimized.onnx")
     runs = [event for event in events if event["name"] == "model_run"][_WARM_UPS:]
     kernels = [event for event in events if event["cat"] == "Node" and event["name"].endswith(_KERNEL_SUFFIX)]
     return [_kernels_of(run, kernels, layers) for run in runs]

@@ -41,22 +41,21 @@ async def setup(context: Context) -> dict[str, object]:
 
 @router.get("/console/modules")
 async def modules(context: Context) -> dict[str, object]:
-    """`GET /v1/modules`, with the versions that hold a handle and cannot be called, and what the key may do."""
+    """`GET /v1/modules`, with every version, even one that cannot be called, and what the key may do."""
     access = context.server.access
     access.require_key(context.exchange.headers)  # the gate asks for none under /console
     listed: dict[str, object] = await list_modules(context)
-    unavailable = [
+    versions = [
         {
             "handle": handle,
             "version": number,
-            "state": "failed" if version.has_failed else "loading",
+            "state": "ready" if version.loaded else "failed" if version.has_failed else "loading",
             "reason": version.reason,
+            "digest": version.loaded.digest if version.loaded else None,
         }
-        for handle, versions in context.registry.handles.items()
-        for number, version in versions.by_number.items()
-        if not version.loaded
+        for handle, number, version in context.registry.versions()
     ]
-    return listed | {"unavailable": unavailable, "is_admin": access.is_admin(context.exchange.headers)}
+    return listed | {"versions": versions, "is_admin": access.is_admin(context.exchange.headers)}
 
 
 @router.get("/console/{name:path}")

@@ -1,10 +1,8 @@
 // What to do next about a load that the server refused.
 
 const BY_MESSAGE = [
-  [
-    /holds several models|there is no model/,
-    "Type one of its names under “Model name” on the overview, and try again.",
-  ],
+  [/holds several models/, "Type one of its names under “Model name” on the overview, and try again."],
+  [/there is no model/, "Correct or empty “Model name” on the overview, and try again."],
   [/delegate/, "Export it again with XnnpackPartitioner, or with no partitioner."],
 ];
 const BY_CODE = {

@@ -5,6 +5,9 @@ const SCRIPTED = /\.(pth?|ts|jit|torchscript|mar)$/i;
 const DATA = /[._](ptd|data|bin)$/i;
 const NEITHER = /\.(json|jinja|txt|md|model|safetensors|h5|msgpack|ot|py|png|jpe?g)$|^pytorch_model.*\.bin$/i;
 const MOST_SAMPLES = 200;
+const NO_PROGRAM =
+  "There is no program among these files. A model's files load together, so drop its program too. A browser leaves out a " +
+  "folder's links, so serve a folder of Hugging Face's cache with --model-repository, or copy it with cp -rL.";
 
 export const isProgram = (name) => EXPORTED.test(name) || SCRIPTED.test(name);
 
@@ -29,7 +32,7 @@ export function programsIn(files) {
 /** `{ stem, parts }`. `stem` is the model's name, and a part is `{ role, name, file }`. Other files are left out. */
 export function partsOf(files, assetNames) {
   const programs = programsIn(files);
-  if (!programs.length) throw new Error("There is no program among these files. Drop the one that they belong to.");
+  if (!programs.length) throw new Error(NO_PROGRAM);
   if (programs.length > 1) {
     const paths = programs.slice(0, 5).map(({ path }) => path);
     throw new Error(`There are several programs here (${paths.join(", ")}). Drop one at a time, or its folder.`);
@@ -46,7 +49,7 @@ export function partsOf(files, assetNames) {
     parts: [
       part("program")(program),
       ...data.map(part("data")),
-      ...assetsAmong(others, assetNames, ["", folder, modelFolder]),
+      ...assetsAmong(others, assetNames, [folder, modelFolder, ""]),
       ...samples.slice(0, MOST_SAMPLES).map(part("samples")),
     ],
   };

@@ -1,11 +1,10 @@
 // The card that loads a program, and the course of an upload.
 
 import { button, card, el, labelled, select, toast } from "../dom.js";
-import { duration } from "../format.js";
 import { isCancellation } from "../http.js";
 import { linkTo } from "../route.js";
 import { refresh, requireAdmin, server } from "../server.js";
-import { partsOf, programsIn, requireUnchanged } from "./files.js";
+import { isProgram, partsOf, programsIn, requireUnchanged } from "./files.js";
 import { putUnder, putUnderFreeHandle } from "./naming.js";
 import { clearProgress, showProgress, showRefusal } from "./progress.js";
 
@@ -17,8 +16,8 @@ const precisionBox = select([DEFAULT, "float32", "int8", "int4", "auto"]);
 const filePicker = el("input", { type: "file", multiple: true, hidden: true, onchange: onPick });
 const folderPicker = el("input", { type: "file", webkitdirectory: true, hidden: true, onchange: onPick });
 
-/** The files of a load that failed, to which a missing one can be added. */
-let kept = [];
+/** `{ files, choices, error }` of a load that failed, to which a missing file can be added. */
+let failed = null;
 let isBusy = false;
 
 export const uploadCard = card(
@@ -47,14 +46,18 @@ export const uploadCard = card(
 /** Each of those given is `{ path, file }`. */
 export async function upload(given) {
   if (isBusy) return toast("Another program is still loading");
-  const files = withKept(given);
+  const earlier = continues(given) ? failed : null;
+  const kept = earlier?.files.filter(({ path }) => !given.some((each) => each.path === path)) ?? [];
+  const files = [...kept, ...given];
+  // What is in the card's boxes counts only while it can be seen.
+  const choices = uploadCard.isConnected ? typedChoices() : (earlier?.choices ?? {});
   isBusy = true;
   try {
-    await load(files);
+    await load(files, choices);
     clear();
   } catch (error) {
     if (isCancellation(error)) return forgetFiles();
-    kept = files;
+    failed = { files, choices, error };
     const buttons = [button("Try again", () => upload([])), button("Clear", clear)];
     showRefusal(
       files.map(({ file }) => file),
@@ -76,16 +79,24 @@ function onPick({ target }) {
   if (files.length) upload(files.filter(({ path }) => !path.includes("/.")));
 }
 
-/** Another program starts afresh. Anything else is added, and takes the place of a file of its name. */
-function withKept(given) {
+/** Whether these files add to the load that failed. Another program or another folder starts afresh. */
+function continues(given) {
+  if (!failed) return false;
   const [program] = programsIn(given);
-  const [keptProgram] = programsIn(kept);
-  if (program && keptProgram && !programsIn(kept).every(({ path }) => path === program.path)) return given;
-  return [...kept.filter(({ path }) => !given.some((each) => each.path === path)), ...given];
+  const earlier = programsIn(failed.files);
+  if (!program) return true;
+  if (!earlier.length) return !program.path.includes("/");
+  const mayBeData = failed.error.code === "InvalidExternalData" && !isProgram(program.path);
+  return mayBeData || earlier.every(({ path }) => path === program.path);
+}
+
+function typedChoices() {
+  const precision = precisionBox.value !== DEFAULT && precisionBox.value;
+  return { handle: handleBox.value.trim(), model_name: modelBox.value.trim(), precision };
 }
 
 function forgetFiles() {
-  kept = [];
+  failed = null;
   clearProgress();
 }
 
@@ -96,23 +107,21 @@ function clear() {
   precisionBox.value = DEFAULT;
 }
 
-async function load(files) {
+async function load(files, { handle, ...fields }) {
   const place = location.hash;
   await requireAdmin();
   const { stem, parts } = partsOf(files, server.setup.assets);
   await requireUnchanged(parts);
   const body = new FormData();
   for (const { role, name, file } of parts) body.append(role, file, name);
-  if (modelBox.value.trim()) body.append("model_name", modelBox.value.trim());
-  if (precisionBox.value !== DEFAULT) body.append("precision", precisionBox.value);
+  for (const [name, value] of Object.entries(fields)) if (value) body.append(name, value);
 
   const progress = showProgress(parts.map(({ file }) => file));
   try {
-    const handle = handleBox.value.trim();
     const options = { body, ...progress.options };
     const module = await (handle ? putUnder(handle, options) : putUnderFreeHandle(stem, options));
     await refresh();
-    toast(`Loaded ${module.handle} in ${duration(progress.seconds())}`);
+    toast(`Loaded ${module.handle}`);
     if (location.hash === place) location.hash = linkTo(module);
   } catch (error) {
     if (error.status === 0) await requireUnchanged(parts);

@@ -21,6 +21,7 @@ export async function putUnderFreeHandle(stem, options) {
 /** If the handle is taken, it asks what to do. */
 export async function putUnder(handle, options) {
   if (handle.includes("/")) throw new Error("A handle cannot have a slash in it.");
+  if (/^[. ]*$/.test(handle)) throw new Error("A handle cannot be only dots.");
   const path = api.modulePath({ handle });
   let module = !isTaken(handle) && (await putIfNew(path, options));
   while (!module) {

@@ -10,14 +10,13 @@ const place = document.getElementById("loading");
 
 export const clearProgress = () => fill(place);
 
-/** `{ options, seconds, stop }`, where `options` are for the request. */
+/** `{ options, stop }`, where `options` are for the request. */
 export function showProgress(files) {
   const bar = el("progress", { "aria-label": "Progress" });
   const stage = el("span");
   const stopper = new AbortController();
   const cancel = button("Cancel", () => stopper.abort());
-  const started = performance.now();
-  const seconds = () => (performance.now() - started) / 1000;
+  let sentAt = performance.now();
   let sent = { loaded: 0, total: sizeOf(files) };
   const draw = () => {
     const isSent = sent.loaded >= sent.total;
@@ -25,14 +24,18 @@ export function showProgress(files) {
     else bar.value = sent.loaded / sent.total;
     cancel.hidden = isSent; // by then the server has the file, and would load it anyway
     stage.textContent = isSent
-      ? `Compiling and warming up, ${seconds().toFixed(1)} s`
+      ? `Compiling and warming up, ${((performance.now() - sentAt) / 1000).toFixed(1)} s`
       : `Uploading, ${bytes(sent.loaded)} of ${bytes(sent.total)}`;
   };
   const timer = setInterval(draw, 100);
   draw();
   show("Loading", files, bar, el("div.actions", stage, cancel));
-  const options = { signal: stopper.signal, onprogress: (event) => (sent = event) };
-  return { options, seconds, stop: () => clearInterval(timer) };
+  const onprogress = (event) => {
+    sent = event;
+    sentAt = performance.now();
+  };
+  const options = { signal: stopper.signal, onprogress };
+  return { options, stop: () => clearInterval(timer) };
 }
 
 export function showRefusal(files, error, buttons) {

@@ -4,7 +4,7 @@ import * as api from "../api.js";
 import { button, fill, problem, question, toast, whileBusy } from "../dom.js";
 import { isCancellation } from "../http.js";
 import { linkTo } from "../route.js";
-import { noteClone, requireAdmin } from "../server.js";
+import { moduleCalled, noteClone, requireAdmin } from "../server.js";
 import { verification } from "./verification.js";
 
 /** A button that is busy while it works, and puts a failure into `notices`. */
@@ -39,7 +39,10 @@ export async function clone(module) {
 /** Of a module that is pinned, only that version. */
 export async function unload(module) {
   const name = module.pin ? `version ${module.pin} of ${module.handle}` : module.handle;
-  const consequence = "Running calls finish first. Its state is lost, and later calls get a 404.";
+  const consequence = `Running calls finish first. Its state is lost, and later calls ${module.pin ? "to it " : ""}get a 404.`;
+  const { versions = [], traffic = {} } = moduleCalled(module.handle) ?? {};
+  if (versions.length > 1 && traffic[module.pin])
+    throw new Error("It has traffic. Send that to another version first.");
   if (!(await question(`Unload ${name}?`, consequence, { Unload: "danger" }))) return;
   if (!module.isClone) await requireAdmin();
   await api.text("DELETE", api.modulePath(module));

@@ -20,9 +20,13 @@ export function kept(key, make) {
   return view;
 }
 
-/** `work(signal)` is awaited on each submit. `extras` lie beside the button, and `onerror` gets what `work` throws. */
+/**
+ * `work(signal)` is awaited on each submit. `extras` lie beside the button, and `onerror` gets what `work` throws.
+ * An `abandon` event ends the running call, and then calls its `detail`, if it has one.
+ */
 export function callForm({ verb, fields, extras, work, onerror }) {
   let stopper = null;
+  let running = null;
   const run = el("button.primary", verb);
   const cancel = button("Cancel", () => stopper.abort(), { hidden: true });
   const shortcut = el("span.hint.shortcut", el("kbd", "Ctrl"), " ", el("kbd", "Enter"));
@@ -42,9 +46,19 @@ export function callForm({ verb, fields, extras, work, onerror }) {
     const focused = document.activeElement;
     focused.blur(); // a shape takes effect when its box is left
     focused.focus({ preventScroll: true });
-    whileBusy(run, submit);
+    if (!run.ariaBusy) running = whileBusy(run, submit);
+  });
+  form.addEventListener("abandon", async ({ detail }) => {
+    stopper?.abort();
+    await running;
+    detail?.();
   });
   return form;
+}
+
+/** Ends the running call of the form that holds the node, and then does what comes `next`. */
+export function abandonCall(node, next) {
+  node.dispatchEvent(new CustomEvent("abandon", { bubbles: true, detail: next }));
 }
 
 /** Outputs stay until the next call. They are marked once the inputs or the program are no longer theirs. */

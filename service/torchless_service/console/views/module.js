@@ -4,7 +4,7 @@ import * as api from "../api.js";
 import { el, empty, fill, problem } from "../dom.js";
 import { memory } from "../format.js";
 import { linkTo } from "../route.js";
-import { live, moduleCalled, noteClone } from "../server.js";
+import { live, moduleCalled, noteClone, server } from "../server.js";
 import { action, clone, reset, unload, verify } from "./actions.js";
 import { methodDetails } from "./details.js";
 import { runner } from "./runner.js";
@@ -16,12 +16,15 @@ export function modulePage(module, method) {
   const { handle, label, pin } = module;
   const notices = el("div.stack");
   const body = el("div.stack", empty("Reading the module…"));
-  content(module, method)
-    .catch((error) => {
-      if (error.status === 404 && module.isClone) noteClone(handle, null); // it has expired
-      return problem(error);
-    })
-    .then((view) => body.isConnected && fill(body, view));
+  const draw = () => content(module, method).then(show, onFailure);
+  const show = (view) => body.isConnected && fill(body, view);
+  function onFailure(error) {
+    if (error.status === 404 && module.isClone) noteClone(handle, null); // it has expired
+    const mayPass = [0, 502, 503].includes(error.status);
+    if (mayPass) server.addEventListener("update", () => body.isConnected && draw(), { once: true });
+    show(problem(error));
+  }
+  draw();
   return [
     el("header.title", el("h1", handle), badges(module), actions(module, notices)),
     notices,
@@ -86,7 +89,7 @@ function actions(module, notices) {
   return el(
     "div.actions",
     of("Verify", verify),
-    ifStateful(module.handle, of("Reset", reset)),
+    module.pin ? of("Reset", reset) : ifStateful(module.handle, of("Reset", reset)),
     of("Clone", clone),
     of("Unload", unload),
   );

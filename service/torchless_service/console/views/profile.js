@@ -1,7 +1,7 @@
 // Where a call's time goes: each layer as a box whose width is its time, under the layer that holds it.
 
 import * as api from "../api.js";
-import { button, card, download, el, ranking } from "../dom.js";
+import { button, card, download, el, fill, ranking } from "../dom.js";
 import { duration, percentage, type } from "../format.js";
 import { stringify } from "../json.js";
 
@@ -32,7 +32,7 @@ export async function profileCard({ module, method, inputs }) {
   const save = button("Save trace", () => download(`${method}-trace.json`, [stringify(profile)]));
   const element = card(
     "Profile",
-    [save, button("Close", () => element.remove())],
+    [save, button("Close", () => fill(element.parentNode))],
     el("p.hint", `${duration(seconds)} in kernels on ${inputs.map(type).join(", ")}: the median of ${runs} warm runs.`),
     el("div.profile", { role: "img", "aria-label": "Time by layer" }, box(tree, [], tree.seconds)),
     ranking(slowest.map(row)),

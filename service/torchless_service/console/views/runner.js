@@ -37,6 +37,14 @@ function makeRunner(module, meta, samples) {
   function fillFromChoice() {
     const values = samples.get(chooser.value)?.() ?? [];
     fields.forEach((field, index) => field.set(values[index]));
+    onEdit();
+  }
+
+  function onEdit() {
+    const inspected = inspection.querySelector(".card");
+    if (inspected && !inspected.querySelector(".warning")) {
+      inspected.firstChild.after(el("p.warning", "The inputs have changed since this began."));
+    }
     results.inputsChanged();
     code.update();
   }
@@ -53,7 +61,10 @@ function makeRunner(module, meta, samples) {
 
   function inspector(name, makeCard) {
     return action(name, inspection, async () => {
-      fill(inspection, await makeCard({ module, method: meta.name, inputs: read(), viewOf }));
+      fill(
+        inspection,
+        await makeCard({ module, method: meta.name, inputs: read(), viewOf, isStateful: meta.stateful }),
+      );
       inspection.scrollIntoView({ block: "nearest" });
     });
   }
@@ -68,8 +79,7 @@ function makeRunner(module, meta, samples) {
   });
   form.addEventListener("input", () => {
     chooser.value = EDITED;
-    results.inputsChanged();
-    code.update();
+    onEdit();
   });
   const columns = el("div.columns.runner", card("Inputs", choice, form), results.element, code.element);
   keepClicks(columns);

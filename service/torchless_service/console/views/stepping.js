@@ -13,7 +13,7 @@ const STRIDES = { "Next step": 1, "10 steps": 10, "To the end": 100_000 };
 let closePrevious = null;
 
 /** `viewOf` draws the call's outputs. */
-export async function steppingCard({ module, method, inputs, viewOf }) {
+export async function steppingCard({ module, method, inputs, viewOf, isStateful }) {
   await closePrevious?.();
   const { run } = await api.json("POST", api.methodPath(module, method, "runs"), api.withInputs(inputs));
   const path = api.modulePath({ handle: module.handle }, "runs", run);
@@ -44,9 +44,10 @@ export async function steppingCard({ module, method, inputs, viewOf }) {
     "span.actions",
     Object.entries(STRIDES).map(([name, stride]) => action(name, notices, () => advance(stride))),
   );
-  const close = () => end().then(() => element.remove());
+  const close = () => end().then(() => element.parentNode && fill(element.parentNode));
   const closer = action("Close", notices, close);
-  const element = card("Stepping", [status, strides, closer], steps, notices, outputs);
+  const caution = isStateful && el("p.hint", "The last step changes the module's state, as a call does.");
+  const element = card("Stepping", [status, strides, closer], caution, steps, notices, outputs);
   steps.classList.add("steps");
   closePrevious = close;
   return element;

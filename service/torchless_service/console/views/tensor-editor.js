@@ -2,7 +2,7 @@
 
 import { button, el, fill, labelled, select } from "../dom.js";
 import { plural, type } from "../format.js";
-import { inkStyleOf } from "../tensors/ink.js";
+import { inkStyleOf, toInkTensor } from "../tensors/ink.js";
 import { isNpy, readNpy } from "../tensors/npy.js";
 import { DTYPES, converted, generate, isFloat, product, resized } from "../tensors/tensor.js";
 import { MOST_SPELLED, fromText, toText } from "../tensors/text.js";
@@ -25,11 +25,14 @@ export function tensorEditor(spec, example) {
   let given = null;
   /** Why the controls do not describe a tensor just now. */
   let fault = null;
-  let picture = null;
+  /** Text that cannot be read yet is never written over by a new shape. */
+  let textFault = null;
+  /** Gives the picture or the drawing as a tensor of a dtype and a shape. */
+  let render = null;
   let options = null;
 
   const inkStyle = inkStyleOf(example);
-  const pad = inkStyle && sketchPad(inkStyle, (canvas) => take(() => usePicture(null, canvas)));
+  const pad = inkStyle && sketchPad(inkStyle, (canvas) => take(() => useDrawing(canvas)));
   const shapeBox = el("input.shape", { placeholder: "scalar", spellcheck: "false", onchange: () => edit(remade) });
   const dtypeBox = select(Object.keys(DTYPES), { onchange: () => edit(remade) });
   const textBox = el("textarea", {
@@ -86,13 +89,15 @@ export function tensorEditor(spec, example) {
 
   function give(values, note) {
     given = values;
-    picture = null;
+    render = null;
+    textFault = null;
     fill(source, note && el("p.hint", note));
     return values;
   }
 
   function onText() {
     attempt(() => give(fromText(textBox.value, dtypeBox.value)));
+    textFault = fault;
   }
 
   function filled(value) {
@@ -102,7 +107,8 @@ export function tensorEditor(spec, example) {
 
   function remade() {
     const shape = parseShape(shapeBox.value);
-    if (picture) return options.tensor(picture, dtypeBox.value, shape);
+    if (textFault) throw textFault;
+    if (render) return render(dtypeBox.value, shape);
     const made = converted(resized(given, shape), dtypeBox.value);
     if (product(shape) !== given.data.length) fill(source);
     return made;
@@ -137,13 +143,21 @@ export function tensorEditor(spec, example) {
     dtypeBox.value = dtype;
   }
 
-  function usePicture(name, content) {
+  function usePicture(name, picture) {
     const shape = startingShape(spec, tensor.shape);
     options ??= pictureOptions(shape, dtypeBox.value, inkStyle, () => edit(remade));
-    picture = content;
+    useRendering(shape, (...type) => options.tensor(picture, ...type));
+    fill(source, el("p.hint", `${name}: ${picture.width} × ${picture.height} pixels`), options.element);
+  }
+
+  function useDrawing(canvas) {
+    useRendering(startingShape(spec, example.shape), (...type) => toInkTensor(canvas, inkStyle, ...type));
+  }
+
+  function useRendering(shape, rendering) {
+    give(given);
+    render = rendering;
     shapeBox.value = shape.join(", ");
-    const note = name && el("p.hint", `${name}: ${content.width} × ${content.height} pixels`);
-    fill(source, note, name && options.element);
   }
 
   return {

@@ -8,6 +8,7 @@ import { latest, traffic } from "../metrics.js";
 import { linkTo } from "../route.js";
 import { live, moduleCalled, refresh, requireAdmin, unavailableOf } from "../server.js";
 import { action } from "./actions.js";
+import { kept } from "./call-form.js";
 
 const HEADINGS = ["Version", "Traffic", "Calls", "Failed", "Median", "Memory"];
 
@@ -15,7 +16,8 @@ const HEADINGS = ["Version", "Traffic", "Calls", "Failed", "Median", "Memory"];
 export function versionsCard({ handle, label }) {
   const node = el("div.stack");
   const list = whenChanged((shares, unavailable) => {
-    fill(node, shares.length + unavailable.length > 1 && editor(handle, shares, unavailable));
+    const key = [handle, shares, unavailable];
+    fill(node, shares.length + unavailable.length > 1 && kept(key, () => editor(handle, shares, unavailable)));
   });
   return live(node, () => {
     const module = moduleCalled(handle);
@@ -46,9 +48,12 @@ function figuresOf(labels) {
 function editor(handle, shares, unavailable) {
   const notices = el("div.stack");
   const boxes = new Map(shares.map(([number, share]) => [number, shareBox(number, share)]));
+  /** Without percentages, it goes back to the default. */
   const set = async (percentages) => {
     await requireAdmin();
-    await api.json("PUT", api.modulePath({ handle }, "traffic"), { body: stringify(percentages) });
+    const path = api.modulePath({ handle }, "traffic");
+    await (percentages ? api.text("PUT", path, { body: stringify(percentages) }) : api.text("DELETE", path));
+    for (const box of boxes.values()) box.value = box.defaultValue;
     await refresh();
     toast("The traffic is set");
   };
@@ -62,7 +67,9 @@ function editor(handle, shares, unavailable) {
   const note = ({ version, state, reason }) =>
     el("p.warning", state === "failed" ? `Version ${version} failed: ${reason}` : `Version ${version} is loading.`);
   const save = action("Set traffic", notices, () => set(typed()));
-  return card("Versions", save, table(HEADINGS, [...boxes].map(row)), unavailable.map(note), notices);
+  const follow = action("Follow the highest", notices, () => set(), { title: "Each new version then gets every call" });
+  for (const box of boxes.values()) box.addEventListener("keydown", ({ key }) => key === "Enter" && save.click());
+  return card("Versions", [follow, save], table(HEADINGS, [...boxes].map(row)), unavailable.map(note), notices);
 }
 
 function shareBox(number, value) {

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import onnx_ir as ir
 from msgspec.structs import replace
 
 from torchless._compiler.tuning.int8.calibration import Calibration, calibrate
 from torchless._compiler.tuning.int8.layers import Layer, layers_of
+from torchless._compiler.tuning.int8.limits import input_limits
 from torchless._compiler.tuning.int8.rewriting import Form
 from torchless._compiler.tuning.int8.search import Search
-from torchless._compiler.tuning.int8.streams import INPUT_MARGIN, steps_of
+from torchless._compiler.tuning.int8.streams import steps_of
 from torchless._compiler.tuning.int8.worth import not_worth_it
 from torchless._compiler.tuning.precision import deviation_of, unchanged
 from torchless._compiler.tuning.trials import Trial
@@ -48,7 +48,7 @@ def to_int8(
         num_calibrated=sum(form is Form.CALIBRATED for form in forms.values()),
         why_uncalibrated=why_uncalibrated,
     )
-    limits = _input_limits(graph, trial) if deviation.num_calibrated else {}
+    limits = input_limits(graph, folder, trial.calls) if deviation.num_calibrated else {}
     calibrated = Calibrated(limits, str(graph.file)) if limits else None
     return replace(graph, file=search.file.name, calibrated=calibrated), deviation
 
@@ -67,15 +67,3 @@ def _calibrated_layers(
     are_known = of_maps.keys() <= calibration.channels.keys()
     left_out = not_worth_it(nodes, convolutions, calibration.channels) if are_known else convolutions
     return [layer for layer in found if layer not in left_out], calibration
-
-
-def _input_limits(graph: Graph, trial: Trial) -> dict[int, tuple[float, float]]:
-    """How low and how high each input of floats may be, by its index."""
-    limits = {}
-    for index, values in enumerate(zip(*trial.calls, strict=True)):
-        arrays = [np.asarray(value) for value in values]
-        if graph.inputs[index] and arrays[0].dtype.kind in "fV":
-            low = min(float(array.min(initial=0)) for array in arrays)
-            high = max(float(array.max(initial=0)) for array in arrays)
-            limits[index] = INPUT_MARGIN * low, INPUT_MARGIN * high
-    return limits

@@ -6,8 +6,10 @@ import { duration, plural, rounded } from "../../format.js";
 import { isCancellation } from "../../http.js";
 import { parse, stringify } from "../../json.js";
 import { taskAsCurl } from "../../snippets.js";
-import { callForm } from "../call-form.js";
+import { abandonCall, callForm } from "../call-form.js";
 import { codeCard } from "../code.js";
+
+const ADVICE = { context_length_exceeded: "Press New chat, or shorten the message." };
 
 export function chatPanel(module) {
   let messages = [];
@@ -34,7 +36,6 @@ export function chatPanel(module) {
     const text = draft.value;
     if (!text.trim()) return;
     const asked = request();
-    const history = messages;
     const answer = el("p");
     const speed = el("p.hint", { role: "status" });
     const turn = el("div.turn", el("div.said.user", el("p", text)), el("div.said", answer, speed));
@@ -48,12 +49,12 @@ export function chatPanel(module) {
     try {
       fill(speed, summaryOf(await stream(asked, signal, ontext)));
     } catch (error) {
-      if (!isCancellation(error)) fill(notices, problem(error));
+      if (!isCancellation(error)) fill(notices, problem(error, ADVICE[error.code]));
       if (!answer.textContent) return takeBack(turn, text);
       fill(speed, "It was cut short.");
     }
     ontext("");
-    history.push({ role: "user", content: text }, { role: "assistant", content: answer.textContent });
+    messages.push({ role: "user", content: text }, { role: "assistant", content: answer.textContent });
     code.update();
   }
 
@@ -88,7 +89,10 @@ export function chatPanel(module) {
     event.preventDefault();
     form.requestSubmit();
   });
-  return { element: [card("Chat", [modes, button("New chat", restart)], form), code.element], programIs };
+  return {
+    element: [card("Chat", [modes, button("New chat", () => abandonCall(form, restart))], form), code.element],
+    programIs,
+  };
 }
 
 /** Gives the answer's `usage` and `finish_reason`, and the seconds until its first event and its last. */

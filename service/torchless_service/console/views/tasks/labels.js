@@ -2,6 +2,7 @@
 
 import * as api from "../../api.js";
 import { button, el, fill, ranking, stacked, textBox } from "../../dom.js";
+import { abandonCall } from "../call-form.js";
 
 const pathOf = (module) => api.route(module, "predictions", module.handle);
 
@@ -25,14 +26,14 @@ export function labelsOfPicture(module) {
     picker,
   );
 
-  function use(chosen) {
+  async function use(chosen) {
     if (!chosen) return;
-    file = chosen;
+    file = new File([await chosen.arrayBuffer()], chosen.name, chosen); // the file on the disk may change
     picker.value = "";
     URL.revokeObjectURL(preview.firstChild?.src);
     fill(preview, el("img", { src: URL.createObjectURL(file), alt: file.name }));
     zone.dispatchEvent(new Event("input", { bubbles: true }));
-    zone.closest("form").requestSubmit();
+    abandonCall(zone, () => zone.closest("form").requestSubmit());
   }
 
   function request() {
