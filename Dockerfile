@@ -7,9 +7,11 @@ FROM ${BASE} AS build
 ARG PROVIDER
 ENV PIP_NO_CACHE_DIR=1
 COPY deploy/requirements/${PROVIDER}.txt /source/requirements.txt
+# libonnxruntime.so is for programs in C. The Python module has all of it built in.
 RUN python3 -m venv /opt/torchless \
     && /opt/torchless/bin/pip install --no-deps --only-binary :all: --requirement /source/requirements.txt \
-    && find /opt/torchless -type d -name tests -prune -exec rm -r {} +
+    && find /opt/torchless -type d -name tests -prune -exec rm -r {} + \
+    && find /opt/torchless -name 'libonnxruntime.so*' -delete
 COPY pyproject.toml README.md LICENSE /source/
 COPY runtime /source/runtime
 COPY service /source/service
