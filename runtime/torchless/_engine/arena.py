@@ -33,9 +33,9 @@ _REFUSAL = re.compile(r"Available memory of (?P<available>\d+) is smaller than r
 _IMPOSSIBLE_BYTES = 2**60
 _MIN_REGION_BYTES = 2**20
 _MAX_REGION_BYTES = 2**25
-_IDENTITY_MODEL = (  # y = Identity(x) for a float scalar, in ONNX's encoding
-    b'\x08\x08:/\n\x10\n\x01x\x12\x01y"\x08Identity\x12\x01g'
-    b"Z\x0b\n\x01x\x12\x06\n\x04\x08\x01\x12\x00b\x0b\n\x01y\x12\x06\n\x04\x08\x01\x12\x00B\x02\x10\r"
+_IDENTITY_MODEL = (  # y = Identity(x) for a float tensor of any shape, in ONNX's encoding
+    b'\x08\x08:+\n\x10\n\x01x\x12\x01y"\x08Identity\x12\x01g'
+    b"Z\t\n\x01x\x12\x04\n\x02\x08\x01b\t\n\x01y\x12\x04\n\x02\x08\x01B\x02\x10\r"
 )
 
 _max_bytes: int | None = None
@@ -99,7 +99,7 @@ class Arena:
             del self._ballast[pieces:]  # the rest stays, or a running call could take its room meanwhile
             options = onnxruntime.RunOptions()  # only the end of a run can shrink an arena
             options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
-            self._shrinker.run(None, {"x": np.zeros((), np.float32)}, options)
+            self._shrinker.run(None, {"x": np.zeros(0, np.float32)}, options)  # a full arena has room for no more
             with suppress(RuntimeError):  # running calls have the rest
                 self._add_ballast(pieces)
 
