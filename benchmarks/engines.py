@@ -73,6 +73,9 @@ def run(options: Options) -> Iterator[Table | Target]:
 
     for us in OURS:
         eager = [ms["PyTorch"] / ms[us] for ms in times.values()]
+        plain = [ms["onnxruntime"] / ms[us] for ms in times.values()]
         best = [np.fmin.reduce([ms[peer] for peer in PEERS]) / ms[us] for ms in times.values()]
         yield Target(f"{us} against PyTorch, geometric mean", geometric_mean(eager), at_least=1)
+        yield Target(f"{us} against onnxruntime, worst model", np.min(plain), at_least=0.95)
+        yield Target(f"{us} against onnxruntime, geometric mean", geometric_mean(plain), at_least=1.05)
         yield Target(f"{us} against the best peer, geometric mean", geometric_mean(best), at_least=1)
