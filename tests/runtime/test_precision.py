@@ -110,7 +110,7 @@ def test_the_search_takes_a_bounded_number_of_runs():
         runs.append(in_int8)
         return float(in_int8[700])
 
-    kept = sensitive_layers([1] * 1000, error_of, 0.1)
+    kept = sensitive_layers([1] * 1000, error_of, 0.1, max_share=0.5)
     assert 700 in kept
     assert len(kept) <= 21
     assert len(runs) <= 54
@@ -118,7 +118,7 @@ def test_the_search_takes_a_bounded_number_of_runs():
 
 def test_one_large_harmful_layer_is_not_crowded_out_by_small_ones():
     harms = np.array([0.01] * 10 + [0.04])
-    assert sensitive_layers([1] * 10 + [9], lambda in_int8, _: float(np.sqrt(harms**2 @ in_int8)), 0.033) == [10]
+    assert sensitive_layers([1] * 10 + [9], lambda in_int8, _: float(np.sqrt(harms**2 @ in_int8)), 0.033, 0.5) == [10]
 
 
 @pytest.mark.parametrize("opset", [11, 13, 18, 21, 23])

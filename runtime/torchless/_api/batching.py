@@ -27,13 +27,9 @@ def run_batch(method: CompiledMethod, run: Run, calls: Sequence[Inputs], max_row
 
 
 def batch_key(method: CompiledMethod, call: Inputs) -> Hashable | None:
+    """A call that the graph does not admit has none, since it would take its whole batch along to float32."""
     place = _group_and_rows(method, call) if method.traits.batchable else None
-    return place[0] if place and _is_admitted(method, call) else None
-
-
-def _is_admitted(method: CompiledMethod, call: Inputs) -> bool:
-    """A call that a calibrated graph leaves to float32 would take its whole batch along."""
-    return method.graph.calibrated is None or method.graph.calibrated.admits(call)
+    return place[0] if place and method.graph.admits(call) else None
 
 
 def _batches(method: CompiledMethod, calls: Sequence[Inputs], max_rows: int) -> Iterator[dict[int, int]]:
@@ -48,7 +44,7 @@ def _batches(method: CompiledMethod, calls: Sequence[Inputs], max_rows: int) -> 
         if outline not in seen:
             seen[outline] = _group_and_rows(method, call)
         place = seen[outline]
-        if place and _is_admitted(method, call):
+        if place and method.graph.admits(call):
             groups[place[0]].append((index, place[1]))
     for group in groups.values():
         batch = dict[int, int]()

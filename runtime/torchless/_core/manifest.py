@@ -110,9 +110,6 @@ class Calibrated(msgspec.Struct, frozen=True):
     float_file: str
     """The graph for a call that is past them."""
 
-    def admits(self, inputs: Sequence[Value]) -> bool:
-        return all(limits.admit(np.asarray(inputs[index])) for index, limits in self.limits.items())
-
 
 class Graph(msgspec.Struct, frozen=True):
     """An ONNX model and how to call it."""
@@ -141,6 +138,12 @@ class Graph(msgspec.Struct, frozen=True):
     timed_out: bool = False
     """For a code segment, that its check reached no verdict, so it should be compiled again when it is next needed."""
     calibrated: Calibrated | None = None
+
+    def admits(self, inputs: Sequence[Value]) -> bool:
+        """False for a call that a calibrated graph leaves to float32."""
+        if self.calibrated is None:
+            return True
+        return all(limits.admit(np.asarray(inputs[index])) for index, limits in self.calibrated.limits.items())
 
 
 class StoredBundle(msgspec.Struct, frozen=True):

@@ -47,12 +47,11 @@ class Runner:
 
     def for_inputs(self, inputs: Sequence[Value]) -> "Runner":
         """Itself, or its float32 twin if the inputs are unlike those that it was calibrated on."""
-        is_admitted = self.graph.calibrated is None or self.graph.calibrated.admits(inputs)
-        return self.in_float if self.in_float and not is_admitted else self
+        return self.in_float if self.in_float and not self.graph.admits(inputs) else self
 
     def run(self, inputs: Sequence[Value], state: list[Array], options: Any = None) -> Sequence[Array | None]:
         """The outputs, with None for those that are frozen. The caller holds whatever lock guards `state`."""
-        if self.in_float and self.for_inputs(inputs) is self.in_float:
+        if self.in_float and not self.graph.admits(inputs):
             return self.in_float.run(inputs, state, options)
         if self.session and not self.graph.updates:
             fetched = self.session.run(self._fetched, self._feed(inputs, state), options)

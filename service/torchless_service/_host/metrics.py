@@ -11,7 +11,7 @@ from anyio import to_thread
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 
 from torchless_service._host.memory_metrics import MemoryMetrics
-from torchless_service._host.reports import STAGES, CallReport
+from torchless_service._host.reports import GENERATE, STAGES, CallReport
 from torchless_service._host.series import LABELS, OTHER, CurrentSeries, Series
 
 FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
@@ -80,7 +80,7 @@ class Metrics:
 
     def count_generation(self, series: Series, first_token_s: float, prompt: int, cached: int, completion: int) -> None:
         """The last three are numbers of tokens. Those that were `cached` are among the prompt's."""
-        labels = self._of_method(series, "generate").series
+        labels = self._of_method(series, GENERATE).series
         self._first_token_seconds.labels(*labels).observe(first_token_s)
         self._tokens.labels(*labels, "prompt").inc(prompt)
         self._tokens.labels(*labels, "cached").inc(cached)

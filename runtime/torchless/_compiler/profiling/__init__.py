@@ -32,6 +32,7 @@ def profile(job: Profile) -> list[list[TimedKernel]]:
         layers = Layers(job.folder / str(runner.graph.file), folder / "optimized.onnx")
     runs = [event for event in events if event["name"] == "model_run"][_WARM_UPS:]
     kernels = [event for event in events if event["cat"] == "Node" and event["name"].endswith(_KERNEL_SUFFIX)]
+    kernels.sort(key=lambda event: event["ts"])
     return [_kernels_of(run, kernels, layers) for run in runs]
 
 
@@ -47,7 +48,7 @@ def _repeat(runner: Runner, job: Profile) -> None:
 def _kernels_of(run: dict[str, Any], events: list[dict[str, Any]], layers: Layers) -> list[TimedKernel]:
     """A branch or a loop has an event of its own around those of its body, which would count them twice."""
     kernels = []
-    for event in sorted(events, key=lambda event: event["ts"]):
+    for event in events:
         operator = event["args"]["op_name"]
         start_us = event["ts"] - run["ts"]
         if 0 <= start_us < run["dur"] and operator not in ("If", "Loop", "Scan"):

@@ -11,7 +11,7 @@ _MAX_GROUPS = 48  # each takes a run, and neighbours share one beyond that, so t
 
 
 def sensitive_layers(
-    costs: Sequence[float], error_of: Callable[[Array, int | None], float], goal: float, max_share: float = 0.5
+    costs: Sequence[float], error_of: Callable[[Array, int | None], float], goal: float, max_share: float
 ) -> list[int]:
     """The cheapest layers to spare for the error to meet `goal`, or to come as near as `max_share` of the cost can.
 

@@ -6,11 +6,9 @@ from anyio import to_thread
 from fastapi import APIRouter, Response
 
 from torchless import Stop
-from torchless_service._http.calls import HEADER_LENGTH_KEY
 from torchless_service._http.routes.parameters import Context, Handle, MethodName, answered_by_the_gate, json_response
 from torchless_service._http.routes.schemas import CALL_ANSWER, CALL_BODY, Inputs, OutputCount, TaggedValue
 from torchless_service._wire import values
-from torchless_service._wire.requests import decode_request
 
 router = APIRouter(prefix="/v1/modules/{handle}", tags=["methods"])
 
@@ -57,14 +55,12 @@ async def profile(handle: Handle, method: MethodName, context: Context) -> Respo
     It takes the body of a call. With none, it uses the bundled inputs, or else ones. The handle's state is not touched.
     """
     body = await context.exchange.body()
-    content_type = context.exchange.header(b"content-type")
-    header_length = context.exchange.header(HEADER_LENGTH_KEY) or None
     with await context.find(handle) as loaded:
         meta = loaded.meta(method)
 
         def answer(stop: Stop) -> Response:
             is_empty = body.strip() in (b"", b"{}")
-            inputs = None if is_empty else decode_request(body, meta, content_type, header_length).inputs
+            inputs = None if is_empty else context.decode_call(body, meta).inputs
             return json_response(loaded.module.profile(method, inputs, stop=stop))
 
         return await context.run_for(loaded, answer)

@@ -6,13 +6,15 @@ from typing import Annotated, TypeVar
 
 from fastapi import Depends, Path, Request, Response
 
-from torchless import Stop
+from torchless import MethodMeta, Stop
+from torchless_service._http.calls import HEADER_LENGTH_KEY
 from torchless_service._http.exchange import Exchange
 from torchless_service._inference.queues import Job
 from torchless_service._models.handles import Versions
 from torchless_service._models.loaded import LoadedModule
 from torchless_service._models.registry import Registry
 from torchless_service._server import Server
+from torchless_service._wire.requests import DecodedRequest, decode_request
 from torchless_service._wire.responses import JSON, dump_json
 
 _Result = TypeVar("_Result")
@@ -36,6 +38,11 @@ class RouteContext:
     async def find(self, handle: str) -> LoadedModule:
         """The version that `?version=` pins, or else the one that stands for the handle."""
         return await self.server.inference.choose(handle, self.exchange, Versions.main)
+
+    def decode_call(self, body: bytes, meta: MethodMeta) -> DecodedRequest:
+        """For a route that takes the body of a call. It may take long, so it belongs in the route's work."""
+        header_length = self.exchange.header(HEADER_LENGTH_KEY) or None
+        return decode_request(body, meta, self.exchange.header(b"content-type"), header_length)
 
     async def run(self, work: Callable[[Stop], _Result], mutates_state: bool = False) -> _Result:
         """Does the work on a thread, under the same limit on waiting and the same deadline as a call."""

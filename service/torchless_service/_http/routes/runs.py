@@ -7,12 +7,10 @@ import numpy as np
 from fastapi import APIRouter, Query, Response
 
 from torchless import InvalidArgumentError, InvalidStateError, Stop
-from torchless_service._http.calls import HEADER_LENGTH_KEY
 from torchless_service._http.routes.parameters import Context, Handle, MethodName, RouteContext, json_response
 from torchless_service._http.routes.schemas import CALL_BODY, RunInfo
 from torchless_service._inference.runs import Run
 from torchless_service._models.loader import NEEDS_ONE_WORKER
-from torchless_service._wire.requests import decode_request
 from torchless_service._wire.responses import describe_step
 from torchless_service._wire.values import Json, encode
 
@@ -26,8 +24,6 @@ async def start_run(handle: Handle, method: MethodName, context: Context) -> Res
     """Takes the body of a call, and stops before the first instruction."""
     server = context.server
     body = await context.exchange.body()
-    content_type = context.exchange.header(b"content-type")
-    header_length = context.exchange.header(HEADER_LENGTH_KEY) or None
     with await context.find(handle) as loaded:
         if server.settings.workers > 1:
             raise InvalidStateError(f"a stepped run cannot be started: {NEEDS_ONE_WORKER}", "NotSupported")
@@ -40,7 +36,7 @@ async def start_run(handle: Handle, method: MethodName, context: Context) -> Res
             loaded.claim_state()
 
         def start(_: Stop) -> Run:
-            request = decode_request(body, loaded.meta(method), content_type, header_length)
+            request = context.decode_call(body, loaded.meta(method))
             stepped = loaded.module.method(method)
             stepped.set_inputs(request.inputs)
             return Run(loaded, stepped, list(request.output_indices))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from torchless._compiler.editing import constant_of, operands, optional_input
+from torchless._compiler.editing import constant_of, operands, opset_of, optional_input
 from torchless._core.dtypes import FLOAT32, Array
 from torchless._trace.tensor import SMALL
 
@@ -52,7 +52,7 @@ class Layer:
 
 def layers_of(model: ir.Model) -> list[Layer]:
     """Those in control flow are left out, since the samples may miss a branch."""
-    if model.opset_imports.get("", 0) < _FIRST_OPSET:
+    if opset_of(model) < _FIRST_OPSET:
         return []
     layers = (_convolution(position, node) or _product(position, node) for position, node in enumerate(model.graph))
     return [layer for layer in layers if layer and np.isfinite(layer.weight.sum(dtype=np.float64))]
